@@ -1,0 +1,94 @@
+"""What an adapter and the run or capture behind it promise each other.
+
+For each request an adapter
+
+1. asks `route()` for a handler, and stays out of the way if there is none;
+2. translates the request and calls the handler's `begin` (or awaits `abegin`);
+3. given an `Answer`, builds the client's own response or error from it; given a `Tap`, sends the
+   request inside `live()` and tells the tap what comes back, as it comes; given `None`, sends it
+   inside `live()` and tells nobody.
+
+Adapters decide nothing. Whatever `begin` raises goes to the caller as it is.
+"""
+
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Protocol
+
+from replay._interaction import Failure, Headers, Request, Response, events
+
+_LIVE: ContextVar[bool] = ContextVar("replay.live", default=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A response to hand over, an error to raise in its place, or an error to raise after it."""
+
+    response: Response | None
+    error: Failure | None = None
+    # Called if the caller reads to the end of the body. Raises if the recording stopped sooner.
+    at_end: Callable[[], None] | None = None
+
+    @property
+    def headers(self) -> Headers:
+        """With a length that agrees with the body, and none for a stream."""
+        assert self.response
+        response = self.response
+        open_ended = self.error or response.abandoned or response.media_type in events.STREAMS
+        if open_ended or response.status in (204, 304) or response.header("content-length"):
+            return response.headers
+        return (*response.headers, ("content-length", str(len(response.body))))
+
+    def chunks(self) -> Iterator[bytes]:
+        """The body event by event. The adapter raises `error`, if any, after the last."""
+        assert self.response
+        yield from events.split(self.response)
+        if self.at_end:
+            self.at_end()
+
+
+class Tap(Protocol):
+    """Watches one live exchange. No method raises or waits.
+
+    A response whose tap hears neither `end` nor `fail` was abandoned.
+    """
+
+    def sent(self, chunk: bytes) -> None:
+        """A piece of a streamed upload, for a handler that is `passive`."""
+
+    def head(self, status: int, headers: Headers, reason: str) -> None: ...
+
+    def chunk(self, data: bytes) -> None:
+        """A piece of the body, still in the content encoding that the headers name."""
+
+    def end(self) -> None: ...
+
+    def fail(self, failure: Failure) -> None: ...
+
+
+class Handler(Protocol):
+    # A passive handler must not change how a request is sent. So a body that is a stream is not
+    # read up front: the request comes without it, and its pieces go to `Tap.sent` as they leave.
+    passive: bool
+
+    def begin(self, request: Request) -> Answer | Tap | None:
+        """The request has the origin's URL, never a proxy's, and its body as it would be sent."""
+
+    async def abegin(self, request: Request) -> Answer | Tap | None: ...
+
+
+Route = Callable[[], Handler | None]
+
+
+class live:
+    """Marks traffic that was let through, which the guard and other adapters then leave alone."""
+
+    def __enter__(self) -> None:
+        self._token = _LIVE.set(True)
+
+    def __exit__(self, *_: object) -> None:
+        _LIVE.reset(self._token)
+
+
+is_live = _LIVE.get

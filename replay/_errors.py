@@ -1,0 +1,45 @@
+"""What can go wrong.
+
+    BaseException
+    ├── Mismatch                the run and its cassette disagree
+    └── Exception
+        └── ReplayError         everything else: a bad setting, a damaged file, a missing extra
+
+`Mismatch` stands outside `Exception` because SDKs retry any `Exception` and tool runners hand it
+to the model as text, either of which would turn a miss into a green test.
+"""
+
+from collections.abc import Iterable
+
+
+class Mismatch(BaseException):
+    """A frozen lane could not answer a request, or a recorded one was never asked for."""
+
+    __module__ = "replay"
+
+
+class ReplayError(Exception):
+    """A setting, a file or the installation is at fault; the message says which."""
+
+    __module__ = "replay"
+
+
+class ReplayWarning(UserWarning):
+    """Something that does not fail the run but is probably a mistake."""
+
+    __module__ = "replay"
+
+
+def missing_extra(feature: str, package: str, extra: str) -> ReplayError:
+    return ReplayError(
+        f"{feature} needs {package}, which is not installed. "
+        f"It comes with the extra replay-cassettes[{extra}], or: pip install {package}"
+    )
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing if no known word is near."""
+    from difflib import get_close_matches
+
+    near = get_close_matches(word, list(known), n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""

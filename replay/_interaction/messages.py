@@ -1,0 +1,142 @@
+"""An interaction and its parts."""
+
+import json
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any, Literal
+
+from replay._interaction.jsonbody import Json, parse
+
+Lane = Literal["model", "world"]
+
+# Lower-case names, in order, repeats kept apart. Values are the wire's bytes read as Latin-1.
+Headers = tuple[tuple[str, str], ...]
+
+# What every client can express; each adapter maps these to and from its own exceptions.
+FailureKind = Literal["refused", "connect_timeout", "timeout", "broken", "tls", "proxy"]
+
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+
+
+class _Message:
+    """What requests and responses share. A body is always free of its content encoding."""
+
+    __slots__ = ()
+    headers: Headers
+
+    def header(self, name: str) -> str | None:
+        name = name.lower()
+        for key, value in self.headers:
+            if key == name:
+                return value
+        return None
+
+    @property
+    def media_type(self) -> str:
+        return (self.header("content-type") or "").partition(";")[0].strip().lower()
+
+    @property
+    def charset(self) -> str:
+        _, found, rest = (self.header("content-type") or "").lower().partition("charset=")
+        return rest.partition(";")[0].strip(" \"'") if found else "utf-8"
+
+    def _decode(self, body: bytes) -> str:
+        try:
+            return body.decode(self.charset, "replace")
+        except (LookupError, ValueError):
+            return body.decode("utf-8", "replace")
+
+
+@dataclass(frozen=True, slots=True, repr=False, eq=False)
+class Request(_Message):
+    method: str
+    url: str
+    headers: Headers = ()
+    # Model requests are held parsed, so that a conversation's requests share their history.
+    content: bytes | Json = b""
+
+    @property
+    def body(self) -> bytes:
+        return bytes(self.content)
+
+    @property
+    def text(self) -> str:
+        return self._decode(self.body)
+
+    def json(self) -> Any:
+        """A fresh copy of the parsed body. Raises `ValueError` if it is not JSON."""
+        return json.loads(self.body)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The body's JSON object, or `{}` if it is none. Shared: never change it."""
+        content = self.content
+        value = content.value if isinstance(content, Json) else parse(content)
+        return value if isinstance(value, dict) else {}
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Request)
+            and (self.method, self.url, self.headers) == (other.method, other.url, other.headers)
+            and (self.content is other.content or self.body == other.body)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.method, self.url))
+
+    def __repr__(self) -> str:
+        # pytest prints reprs in tracebacks, and the rest of a live request may hold a credential.
+        return f"<Request {self.method}>"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Response(_Message):
+    status: int
+    headers: Headers = ()
+    body: bytes = b""
+    # Only a phrase other than the usual one: clients quote it in errors, which tools pass on.
+    reason: str | None = None
+    # The caller stopped reading before the end, so `body` is only the start.
+    abandoned: bool = False
+
+    @property
+    def text(self) -> str:
+        return self._decode(self.body)
+
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+    @property
+    def phrase(self) -> str:
+        return usual_phrase(self.status) if self.reason is None else self.reason
+
+    def __repr__(self) -> str:
+        return f"<Response {self.status}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A transport error, in no client's terms."""
+
+    kind: FailureKind
+    message: str = ""
+    # The exception's class name, so that the client that raised it can raise the very same.
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Interaction:
+    """A request with its response, its transport error, or both if the body broke off."""
+
+    request: Request
+    response: Response | None = None
+    error: Failure | None = None
+    lane: Lane = "world"
+    # Kept from an earlier recording, though the last take did not use it.
+    spare: bool = False
+    # The possible writes that came first, where the order of the cassette does not tell.
+    after: tuple[Request, ...] | None = field(default=None, repr=False)
+
+
+def usual_phrase(status: int) -> str:
+    return _PHRASES.get(status, "")

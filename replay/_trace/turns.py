@@ -1,0 +1,77 @@
+"""What a model was asked and what it said, in no provider's terms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    name: str
+    # Parsed JSON; the text as the model wrote it if that is not valid JSON.
+    args: Any = field(hash=False)
+    id: str | None = None
+    # Only for a tool that the provider ran: what it gave, as text.
+    result: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """A tool's result on its way to the model. Formats give the call's id, its name, or both."""
+
+    text: str
+    id: str | None = None
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One item of a request's history. A user's message may carry results, as Anthropic's do."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    results: tuple[Result, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """A model request."""
+
+    model: str | None = None
+    # From the format's own field for it. System messages in the history stay there.
+    system: str = ""
+    # As sent, and not copied: `Wire.read_message` reads each item once, when it is new.
+    history: Sequence[Any] = ()
+    # The definition of each tool that the agent runs, and of each that the provider runs, by name.
+    tools: Mapping[str, Any] = field(default_factory=dict)
+    hosted_tools: Mapping[str, Any] = field(default_factory=dict)
+    # A hosted tool reaches a server of the user's choosing, so a live request may write there.
+    offers_mcp: bool = False
+    # Every other top-level field: temperature, tool_choice and so on.
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    # Ids of state that the provider keeps: an earlier response, a conversation, a stored item.
+    refers_to: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Input includes cached tokens, and output includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A model response, with a stream's events put together."""
+
+    text: str | None = None  # Never reasoning. `None`, not "", if there is none.
+    calls: tuple[Call, ...] = ()
+    hosted_calls: tuple[Call, ...] = ()
+    usage: Usage = Usage()
+    id: str | None = None
+    # What the provider reported inside a successful response.
+    error: str | None = None
+    # False for a stream that lacks its closing event.
+    finished: bool = True
