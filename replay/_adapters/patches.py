@@ -11,7 +11,7 @@ _patches: dict[tuple[Any, str], tuple[_Wrap, Any]] = {}
 def patch(owner: Any, name: str, wrap: _Wrap) -> None:
     """Replace `owner.name` with `wrap(original)`."""
     original = getattr(owner, name)
-    hook = wraps(original)(wrap(original))
+    hook: Any = wraps(original)(wrap(original))
     hook.__replay_hook__ = True  # `wraps` copies this to whatever wraps the hook in turn.
     setattr(owner, name, hook)
     _patches[owner, name] = wrap, hook

@@ -104,11 +104,8 @@ class UrlPattern:
         self._scheme, rest = (scheme.lower(), rest) if found else ("", pattern)
         authority, slash, path = rest.partition("/")
         self._origin = split(f"{self._scheme or 'any'}://{authority}") if authority else None
-        if authority.startswith("*") and not found:
-            # "*/search" and "*search*" are globs over the whole URL.
-            self._origin, self._whole = None, _compile(rest)
-        else:
-            self._whole = None
+        # "*/search" and "*search*" are globs over the whole URL.
+        self._whole = _compile(rest) if authority.startswith("*") and not found else None
         whole_host = not slash and (not found or authority.endswith("*"))
         self._path = _compile("/*" if whole_host else split(f"/{path}").path)
 
