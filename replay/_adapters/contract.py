@@ -18,7 +18,7 @@ from typing import Protocol
 
 from replay._interaction import Failure, Headers, Request, Response, events
 
-_LIVE: ContextVar[bool] = ContextVar("replay.live", default=False)
+LIVE: ContextVar[bool] = ContextVar("replay.live", default=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,14 +81,29 @@ class Handler(Protocol):
 Route = Callable[[], Handler | None]
 
 
+class Watcher(Protocol):
+    """Hears from the guard about what no adapter handled."""
+
+    def connection(
+        self, host: str, port: int | None, caller: str, *, lookup: bool, suspect: str | None
+    ) -> None:
+        """Raises to refuse. `suspect` is a reason to refuse even a loopback address."""
+
+    def child_process(self, command: str) -> None:
+        """`command` is the program's name alone, since arguments may hold a credential."""
+
+
+Watch = Callable[[], Watcher | None]
+
+
 class live:
     """Marks traffic that was let through, which the guard and other adapters then leave alone."""
 
     def __enter__(self) -> None:
-        self._token = _LIVE.set(True)
+        self._token = LIVE.set(True)
 
     def __exit__(self, *_: object) -> None:
-        _LIVE.reset(self._token)
+        LIVE.reset(self._token)
 
 
-is_live = _LIVE.get
+is_live = LIVE.get

@@ -9,7 +9,12 @@ _patches: dict[tuple[Any, str], tuple[_Wrap, Any]] = {}
 
 
 def patch(owner: Any, name: str, wrap: _Wrap) -> None:
-    """Replace `owner.name` with `wrap(original)`."""
+    """Replace `owner.name` with `wrap(original)`, once: a module may go by two names."""
+    if (owner, name) not in _patches:
+        _hook(owner, name, wrap)
+
+
+def _hook(owner: Any, name: str, wrap: _Wrap) -> None:
     original = getattr(owner, name)
     hook: Any = wraps(original)(wrap(original))
     hook.__replay_hook__ = True  # `wraps` copies this to whatever wraps the hook in turn.
@@ -22,4 +27,4 @@ def mend() -> None:
     for (owner, name), (wrap, hook) in list(_patches.items()):
         current = getattr(owner, name)
         if current is not hook and getattr(current, "__replay_hook__", None) is not True:
-            patch(owner, name, wrap)
+            _hook(owner, name, wrap)

@@ -1,0 +1,230 @@
+"""httpx and httpx2, at their real transports. Mock, ASGI and WSGI transports are left alone."""
+
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from replay._adapters.contract import Answer, Route, Tap, is_live, live
+from replay._adapters.patches import patch
+from replay._adapters.translation import (
+    EVENTS_PER_TURN,
+    Download,
+    bare_url,
+    error_class,
+    from_wire,
+    is_bodiless,
+    is_tls,
+    to_wire,
+    wire_bytes,
+)
+from replay._interaction import Failure, FailureKind, Request
+
+__tracebackhide__ = True
+
+_ERRORS: dict[FailureKind, str] = {
+    "connect_timeout": "ConnectTimeout",
+    "timeout": "ReadTimeout",
+    "proxy": "ProxyError",
+    "refused": "ConnectError",
+    "tls": "ConnectError",
+    "broken": "RemoteProtocolError",
+}
+
+
+def install(module: ModuleType, route: Route) -> None:
+    adapter = _Adapter(module, route)
+    patch(module.HTTPTransport, "handle_request", adapter.hook)
+    patch(module.AsyncHTTPTransport, "handle_async_request", adapter.async_hook)
+
+
+class _Adapter:
+    def __init__(self, httpx: ModuleType, route: Route) -> None:
+        self._httpx, self._route = httpx, route
+        # Each of the two packages insists on streams that derive from its own classes.
+        sync, asynchronous = httpx.SyncByteStream, httpx.AsyncByteStream
+        self._replayed = type("ReplayedStream", (_Replayed, sync, asynchronous), {})
+        self._tapped = type("TappedStream", (_Tapped, sync, asynchronous), {})
+
+    def hook(self, send: Callable[..., Any]) -> Callable[..., Any]:
+        def handle_request(transport: Any, request: Any) -> Any:
+            if is_live() or (handler := self._route()) is None:
+                return send(transport, request)
+            teed = handler.passive and not isinstance(request.stream, self._httpx.ByteStream)
+            outcome = handler.begin(_translate(request, b"" if teed else request.read()))
+            if isinstance(outcome, Answer):
+                return self._replay(request, outcome)
+            with _Sending(self, request, outcome, teed), live():
+                response = send(transport, request)
+            return self._watch(request, response, outcome)
+
+        return handle_request
+
+    def async_hook(self, send: Callable[..., Any]) -> Callable[..., Any]:
+        async def handle_async_request(transport: Any, request: Any) -> Any:
+            if is_live() or (handler := self._route()) is None:
+                return await send(transport, request)
+            teed = handler.passive and not isinstance(request.stream, self._httpx.ByteStream)
+            body = b"" if teed else await request.aread()
+            outcome = await handler.abegin(_translate(request, body))
+            if isinstance(outcome, Answer):
+                # As on a network, a loop that polls must not starve the task that would stop it.
+                await _next_turn()
+                return self._replay(request, outcome)
+            with _Sending(self, request, outcome, teed), live():
+                response = await send(transport, request)
+            return self._watch(request, response, outcome)
+
+        return handle_async_request
+
+    def _replay(self, request: Any, answer: Answer) -> Any:
+        response = answer.response
+        error = answer.error and self._error(answer.error, request)
+        if response is None:
+            assert error
+            raise error
+        bodiless = is_bodiless(request.method, response.status)
+        return self._httpx.Response(
+            response.status,
+            headers=to_wire(answer.headers),
+            stream=self._replayed(iter(()) if bodiless else answer.chunks(), error),
+            extensions={"http_version": b"HTTP/1.1", "reason_phrase": wire_bytes(response.phrase)},
+        )
+
+    def _watch(self, request: Any, response: Any, tap: Tap | None) -> Any:
+        status = response.status_code
+        if tap is None or status == 101:
+            return response
+        headers = from_wire(response.headers.raw)
+        download = Download(tap, request.method, status, headers, response.reason_phrase)
+        on_error = partial(self.report, download.fail)
+        response.stream = self._tapped(response.stream, download.chunk, download.end, on_error)
+        return response
+
+    def tee(self, upload: Any, tap: Tap) -> Any:
+        return self._tapped(upload, tap.sent, lambda: None, lambda _: None)
+
+    def report(self, fail: Callable[[Failure], None], error: BaseException | None) -> None:
+        """Cancellation, and an error in the caller's own code, are no failures of the transport."""
+        if isinstance(error, self._httpx.TransportError):
+            fail(Failure(self._kind(error), str(error), type(error).__name__))
+
+    def _kind(self, error: Exception) -> FailureKind:
+        httpx = self._httpx
+        if isinstance(error, httpx.ConnectTimeout | httpx.PoolTimeout):
+            return "connect_timeout"
+        if isinstance(error, httpx.TimeoutException):
+            return "timeout"
+        if isinstance(error, httpx.ProxyError):
+            return "proxy"
+        if isinstance(error, httpx.ConnectError):
+            return "tls" if is_tls(error) else "refused"
+        return "broken"
+
+    def _error(self, failure: Failure, request: Any) -> Exception:
+        same = error_class(self._httpx, failure.name, self._httpx.TransportError)
+        build: Any = same or getattr(self._httpx, _ERRORS[failure.kind])
+        error: Exception = build(failure.message, request=request)
+        return error
+
+
+def _translate(request: Any, body: bytes) -> Request:
+    return Request(request.method, bare_url(str(request.url)), from_wire(request.headers.raw), body)
+
+
+class _Sending:
+    """The time from a live request's start to its response's head."""
+
+    def __init__(self, adapter: _Adapter, request: Any, tap: Tap | None, teed: bool) -> None:
+        self._adapter, self._request, self._tap, self._teed = adapter, request, tap, teed
+        self._upload = request.stream
+
+    def __enter__(self) -> None:
+        if self._tap is not None and self._teed:
+            self._request.stream = self._adapter.tee(self._upload, self._tap)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._request.stream = self._upload  # A redirect or a retry sends it again.
+        if self._tap is not None:
+            self._adapter.report(self._tap.fail, error)
+
+
+class _Replayed:
+    def __init__(self, chunks: Iterator[bytes], error: Exception | None) -> None:
+        self._chunks, self._error = chunks, error
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from self._chunks
+        if self._error:
+            raise self._error
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for number, chunk in enumerate(self, 1):
+            yield chunk
+            if number % EVENTS_PER_TURN == 0:
+                await _next_turn()
+
+
+class _Tapped:
+    """A live stream, passed on as it is."""
+
+    def __init__(
+        self,
+        stream: Any,
+        on_chunk: Callable[[bytes], None],
+        on_end: Callable[[], None],
+        on_error: Callable[[Exception], None],
+    ) -> None:
+        self._stream = stream
+        self._on_chunk, self._on_end, self._on_error = on_chunk, on_end, on_error
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            for chunk in self._stream:
+                self._on_chunk(chunk)
+                yield chunk
+        except Exception as error:
+            self._on_error(error)
+            raise
+        self._on_end()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        chunks = aiter(self._stream)
+        try:
+            async for chunk in chunks:
+                self._on_chunk(chunk)
+                yield chunk
+        except Exception as error:
+            self._on_error(error)
+            raise
+        finally:
+            if hasattr(
+                chunks, "aclose"
+            ):  # trio warns of a generator that is left to the collector.
+                await chunks.aclose()
+        self._on_end()
+
+    def close(self) -> None:
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+async def _next_turn() -> None:
+    trio = sys.modules.get("trio")
+    if trio is not None and _is_running(trio):
+        await trio.lowlevel.checkpoint()
+    else:
+        import asyncio
+
+        await asyncio.sleep(0)
+
+
+def _is_running(trio: ModuleType) -> bool:
+    try:
+        trio.lowlevel.current_task()
+    except RuntimeError:
+        return False
+    return True
