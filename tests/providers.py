@@ -88,7 +88,7 @@ class ResponsesServer(_Scripted):
 
     def respond(self, seen):
         if seen.path.endswith("/conversations"):
-            id = f"conv_{next(self._serials):032x}"
+            id = f"conv_{next(self._serials):048x}"
             return {"id": id, "object": "conversation", "created_at": 1700000000, "metadata": {}}
         previous = seen.json().get("previous_response_id")
         if previous and previous not in self._turns_after:

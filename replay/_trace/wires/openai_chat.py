@@ -4,24 +4,31 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from replay._interaction import Response
-from replay._interaction.jsonbody import to_text
+from replay._interaction.jsonbody import NOT_JSON, parse, to_text
 from replay._trace.turns import Call, Message, Prompt, Reply, Result, Usage
 from replay._trace.wires.lenient import (
+    Object,
     arguments,
     count,
     error_text,
     obj,
     objs,
     others,
-    payloads,
+    present,
+    result_text,
     seq,
     string,
+    text_of,
 )
+from replay._trace.wires.payloads import DONE
 from replay._trace.wires.wire import Wire
 
 
-def read_prompt(fields: dict[str, Any], path: str) -> Prompt:
+def claims(fields: Object) -> bool:
+    return isinstance(fields.get("messages"), list)
+
+
+def read_prompt(fields: Object, path: str) -> Prompt:
     tools = {string(tool.get("name")): tool for tool in objs(fields.get("functions"))}
     hosted = {}
     for tool in objs(fields.get("tools")):
@@ -29,53 +36,77 @@ def read_prompt(fields: dict[str, Any], path: str) -> Prompt:
             tools[string(definition.get("name"))] = definition
         else:
             hosted[string(tool.get("type"))] = tool
+    if isinstance(options := fields.get("web_search_options"), dict):
+        hosted["web_search"] = options
     return Prompt(
         model=string(fields.get("model")) or None,
         history=seq(fields.get("messages")),
         tools=tools,
         hosted_tools=hosted,
-        offers_mcp="mcp" in hosted,
-        parameters=others(fields, "model", "messages", "tools", "functions"),
+        offers_mcp="mcp" in hosted or bool(fields.get("mcp_servers")),
+        parameters=others(fields, "model", "messages", "tools", "functions", "web_search_options"),
     )
 
 
-def read_message(item: Any) -> Message:
+def read_message(item: object) -> Message:
     message = obj(item)
     role, content = message.get("role"), message.get("content")
     if role in ("tool", "function"):
-        text = _text(content) or (to_text(content) if content else "")
         id, name = string(message.get("tool_call_id")), string(message.get("name"))
-        return Message("tool", results=(Result(text, id or None, name or None),))
+        return Message("tool", results=(Result(result_text(content), id or None, name or None),))
     if role == "assistant":
-        calls = _Calls()
-        calls.add(message, whole=True)
-        return Message("assistant", _text(content), calls.finish())
-    return Message("system" if role in ("system", "developer") else "user", _text(content))
+        turn = _Turn()
+        turn.add(message, whole=True)
+        return Message("assistant", turn.text, turn.calls)
+    if role in ("system", "developer"):
+        return Message("system", text_of(content, "\n"))
+    return Message("user", text_of(content))
 
 
-def read_reply(response: Response) -> Reply:
-    text, calls, usage = [], _Calls(), Usage()
-    id, error, finished = "", None, b"data: [DONE]" in response.body[-64:]
-    for payload in payloads(response):
+def assemble(payloads: list[Object]) -> Reply:
+    turn, used = _Turn(), Object()
+    id, error, finished = "", None, False
+    for payload in payloads:
         id = id or string(payload.get("id"))
-        error = error or error_text(payload.get("error"))
-        if used := obj(payload.get("usage") or obj(payload.get("x_groq")).get("usage")):
-            usage = Usage(count(used.get("prompt_tokens")), count(used.get("completion_tokens")))
-        for choice in objs(payload.get("choices")):
-            if count(choice.get("index")) == 0:
-                whole = "delta" not in choice
-                message = obj(choice.get("message" if whole else "delta"))
-                text.append(_text(message.get("content")))
-                calls.add(message, whole=whole)
-                finished = finished or whole or bool(choice.get("finish_reason"))
-                break
-    return Reply("".join(text) or None, calls.finish(), (), usage, id or None, error, finished)
+        used |= present(payload.get("usage") or obj(payload.get("x_groq")).get("usage"))
+        choice = next((c for c in objs(payload.get("choices")) if not count(c.get("index"))), {})
+        error = error or error_text(choice.get("error"))
+        message, delta = obj(choice.get("message")), choice.get("delta")
+        # Some servers send both, streamed or not, and some end a stream with the whole message.
+        if message and (len(payloads) == 1 or delta is None):
+            turn, finished = _Turn(), True
+            turn.add(message, whole=True)
+        else:
+            turn.add(obj(delta), whole=False)
+        finished = finished or DONE in payload or bool(choice.get("finish_reason"))
+    hosted = tuple(turn.hosted.values())
+    return Reply(turn.text or None, turn.calls, hosted, _usage(used), id or None, error, finished)
 
 
-def _text(content: Any) -> str:
-    if isinstance(content, str):
-        return content
-    return "".join(string(part.get("text")) for part in objs(content) if part.get("type") == "text")
+def without_thinking(text: str) -> str:
+    """Servers of open models leave their reasoning at the start of the text."""
+    at = 0
+    while opening := _THINK.match(text, at):
+        if (end := text.find("</think>", opening.end())) < 0:
+            return ""
+        at = end + len("</think>")
+    return text[at:].lstrip() if at else text
+
+
+_THINK = re.compile(r"\s*<think>")
+
+
+def _usage(used: Object) -> Usage:
+    """Where a server leaves reasoning or cached tokens out of a count, its total gives it away."""
+    sent, made = count(used.get("prompt_tokens")), count(used.get("completion_tokens"))
+    reasoning = count(obj(used.get("completion_tokens_details")).get("reasoning_tokens"))
+    cached = count(obj(used.get("prompt_tokens_details")).get("cached_tokens"))
+    left_out = count(used.get("total_tokens")) - sent - made
+    if left_out <= 0 or "prompt_tokens" not in used:
+        return Usage(sent, made + reasoning if reasoning > made else made)
+    if left_out == cached != reasoning:
+        return Usage(sent + cached, made)
+    return Usage(sent, made + left_out)
 
 
 @dataclass
@@ -84,37 +115,87 @@ class _Draft:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
 
+    @property
+    def complete(self) -> bool:
+        closes = bool(self.pieces) and self.pieces[-1].rstrip().endswith("}")
+        return closes and parse("".join(self.pieces)) is not NOT_JSON
 
-class _Calls:
-    """Puts calls together from whole messages or from a stream's deltas."""
+    def is_followed_by(self, id: str, name: str, piece: str) -> bool:
+        """Whether a delta at this call's index opens another call.
+
+        Servers number every call 0, repeat the name in each delta, and give each delta a new id
+        or every call the same one. So no one sign is enough.
+        """
+        if not name or not self.name:
+            return False
+        new_id = bool(id and self.id and id != self.id)
+        if name != self.name:
+            return new_id or bool(self.pieces)
+        if self.complete:
+            return new_id or piece.lstrip().startswith("{")
+        return new_id and not piece and not self.pieces
+
+
+class _Turn:
+    """Puts the assistant's turn together from a whole message or from a stream's deltas."""
 
     def __init__(self) -> None:
+        self.hosted: dict[int | None, Call] = {}
+        self._texts: list[str] = []
         self._drafts: list[_Draft] = []
-        self._by_index: dict[int, _Draft] = {}
+        self._by_key: dict[int | str, _Draft] = {}
 
-    def add(self, message: dict[str, Any], *, whole: bool) -> None:
+    @property
+    def text(self) -> str:
+        return without_thinking("".join(self._texts))
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        drafts = (draft for draft in self._drafts if draft.name or draft.pieces)
+        return tuple(Call(d.name, arguments("".join(d.pieces)), d.id or None) for d in drafts)
+
+    def add(self, message: Object, *, whole: bool) -> None:
+        self._texts.append(text_of(message.get("content")))
         legacy = [{"function": call} for call in objs([message.get("function_call")])]
         for delta in objs(message.get("tool_calls")) or legacy:
-            function = obj(delta.get("function") or delta.get("custom"))
-            id, index = string(delta.get("id")), count(delta.get("index"))
-            draft = None if whole else self._by_index.get(index)
-            if draft is None or (id and draft.id and id != draft.id):
-                draft = self._by_index[index] = _Draft()
-                self._drafts.append(draft)
-            draft.id = draft.id or id
-            draft.name = draft.name or string(function.get("name"))
-            if (piece := function.get("arguments", function.get("input"))) is not None:
-                draft.pieces.append(piece if isinstance(piece, str) else to_text(piece))
+            self._add_call(delta, whole)
+        for position, run in enumerate(objs(message.get("executed_tools"))):  # Groq's
+            name, output = string(run.get("name") or run.get("type")), run.get("output")
+            result = None if output is None else result_text(output)
+            index = count(run.get("index", position))
+            self.hosted[index] = Call(name, arguments(run.get("arguments")), result=result)
+        if any(note.get("type") == "url_citation" for note in objs(message.get("annotations"))):
+            self.hosted[None] = Call("web_search", {})  # The only sign of it.
 
-    def finish(self) -> tuple[Call, ...]:
-        return tuple(Call(d.name, arguments("".join(d.pieces)), d.id or None) for d in self._drafts)
+    def _add_call(self, delta: Object, whole: bool) -> None:
+        function = obj(delta.get("function") or delta.get("custom"))
+        id, name = string(delta.get("id")), string(function.get("name"))
+        given = function.get("arguments", function.get("input"))
+        piece = "" if given is None else given if isinstance(given, str) else to_text(given)
+        index = delta.get("index")
+        draft = None if whole else self._find(index, id)
+        if draft is None or draft.is_followed_by(id, name, piece):
+            self._drafts.append(draft := _Draft())
+        self._by_key[index if isinstance(index, int) else id] = draft
+        draft.id = draft.id or id
+        if name != draft.name:
+            draft.name += name
+        if piece:
+            draft.pieces.append(piece)
+
+    def _find(self, index: Any, id: str) -> _Draft | None:
+        if isinstance(index, int):
+            return self._by_key.get(index)
+        return (self._by_key.get(id) if id else None) or next(reversed(self._drafts), None)
 
 
 WIRE = Wire(
     name="openai-chat",
     path=re.compile(r"/chat/completions/?$"),
-    claims=lambda fields: "messages" in fields,
+    claims=claims,
+    resembles=claims,
     read_prompt=read_prompt,
     read_message=read_message,
-    read_reply=read_reply,
+    reply_keys=("choices",),
+    assemble=assemble,
 )
