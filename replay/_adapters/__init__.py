@@ -12,6 +12,9 @@ from replay._adapters.contract import Route
 ADAPTERS = {
     "httpx": "httpx",
     "httpx2": "httpx",
+    "urllib3": "urllib3",
+    "aiohttp": "aiohttp",
+    "urllib.request": "urllib",
 }
 
 # Why an adapter could not install itself, by the client's module. The guard refuses such a

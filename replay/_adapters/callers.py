@@ -18,22 +18,10 @@ class Frame(NamedTuple):
         return self.module.partition(".")[0]
 
     @property
-    def is_standard(self) -> bool:
-        if any(folder in self.file for folder in _LIBRARIES):
-            return False
-        return self.file.startswith(("<frozen ", sysconfig.get_path("stdlib")))
-
-    @property
     def is_users(self) -> bool:
-        installed = any(folder in self.file for folder in _LIBRARIES)
-        return not (
-            installed or self.is_standard or (self.module == "__main__" and self._is_script)
-        )
-
-    @property
-    def _is_script(self) -> bool:
-        """A launcher such as `pytest`, which is on every stack."""
-        return self.file.startswith(sysconfig.get_path("scripts"))
+        """Not in a library, the standard library, or a launcher such as `pytest`."""
+        pythons = ("<frozen ", sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
+        return not (self.file.startswith(pythons) or any(name in self.file for name in _LIBRARIES))
 
 
 def stack() -> Iterator[Frame]:

@@ -80,7 +80,7 @@ class _Adapter:
 
     def _replay(self, request: Any, answer: Answer) -> Any:
         response = answer.response
-        error = answer.error and self._error(answer.error, request)
+        error = self._error(answer.error, request) if answer.error else None
         if response is None:
             assert error
             raise error
@@ -199,9 +199,8 @@ class _Tapped:
             self._on_error(error)
             raise
         finally:
-            if hasattr(
-                chunks, "aclose"
-            ):  # trio warns of a generator that is left to the collector.
+            # trio warns of a generator that is left to the garbage collector.
+            if hasattr(chunks, "aclose"):
                 await chunks.aclose()
         self._on_end()
 

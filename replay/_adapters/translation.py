@@ -1,5 +1,6 @@
 """The parts of translating that are the same for every client."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 
@@ -8,6 +9,8 @@ from replay._interaction import Failure, Headers
 
 # An asynchronous replay lets other tasks, and cancellation, in after this many events.
 EVENTS_PER_TURN = 16
+
+_ERRNO = re.compile(r"\[Errno (-?\d+)\] (.*)", re.DOTALL)
 
 
 class Download:
@@ -102,6 +105,19 @@ def is_tls(error: BaseException) -> bool:
     # Asynchronous clients catch these two in the ordinary course of a handshake.
     waiting = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
     return any(isinstance(e, ssl.SSLError) and not isinstance(e, waiting) for e in causes(error))
+
+
+def os_arguments(message: str) -> tuple[int, str] | tuple[str]:
+    """What an `OSError` with this message was made from."""
+    found = _ERRNO.fullmatch(message)
+    return (int(found[1]), found[2]) if found else (message,)
+
+
+def tls_error(message: str) -> OSError:
+    import ssl
+
+    rejected = "CERTIFICATE_VERIFY_FAILED" in message
+    return (ssl.SSLCertVerificationError if rejected else ssl.SSLError)(ssl.SSL_ERROR_SSL, message)
 
 
 def error_class(home: object, name: str, base: type[Exception]) -> type[Exception] | None:
