@@ -1,1 +1,59 @@
-"""Record an LLM agent once, replay it offline, and assert on its trace of tool calls."""
+"""Record an LLM agent once, replay it offline, and assert on its trace of tool calls.
+
+These names are the whole public surface. Each is imported when it is first used.
+"""
+
+from importlib import import_module as _import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from replay._cassette.cassette import Cassette
+    from replay._cassette.files import load
+    from replay._errors import Mismatch, ReplayError, ReplayWarning
+    from replay._recorder.recorder import Recorder
+    from replay._run.frozen import frozen
+    from replay._run.run import Run
+    from replay._run.use import use
+    from replay._trace.reading import ToolCall
+    from replay._trace.trace import Trace
+else:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'replay' has no attribute {name!r}")
+        value = globals()[name] = getattr(_import_module(f"replay.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__():
+        return __all__
+
+
+del TYPE_CHECKING
+
+__all__ = [
+    "Cassette",
+    "Mismatch",
+    "Recorder",
+    "ReplayError",
+    "ReplayWarning",
+    "Run",
+    "ToolCall",
+    "Trace",
+    "frozen",
+    "load",
+    "use",
+]
+
+_HOMES = {
+    "Cassette": "_cassette.cassette",
+    "Mismatch": "_errors",
+    "Recorder": "_recorder.recorder",
+    "ReplayError": "_errors",
+    "ReplayWarning": "_errors",
+    "Run": "_run.run",
+    "ToolCall": "_trace.reading",
+    "Trace": "_trace.trace",
+    "frozen": "_run.frozen",
+    "load": "_cassette.files",
+    "use": "_run.use",
+}

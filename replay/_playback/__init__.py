@@ -1,0 +1,1 @@
+"""Decides what becomes of each request: replay, stub, go live, or miss. No I/O."""

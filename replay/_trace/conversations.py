@@ -195,7 +195,7 @@ def _take_results(place: Place) -> None:
 
 
 def _owner(result: Result, echo: Call | None, place: Place) -> tuple[Place, int] | None:
-    """The call that a result answers: by id, or else by name, since ids may be made up or absent."""
+    """The call that a result answers: by id, or else by name, as ids may be made up or absent."""
 
     def waiting(asker: Place) -> list[tuple[int, Call]]:
         return [(i, call) for i, call in enumerate(asker.calls) if not place.knows(asker, i)]

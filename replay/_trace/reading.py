@@ -8,6 +8,7 @@ from replay._interaction import Interaction
 from replay._trace import wires
 from replay._trace.conversations import Conversations, Place
 from replay._trace.turns import Message, Prompt, Reply, Usage
+from replay._trace.wires.wire import Wire
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +115,7 @@ def _read_one(
     return failure
 
 
-def _wire_by_shape(interaction: Interaction) -> wires.Wire | None:
+def _wire_by_shape(interaction: Interaction) -> Wire | None:
     """For an endpoint that only `model_urls` puts in the model lane."""
     request = interaction.request
     return None if wires.is_model(request) else wires.wire_by_shape(request)

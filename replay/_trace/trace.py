@@ -79,7 +79,7 @@ class Trace:
         return total_usage(self.steps)
 
     def only(self, *, system: Regex | None = None, offering: str | None = None) -> "Trace":
-        """The steps whose system prompt matches and that offer this tool. `requests` stays whole."""
+        """The steps whose system prompt matches and that offer this tool, with all `requests`."""
         if system is None and offering is None:
             raise ReplayError("only() needs system= or offering=.")
 
