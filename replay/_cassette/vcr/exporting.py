@@ -1,0 +1,51 @@
+"""Interactions as the YAML that vcrpy replays."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+
+from replay._cassette.vcr.importing import is_text
+from replay._interaction import Headers, Interaction, Request, Response
+
+_Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+
+
+def dumps(interactions: Iterable[Interaction]) -> bytes:
+    stored = [
+        {"request": _request(each.request), "response": _response(each.response)}
+        for each in interactions
+        if each.response and not (each.error or each.spare or each.request.method == "CALL")
+    ]
+    # In ASCII, because vcrpy opens the file in the locale's encoding.
+    text = yaml.dump({"interactions": stored, "version": 1}, Dumper=_Dumper, width=100)
+    return text.encode("ascii")
+
+
+def _request(request: Request) -> dict[str, Any]:
+    return {
+        "method": request.method,
+        # An undecodable byte in a URL is held as half a surrogate pair, which YAML lacks.
+        "uri": request.url.encode(errors="backslashreplace").decode(),
+        "headers": _headers(request.headers),
+        "body": _body(request.body) or None,
+    }
+
+
+def _response(response: Response) -> dict[str, Any]:
+    return {
+        "status": {"code": response.status, "message": response.phrase},
+        "headers": _headers(response.headers),
+        "body": {"string": _body(response.body)},
+    }
+
+
+def _headers(headers: Headers) -> dict[str, list[str]]:
+    grouped: dict[str, list[str]] = {}
+    for name, value in headers:
+        grouped.setdefault(name, []).append(value)
+    return grouped
+
+
+def _body(body: bytes) -> str | bytes:
+    return body.decode() if is_text(body) else body
