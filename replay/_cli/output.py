@@ -1,0 +1,63 @@
+"""Writing to the terminal, or to whatever stands in its place."""
+
+import codecs
+import io
+import json
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from replay._reports.styled import Line, Style, plain
+from replay._trace.phrases import printable
+
+_COLOURS: dict[Style, str] = {
+    "": "",
+    "strong": "bold",
+    "faint": "dim",
+    "good": "green",
+    "bad": "red",
+    "notice": "yellow",
+    "model": "magenta",
+    "world": "cyan",
+}
+
+
+def prepare() -> None:
+    """What the locale cannot spell is escaped."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def say(*lines: str) -> None:
+    """Plain lines, with control characters spelled out."""
+    sys.stdout.writelines(f"{printable(line)}\n" for line in lines)
+
+
+def error(message: str) -> None:
+    sys.stdout.flush()
+    sys.stderr.writelines(f"{printable(line)}\n" for line in message.split("\n"))
+
+
+def styled(lines: Iterable[Line]) -> None:
+    if not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
+        say(*plain(lines))
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(soft_wrap=True, highlight=False)
+    texts = (Text.assemble(*((text, _COLOURS[style]) for text, style in line)) for line in lines)
+    console.print(Text("\n").join(texts))
+
+
+def as_json(value: Any) -> None:
+    """In ASCII, which every locale can carry and no terminal obeys."""
+    sys.stdout.write(json.dumps(value, indent=2, default=str) + "\n")
+
+
+def as_markdown(text: str) -> None:
+    """Other characters become references where the locale would garble them."""
+    is_utf8 = codecs.lookup(sys.stdout.encoding or "ascii").name == "utf-8"
+    sys.stdout.write(text if is_utf8 else text.encode("ascii", "backslashreplace").decode())
