@@ -1,0 +1,1 @@
+"""A refund agent, with what it takes to run, record and test it. See README.md."""
