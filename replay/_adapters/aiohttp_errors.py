@@ -47,8 +47,9 @@ def to_failure(error: BaseException) -> Failure | None:
 
 
 def to_error(failure: Failure, request: Any, *, in_body: bool) -> Exception:
-    if failure.name == "TimeoutError":
-        return TimeoutError(failure.message)
+    # The total timeout is a plain error without words, unlike a socket's of the same name.
+    if failure.name == "TimeoutError" and not failure.message:
+        return TimeoutError()
     usual = "ClientPayloadError" if in_body and failure.kind == "broken" else _ERRORS[failure.kind]
     same = error_class(aiohttp, failure.name, aiohttp.ClientError)
     try:

@@ -53,11 +53,13 @@ class _Guard:
     def install(self) -> None:
         import wrapt
 
+        # pytest-socket and gevent put a class of their own under the name `socket.socket`.
+        real = next(c for c in socket.SocketType.__subclasses__() if c.__module__ == "socket")
         for name in ("connect", "connect_ex"):
-            patch(socket.socket, name, self._connect)
-        patch(socket.socket, "sendto", partial(self._send, 1))
-        if hasattr(socket.socket, "sendmsg"):
-            patch(socket.socket, "sendmsg", partial(self._send, 3))
+            patch(real, name, self._connect)
+        patch(real, "sendto", partial(self._send, 1))
+        if hasattr(real, "sendmsg"):
+            patch(real, "sendmsg", partial(self._send, 3))
         patch(socket, "getaddrinfo", self._getaddrinfo)
         patch(socket, "gethostbyname", partial(self._gethost, lambda found: [found]))
         for name in ("gethostbyname_ex", "gethostbyaddr"):
@@ -80,6 +82,8 @@ class _Guard:
         host = self._names.get(host, host)
         port = int(port) if _text(port).isdecimal() else None
         frames = list(callers.stack())
+        if lookup and _chooses_a_proxy(frames):
+            return False
         suspect = suspect or _broken_client(frames) or _proxy(host, port)
         watcher.connection(host, port, callers.describe(frames), lookup=lookup, suspect=suspect)
         return True
@@ -185,6 +189,12 @@ class _Guard:
 
 def _text(value: Any) -> str:
     return value.decode("latin-1") if isinstance(value, bytes | bytearray) else str(value)
+
+
+def _chooses_a_proxy(frames: list[callers.Frame]) -> bool:
+    """On macOS and Windows, `proxy_bypass` may look a host up before any adapter is reached."""
+    near = callers.nearest(frames)
+    return near is not None and near.module == "urllib.request"
 
 
 def _broken_client(frames: list[callers.Frame]) -> str | None:

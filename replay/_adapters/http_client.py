@@ -160,12 +160,13 @@ class _Wire(io.RawIOBase):
 
 def watch(method: str, response: Any, tap: Tap) -> None:
     """Tell the tap about a live response whose body is still unread."""
-    if response.status == 101:
+    if not isinstance(response, http.client.HTTPResponse) or response.status == 101:
         return
     headers = translate_headers(response.headers.items())
     download = Download(tap, method, response.status, headers, response.reason)
     if not download.over:
-        response.fp = _TappedFile(response.fp, download, response.chunked, response.length)
+        tapped: Any = _TappedFile(response.fp, download, response.chunked, response.length)
+        response.fp = tapped
 
 
 class _TappedFile:

@@ -117,7 +117,8 @@ def tls_error(message: str) -> OSError:
     import ssl
 
     rejected = "CERTIFICATE_VERIFY_FAILED" in message
-    return (ssl.SSLCertVerificationError if rejected else ssl.SSLError)(ssl.SSL_ERROR_SSL, message)
+    kind = ssl.SSLCertVerificationError if rejected else ssl.SSLError
+    return kind(int(ssl.SSL_ERROR_SSL), message)
 
 
 def error_class(home: object, name: str, base: type[Exception]) -> type[Exception] | None:

@@ -1,0 +1,266 @@
+"""What only some clients do."""
+
+import asyncio
+import gzip
+import io
+import json
+import zlib
+from pathlib import Path
+from threading import Thread
+
+import aiohttp
+import anyio
+import httpx
+import httpx2
+import pytest
+import requests
+import urllib3
+
+import replay
+from tests.servers import Reply
+
+AUDIO = bytes(range(256)) * 20
+SSE = {"Content-Type": "text/event-stream"}
+
+
+def stored():
+    return replay.load("cassette.json").interactions
+
+
+async def get_with_httpx(urls):
+    async with httpx2.AsyncClient(verify=False) as client:
+        return [r.text for r in await asyncio.gather(*map(client.get, urls))]
+
+
+async def get_with_aiohttp(urls):
+    async def get(url):
+        async with session.get(url) as response:
+            return await response.text()
+
+    async with aiohttp.ClientSession() as session:
+        return await asyncio.gather(*map(get, urls))
+
+
+@pytest.mark.parametrize("get", [get_with_httpx, get_with_aiohttp])
+def test_many_tasks_each_get_their_own_answer(server, twice, get):
+    server.respond = lambda seen: seen.path
+    paths = [f"/{number}" for number in range(40)]
+    urls = [f"http://localhost:{server.port}{path}" for path in paths]
+
+    assert twice(lambda: asyncio.run(get(urls))) == paths
+    assert len(server.seen) == 40
+
+
+@pytest.mark.parametrize("get", [get_with_httpx, get_with_aiohttp])
+def test_cancellation_is_no_failure(server, recording, stall, get):
+    server.respond = lambda seen: stall.wait() and b"" if seen.path == "/slow" else b"quick"
+
+    async def give_up():
+        await get([server.url])
+        task = asyncio.create_task(get([f"{server.url}/slow"]))
+        while len(server.seen) < 2:
+            await asyncio.sleep(0.001)
+        task.cancel()
+        await asyncio.wait([task])
+
+    with recording():
+        asyncio.run(give_up())
+
+    assert {each.error for each in stored()} == {None}
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_long_replayed_stream_can_be_cancelled(server, recording, replaying, backend):
+    server.respond = lambda _: Reply(b"data: x\n\n" * 500, headers=SSE)
+    with recording():
+        httpx.get(server.url, verify=False)
+
+    async def count_events():
+        count = 0
+        async with httpx.AsyncClient(verify=False) as client, client.stream("GET", server.url) as r:
+            with anyio.CancelScope() as scope:
+                async for _ in r.aiter_raw():
+                    count += 1
+                    scope.cancel()
+        return count
+
+    with replaying():
+        assert 0 < anyio.run(count_events, backend=backend) < 500
+
+
+def upload_with_httpx(url, file):
+    return httpx.post(url, data={"model": "m"}, files={"file": file}, verify=False).status_code
+
+
+def upload_with_requests(url, file):
+    return requests.post(url, data={"model": "m"}, files={"file": file}).status_code
+
+
+def upload_with_aiohttp(url, file):
+    async def post():
+        async with aiohttp.request("POST", url, data={"model": "m", "file": file}) as response:
+            return response.status
+
+    return asyncio.run(post())
+
+
+@pytest.mark.parametrize("upload", [upload_with_httpx, upload_with_requests, upload_with_aiohttp])
+def test_a_file_in_a_form_matches_under_a_new_boundary(server, twice, replaying, upload):
+    def send(content):
+        Path("audio").write_bytes(content)
+        with open("audio", "rb") as file:
+            return upload(server.url, file)
+
+    assert twice(lambda: send(AUDIO)) == 200
+    assert AUDIO in server.seen[0].body
+    with pytest.raises(replay.Mismatch), replaying():
+        send(AUDIO[::-1])
+
+
+@pytest.mark.parametrize("upload", [upload_with_requests, upload_with_aiohttp])
+def test_an_upload_is_sent_again_after_a_redirect(server, twice, upload):
+    server.respond = lambda seen: Reply(b"", 307, {"Location": "/b"}) if seen.path == "/" else b""
+
+    assert twice(lambda: upload(server.url, io.BytesIO(AUDIO))) == 200
+    assert [AUDIO in seen.body for seen in server.seen] == [True, True]
+
+
+def test_httpx_transports_that_use_no_network_are_left_alone(server, twice):
+    mock = httpx.MockTransport(lambda _: httpx.Response(200, text="mocked"))
+
+    def get():
+        httpx.get(server.url, verify=False)
+        return httpx.Client(transport=mock).get(server.url).text
+
+    assert twice(get) == "mocked"
+    assert len(stored()) == 1
+
+
+def test_an_upgrade_passes_untouched_when_live(recording):
+    sync_server = pytest.importorskip("websockets.sync.server")
+
+    async def talk(url):
+        async with aiohttp.ClientSession() as session, session.ws_connect(url) as socket:
+            await socket.send_str("ping")
+            return await socket.receive_str()
+
+    with sync_server.serve(lambda peer: peer.send(peer.recv().upper()), "127.0.0.1", 0) as echo:
+        Thread(target=echo.serve_forever, daemon=True).start()
+        with recording():
+            assert asyncio.run(talk(f"ws://127.0.0.1:{echo.socket.getsockname()[1]}")) == "PING"
+
+
+def test_httpx_hands_over_an_upgraded_connection(raw_server, recording):
+    upgrade = {"Connection": "upgrade", "Upgrade": "echo"}
+    url = raw_server(b"HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\nhello")
+
+    with recording(), httpx.stream("GET", url, headers=upgrade, verify=False) as response:
+        assert response.extensions["network_stream"].read(5) == b"hello"
+
+
+def test_urllib3_preloads_and_each_retry_is_an_interaction(server, twice):
+    packed = Reply(gzip.compress(b"done"), headers={"Content-Encoding": "gzip"})
+    server.respond = lambda _: packed if len(server.seen) > 1 else Reply(b"busy", 503)
+    retries = urllib3.Retry(1, status_forcelist=[503])
+
+    assert twice(lambda: urllib3.PoolManager().request("GET", server.url, retries=retries).data)
+    assert [each.response.body for each in stored()] == [b"busy", b"done"]
+
+
+def test_a_replay_gives_the_connection_back_to_the_pool(server, twice):
+    def get_thrice():
+        options = {"preload_content": False, "pool_timeout": 1}
+        with urllib3.HTTPConnectionPool("127.0.0.1", server.port, maxsize=1, block=True) as pool:
+            return [pool.request("GET", "/", **options).read() for _ in range(3)]
+
+    assert len(set(twice(get_thrice))) == 3
+
+
+def test_aiohttp_keeps_the_users_middleware_outside(server, twice):
+    async def sign(request, send):
+        request.headers["X-Signed"] = "yes"
+        return await send(request)
+
+    async def get():
+        async with aiohttp.ClientSession(middlewares=[sign]) as session:
+            return await (await session.get(server.url)).json()
+
+    twice(lambda: asyncio.run(get()))
+
+    assert stored()[0].request.header("x-signed") == server.seen[0].headers["X-Signed"] == "yes"
+
+
+def test_aiohttp_compressed_uploads_are_stored_plain(server, twice):
+    async def post():
+        async with aiohttp.request("POST", server.url, json={"a": 1}, compress=True) as response:
+            return response.status
+
+    twice(lambda: asyncio.run(post()))
+
+    assert stored()[0].request.json() == json.loads(zlib.decompress(server.seen[0].body))
+
+
+@pytest.mark.parametrize("in_body", [False, True])
+def test_aiohttp_total_timeout(server, twice, stall, in_body):
+    def stalling():
+        yield b"a"
+        stall.wait()
+
+    server.respond = lambda _: Reply(stalling()) if in_body else stall.wait() and b""
+
+    async def get():
+        with pytest.raises(TimeoutError) as raised:
+            async with aiohttp.request("GET", server.url, timeout=aiohttp.ClientTimeout(0.2)) as r:
+                await r.read()
+        return raised.type
+
+    assert twice(lambda: asyncio.run(get())) is TimeoutError
+
+
+def test_aiohttp_reads_a_multipart_response(server, twice):
+    parts = [b"--b\r\n\r\none\r\n", b"--b\r\n\r\ntwo\r\n", b"--b--\r\n"]
+    headers = {"Content-Type": "multipart/mixed; boundary=b"}
+    server.respond = lambda _: Reply(iter(parts), headers=headers)
+
+    async def get():
+        async with aiohttp.request("GET", server.url) as response:
+            reader = aiohttp.MultipartReader.from_response(response)
+            return [await part.read() async for part in reader]
+
+    assert twice(lambda: asyncio.run(get())) == [b"one", b"two"]
+
+
+def aws(service, server):
+    session = pytest.importorskip("botocore.session").get_session()
+    keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
+    return session.create_client(service, "us-east-1", endpoint_url=server.url, **keys)
+
+
+def test_botocore_waits_for_100_continue(server, twice):
+    s3 = aws("s3", server)
+    server.respond = lambda _: Reply(headers={"ETag": "v1"})
+
+    assert twice(lambda: s3.put_object(Bucket="b", Key="k", Body=io.BytesIO(AUDIO))["ETag"]) == "v1"
+    assert server.seen[0].headers["Expect"] == "100-continue"
+    assert server.seen[0].body == stored()[0].request.body == AUDIO
+
+
+def frame(text):
+    head = b"\x0b:event-type\x07\x00\x11contentBlockDelta\x0d:message-type\x07\x00\x05event"
+    payload = json.dumps({"contentBlockIndex": 0, "delta": {"text": text}}).encode()
+    prelude = (16 + len(head) + len(payload)).to_bytes(4) + len(head).to_bytes(4)
+    message = prelude + zlib.crc32(prelude).to_bytes(4) + head + payload
+    return message + zlib.crc32(message).to_bytes(4)
+
+
+def test_botocore_event_streams_keep_their_checksums(server, twice):
+    bedrock = aws("bedrock-runtime", server)
+    headers = {"Content-Type": "application/vnd.amazon.eventstream"}
+    server.respond = lambda _: Reply(map(frame, ["Hel", "lo"]), headers=headers)
+
+    def converse():
+        messages = [{"role": "user", "content": [{"text": "Hi"}]}]
+        events = bedrock.converse_stream(modelId="m", messages=messages)["stream"]
+        return [event["contentBlockDelta"]["delta"]["text"] for event in events]
+
+    assert twice(converse) == ["Hel", "lo"]

@@ -1,0 +1,101 @@
+"""A transport error comes back as the client's own, in the same words: tools pass those on."""
+
+import re
+import socket
+from pathlib import Path
+
+import pytest
+
+import replay
+from tests.adapters.clients import CLIENTS
+from tests.adapters.proxy import Proxy
+
+
+@pytest.fixture
+def closed():
+    """The URL of a port that is ours, and on which nobody listens."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
+
+
+def failure(client, url, **options):
+    with client(**options) as opened, pytest.raises(client.errors) as raised:
+        opened.fetch(url)
+    return raised.type, re.sub(r"0x[0-9a-f]+", "", str(raised.value))
+
+
+def kinds():
+    return {each.error.kind for each in replay.load("cassette.json").interactions}
+
+
+def test_a_refused_connection(client, closed, twice):
+    error, _ = twice(lambda: failure(client, closed))
+
+    assert issubclass(error, client.refused)
+    assert kinds() == {"refused"}
+
+
+def test_a_timeout(client, server, twice, stall):
+    server.respond = lambda _: stall.wait() and b""
+
+    error, _ = twice(lambda: failure(client, server.url, timeout=0.1))
+
+    assert issubclass(error, client.timed_out)
+    assert kinds() == {"timeout"}
+
+
+def test_an_untrusted_certificate(client, secure, twice):
+    error, _ = twice(lambda: failure(client, secure.url))
+
+    assert issubclass(error, client.untrusted)
+    assert kinds() == {"tls"}
+
+
+def test_a_server_that_hangs_up(client, raw_server, twice):
+    url = raw_server(b"")
+
+    twice(lambda: failure(client, url))
+
+    assert kinds() == {"broken"}
+
+
+def test_a_proxy_that_forbids_the_tunnel(client, secure, twice):
+    with Proxy(None) as proxy:
+        _, message = twice(lambda: failure(client, secure.url, proxy=proxy.url))
+
+    assert "403" in message
+    assert kinds() == {"proxy"}
+
+
+def test_a_proxy_that_is_down(client, secure, closed, twice):
+    twice(lambda: failure(client, secure.url, proxy=closed))
+
+    assert kinds() <= {"proxy", "refused"}
+
+
+@pytest.mark.parametrize("expected", ["refused", "timed_out", "untrusted"])
+def test_every_other_client_raises_its_own_error(
+    client, closed, server, secure, recording, replaying, stall, expected
+):
+    server.respond = lambda _: stall.wait() and b""
+    url = {"refused": closed, "timed_out": server.url, "untrusted": secure.url}[expected]
+    with recording():
+        failure(client, url, timeout=0.05 if expected == "timed_out" else 5)
+
+    for other in CLIENTS:
+        with replaying():
+            assert issubclass(failure(other, url)[0], getattr(other, expected))
+
+
+@pytest.mark.parametrize("name", ["SystemExit", "Client", "__class__", "ServerFingerprintMismatch"])
+def test_a_cassette_can_name_only_the_clients_errors(client, closed, recording, replaying, name):
+    with recording():
+        failure(client, closed)
+    cassette = replay.load("cassette.json")
+    recorded = cassette.interactions[0].error.name
+    path = Path("cassette.json")
+    path.write_text(path.read_text("utf-8").replace(f'"{recorded}"', f'"{name}"'), "utf-8")
+
+    with replaying():
+        assert issubclass(failure(client, closed)[0], client.refused)

@@ -1,0 +1,90 @@
+"""When and whether a client gets hooked. Each case needs an interpreter of its own."""
+
+import subprocess
+import sys
+from textwrap import dedent
+
+import pytest
+
+GET = {
+    "httpx": "httpx.get(url, verify=False)",
+    "httpx2": "httpx2.get(url, verify=False)",
+    "requests": "requests.get(url)",
+    "urllib.request": "urllib.request.urlopen(url).read()",
+    "aiohttp": "asyncio.run(aiohttp_get())",
+}
+PRELUDE = """
+import asyncio, sys, replay
+url = sys.argv[1]
+
+async def aiohttp_get():
+    async with aiohttp.request("GET", url) as response:
+        await response.read()
+"""
+
+
+def run(server, script):
+    command = [sys.executable, "-c", PRELUDE + dedent(script), server.url]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_client_imported_after_the_run_began_is_hooked(server):
+    each = "; ".join(f"import {module}; {get}" for module, get in GET.items())
+    script = f"""
+        with replay.use("cassette.json", record="all"):
+            assert not {{"httpx", "httpx2", "urllib3", "aiohttp"}} & set(sys.modules)
+            {each}
+        with replay.use("cassette.json", record="none"):
+            {each}
+    """
+
+    run(server, script)
+
+    assert len(server.seen) == len(GET)
+
+
+def test_httpx_as_an_alias_of_httpx2_is_hooked_once(server):
+    script = """
+        import httpx2
+        httpx2.alias_httpx()
+        import httpx
+        for record in ("all", "none"):
+            with replay.use("cassette.json", record=record):
+                httpx.get(url, verify=False)
+        print(len(replay.load("cassette.json").interactions))
+    """
+
+    assert run(server, script) == "1\n"
+    assert len(server.seen) == 1
+
+
+@pytest.mark.parametrize(
+    ("adapter", "module", "get"),
+    [
+        ("urllib3", "requests", GET["requests"]),
+        ("aiohttp", "aiohttp", GET["aiohttp"]),
+        ("httpx", "httpx", "asyncio.run(httpx.AsyncClient(verify=False).get(url))"),
+    ],
+    ids=["urllib3", "aiohttp", "httpx"],
+)
+def test_a_client_whose_adapter_is_broken_is_refused_and_the_others_work(
+    server, adapter, module, get
+):
+    script = f"""
+        sys.modules["replay._adapters.{adapter}"] = None  # Importing it now fails.
+        import {module}, urllib.request
+        for record in ("all", "none"):
+            with replay.use("cassette.json", record=record):
+                urllib.request.urlopen(url).read()
+        try:
+            with replay.use("cassette.json", record="none"):
+                urllib.request.urlopen(url).read()
+                {get}
+        except replay.Mismatch as miss:
+            print(miss)
+    """
+
+    assert f"the adapter for {adapter} could not install itself" in run(server, script)
+    assert len(server.seen) == 1
