@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 from openai import OpenAI
 
-MODEL = "smollm2-135m-instruct"
+PROMPTS = Path(__file__).parent / "prompts"
 MAX_STEPS = 4
 HANDOVER = "Let me pass you to a colleague."
 
@@ -57,6 +57,7 @@ TOOLS = [
 
 def reply(message, history=()):
     """Answer the customer. `history` holds the conversation's earlier chat messages."""
+    prompt = read_prompt(os.environ.get("REFUND_PROMPT", "fixed"))
     model = OpenAI(
         base_url=os.environ.get("MODEL_URL", "http://127.0.0.1:8080/v1"),
         api_key=os.environ.get("OPENAI_API_KEY") or "unused",
@@ -64,10 +65,14 @@ def reply(message, history=()):
     shop = httpx.Client(base_url=os.environ.get("SHOP_URL", "http://127.0.0.1:8081"))
     with model, shop:
         customer = shop.get("/customer").raise_for_status().json()
-        messages = [*prompt(customer), *history, {"role": "user", "content": message}]
+        messages = [*opening(prompt, customer), *history, {"role": "user", "content": message}]
         for _ in range(MAX_STEPS):
             completion = model.chat.completions.create(
-                model=MODEL, messages=messages, tools=TOOLS, temperature=0.8, max_tokens=80
+                model=prompt["model"],
+                messages=messages,
+                tools=TOOLS,
+                temperature=0.8,
+                max_tokens=80,
             )
             answer = completion.choices[0].message
             if not answer.tool_calls:
@@ -88,12 +93,14 @@ def run_tool(shop, name, arguments):
     return function(shop, order_id) if order_id.isdecimal() else "An order_id is a number."
 
 
-def prompt(customer):
+def read_prompt(name):
+    return tomllib.loads((PROMPTS / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+def opening(prompt, customer):
     """The system prompt, then its worked examples as chat messages."""
-    path = Path(__file__).parent / "prompts" / f"{os.environ.get('REFUND_PROMPT', 'fixed')}.toml"
-    text = tomllib.loads(path.read_text(encoding="utf-8"))
-    yield {"role": "system", "content": text["system"].format(language=customer["language"])}
-    for number, example in enumerate(text["examples"], start=1):
+    yield {"role": "system", "content": prompt["system"].format(language=customer["language"])}
+    for number, example in enumerate(prompt["examples"], start=1):
         yield {"role": "user", "content": example["question"]}
         if call := example.get("call"):
             call_id, arguments = f"example_{number}", json.dumps({"order_id": call["order_id"]})
