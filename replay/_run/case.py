@@ -4,12 +4,13 @@ case = Case(...)
 case.start()            the agent runs, and the test has `case.run`
 case.stop()
 case.problem(...)       raise it if there is one
-case.settle(passed)     save the take, or keep it aside
+case.settle(...)        save the take, or keep it aside
 """
 
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
@@ -46,6 +47,8 @@ class Case:
         self.cassette = files.load(path) if path.exists() or path.is_symlink() else None
         self._notes: list[str] = []
         self.mode = self._mode(named)
+        self._started_at = clock.now()
+        self._agent_time = self._clock_time() if self.settings.clock else self._started_at
         self._downloads = Downloads(places.home(path, self.root))
         voice = Voice(self.name, run_name, command, config.pinned)
         self.traffic = Traffic(self.cassette, self.settings, self.mode, voice, self._downloads)
@@ -66,19 +69,22 @@ class Case:
             return "none"
         return mode
 
+    def _clock_time(self) -> datetime:
+        clock.require()
+        if self.cassette is None or self.mode == "all":
+            return self._started_at
+        if self.cassette.origin.recorded_at is None:
+            raise ReplayError(
+                f"{self.name} does not say when it was recorded, which clock=True needs. "
+                'Re-record it with record="all".'
+            )
+        return self.cassette.origin.recorded_at
+
     def start(self, *, is_test: bool = False) -> None:
-        self._started_at = self._agent_time = clock.now()
         with ExitStack() as stack:
             if self.mode == "none":
                 stack.enter_context(placeholders.offered())
             if self.settings.clock:
-                if self.cassette and self.mode != "all":
-                    if self.cassette.origin.recorded_at is None:
-                        raise ReplayError(
-                            f"{self.name} does not say when it was recorded, which clock=True "
-                            'needs. Re-record it with record="all".'
-                        )
-                    self._agent_time = self.cassette.origin.recorded_at
                 stack.enter_context(clock.stopped_at(self._agent_time))
             token = routing.enter(self.traffic, is_test=is_test)
             stack.callback(partial(routing.leave, self.traffic, token))
@@ -117,8 +123,7 @@ class Case:
             output_tools=settings.output_tools,
         )
 
-    def settle(self, *, passed: bool) -> Saved:
-        take = self.take()
+    def settle(self, take: Cassette | None, *, passed: bool) -> Saved:
         if self.mode != "none":
             self._downloads.save()
         if take is None:

@@ -13,13 +13,18 @@ def now() -> datetime:
     return datetime.now().astimezone().replace(microsecond=0)
 
 
+def require() -> None:
+    try:
+        import time_machine  # noqa: F401
+    except ImportError:
+        raise missing_extra("clock=True", "time-machine", "clock") from None
+
+
 @contextmanager
 def stopped_at(moment: datetime) -> Iterator[None]:
     """Stopped, or a prompt that holds the second would match only by luck."""
-    try:
-        import time_machine
-    except ImportError:
-        raise missing_extra("clock=True", "time-machine", "clock") from None
+    import time_machine
+
     with ExitStack() as stack:
         stack.enter_context(time_machine.travel(moment.timestamp(), tick=False))
         offset = moment.utcoffset()

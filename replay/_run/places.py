@@ -1,11 +1,15 @@
 """Where a cassette's failed takes go, and how paths are shown."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from replay._errors import ReplayError
 
 _TAKES = (".replay", "takes")
+
+# Told of each cassette that `replay.use` opens, so that pytest takes none of them for an orphan.
+listeners: list[Callable[[Path], None]] = []
 
 
 def home(cassette: Path, root: Path) -> Path:

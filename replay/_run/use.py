@@ -42,7 +42,10 @@ class use:
         if self._case:
             raise ReplayError(f"This replay.use({str(self._path)!r}) is already running.")
         settings = config.resolve(self._settings, "replay.use")
-        case = Case(places.absolute(self._path), settings, _command)
+        path = places.absolute(self._path)
+        for listener in places.listeners:
+            listener(path)
+        case = Case(path, settings, _command)
         case.start()
         self._case = case
         return case.run
@@ -58,7 +61,7 @@ class use:
         case.stop()
         problem = case.problem(finished=error is None)
         try:
-            saved = case.settle(passed=error is None and problem is None)
+            saved = case.settle(case.take(), passed=error is None and problem is None)
         except ReplayError as failure:
             if (first := problem or error) is None:
                 raise

@@ -20,7 +20,7 @@ class Watcher:
         self.loopback: set[str] = set()
         self.allowed: set[str] = set()
         self._unrecorded: set[str] = set()
-        self._children: set[str] = set()
+        self.children: set[str] = set()
 
     def connection(
         self, host: str, port: int | None, caller: str, *, lookup: bool, suspect: str | None
@@ -54,13 +54,13 @@ class Watcher:
 
     def child_process(self, command: str) -> None:
         if command not in _HARMLESS:
-            self._children.add(command)
+            self.children.add(command)
 
     def notes(self) -> list[str]:
         notes = []
-        if self._children:
+        if self.children:
             notes.append(
-                f"the run started a child process ({', '.join(sorted(self._children))}), whose "
+                f"the run started a child process ({', '.join(sorted(self.children))}), whose "
                 "traffic is not recorded, replayed or guarded."
             )
         if self._unrecorded:

@@ -1,0 +1,122 @@
+"""The words of the closing summary."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from replay._playback.settings import Settings
+from replay._pytest.facts import Facts, unpack
+from replay._pytest.results import Results
+from replay._reports.suite import CaseReport, GateItem, Samples, SuiteReport
+from replay._run import places
+from replay._trace.phrases import plural, printable
+
+if TYPE_CHECKING:
+    from replay._reports.changes import CassetteDiff
+
+
+def diffs(cases: Sequence[Facts]) -> list["CassetteDiff"]:
+    found = []
+    for case in cases:
+        for take, label in ((case.after, ""), (case.failed_take, " (failed take)")):
+            if take and case.before:
+                from replay._reports.changes import compare
+
+                name, settings = _shown(case.cassette) + label, Settings(reads=tuple(case.reads))
+                found.append(compare(name, unpack(case.before), unpack(take), settings))
+    return found
+
+
+def traffic(cases: Sequence[Facts], changes: Sequence["CassetteDiff"]) -> Iterator[str]:
+    if not cases:
+        return
+    written = [case for case in cases if case.written]
+    kept = [case for case in cases if case.kept_take]
+    counts = [f"{plural(sum(case.replayed for case in cases), 'cassette')} replayed"]
+    counts.append(f"{len(written)} written")
+    if unchanged := sum(case.unchanged for case in cases):
+        counts.append(f"{unchanged} unchanged")
+    if kept:
+        counts.append(f"{plural(len(kept), 'failed take')} kept")
+    yield f"{', '.join(counts)}; {_spending(cases)}"
+    yield from (f"  wrote {_shown(case.cassette)}" for case in written)
+    yield from (f"  kept {_shown(case.kept_take)}" for case in kept)
+    if changes:
+        from replay._reports.changes import lines
+
+        yield from ("", *lines(changes))
+    for case in cases:
+        if samples := _samples_of(case):
+            yield from ("", *_sampled(case.test, samples))
+    if kept:
+        yield from ("", "If a failed take is the intended behaviour, accept it and mend the test:")
+        yield f"  replay accept {shlex.quote(_shown(kept[0].kept_take))}"
+    if notes := [f"warning: {note}" for case in cases for note in case.notes]:
+        yield from ("", *notes)
+
+
+def gate(items: Sequence[GateItem], coverage: Mapping[str, int]) -> Iterator[str]:
+    yield ""
+    unmet = sum(not item.met for item in items)
+    yield f"gate: FAILED, {unmet} of {len(items)} items not met" if unmet else "gate: passed"
+    for number, item in enumerate(items, 1):
+        yield f"  {'met    ' if item.met else 'NOT MET'}  {number}. {item.title}"
+        yield from (f"{'':14}{printable(line)}" for line in (*item.faults, *item.remarks))
+    if coverage:
+        yield from ("", "tool coverage:")
+        width = max(map(len, coverage))
+        for name, count in coverage.items():
+            never = "  <- offered, never called" if not count else ""
+            yield f"  {printable(name):<{width}}  {plural(count, 'case')}{never}"
+
+
+def write_report(
+    path: Path,
+    results: Results,
+    items: Sequence[GateItem],
+    coverage: Mapping[str, int],
+    changes: Sequence["CassetteDiff"],
+) -> None:
+    from replay._cassette.files import write_atomically
+    from replay._reports.html import suite_page
+
+    cases = [
+        CaseReport(
+            case.test,
+            results.outcomes[case.test],
+            unpack(case.traffic),
+            results.failures.get(case.test),
+            _samples_of(case),
+        )
+        for case in results.cases
+    ]
+    page = suite_page(SuiteReport(cases, items, coverage), changes)
+    write_atomically(path, page.encode(errors="backslashreplace"))
+
+
+def _spending(cases: Sequence[Facts]) -> str:
+    model = sum(case.live_model_calls for case in cases)
+    world = sum(case.live_world_calls for case in cases)
+    if not model + world:
+        return "no live calls"
+    tokens = plural(sum(case.live_tokens for case in cases), "token")
+    return f"{plural(model, 'live model call')} ({tokens}), {plural(world, 'live world call')}"
+
+
+def _samples_of(case: Facts) -> Samples | None:
+    return Samples(**case.samples) if case.samples else None
+
+
+def _sampled(test: str, samples: Samples) -> Iterator[str]:
+    low, high = samples.interval
+    below = "" if samples.holds else f", below min_pass_rate={samples.min_pass_rate:g}"
+    interval = f"95% interval {low:.0%} to {high:.0%}"
+    yield f"{test}: {samples.passed}/{samples.total} passed ({interval}){below}"
+    for path, count, passed in samples.paths:
+        calls = printable(" -> ".join(path)) or "(no tool calls)"
+        yield f"  {count:>3} x {calls}  ({passed} passed)"
+
+
+def _shown(path: str | None) -> str:
+    return places.shown(Path(path or ""))

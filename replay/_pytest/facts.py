@@ -1,0 +1,67 @@
+"""What became of one test. It rides on its last report as plain data, to cross xdist."""
+
+import base64
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from replay._cassette.cassette import Cassette
+
+_ATTRIBUTE = "replay_cassettes_facts"
+
+
+@dataclass(slots=True)
+class Facts:
+    test: str
+    # False for a test that only opens cassettes of its own with `replay.use`.
+    is_case: bool = True
+    cassette: str | None = None
+    other_cassettes: list[str] = field(default_factory=list)
+
+    replayed: bool = False
+    written: bool = False
+    unchanged: bool = False
+    kept_take: str | None = None
+    live_model_calls: int = 0
+    live_world_calls: int = 0
+    live_tokens: int = 0
+    notes: list[str] = field(default_factory=list)
+    # For the diff: the cassette as it was, and the takes, each as `pack` gives it.
+    before: str | None = None
+    after: str | None = None
+    failed_take: str | None = None
+    reads: list[str] = field(default_factory=list)
+    # The fields of `Samples`.
+    samples: dict[str, Any] | None = None
+
+    # For the gate and the report, and gathered only for them.
+    bug: str | None = None
+    uses: list[str] = field(default_factory=list)
+    offered: list[str] = field(default_factory=list)
+    called: list[str] = field(default_factory=list)
+    live_hosts: list[str] = field(default_factory=list)
+    unseen: list[str] = field(default_factory=list)
+    traffic: str | None = None
+
+    def attach(self, report: pytest.TestReport) -> None:
+        values = ((name, getattr(self, name)) for name in self.__slots__)
+        setattr(report, _ATTRIBUTE, {n: v for n, v in values if v or n == "is_case"})
+
+    @classmethod
+    def of(cls, report: pytest.TestReport) -> "Facts | None":
+        values = getattr(report, _ATTRIBUTE, None)
+        return cls(**values) if values else None
+
+
+def pack(cassette: "Cassette | None") -> str | None:
+    from replay._cassette import files
+
+    return base64.b64encode(files.dumps(cassette, "take.msgpack")).decode() if cassette else None
+
+
+def unpack(packed: str | None) -> "Cassette | None":
+    from replay._cassette import files
+
+    return files.loads(base64.b64decode(packed), "take.msgpack") if packed else None

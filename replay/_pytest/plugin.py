@@ -1,0 +1,76 @@
+"""What pytest loads: the flags, the marker and the fixture.
+
+pytest imports this in every project that has the package, so the rest waits until it is needed.
+"""
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from replay._errors import ReplayError
+
+if TYPE_CHECKING:
+    from replay._run.run import Run
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("replay-cassettes", "recording and replaying agents").addoption
+    add(
+        "--replay-record",
+        choices=("none", "new", "changed", "model", "all"),
+        help="what is live. none (default): nothing; new: everything, where there is no cassette; "
+        "changed: the model, from the first request that differs; model: the model; "
+        "all: everything",
+    )
+    add(
+        "--replay-live-world",
+        choices=("none", "reads", "all"),
+        help="with changed or model, which requests that the cassette lacks may reach the world",
+    )
+    add(
+        "--replay-samples",
+        type=int,
+        metavar="N",
+        help="run each case N times with a live model and a frozen world, and report its pass rate",
+    )
+    add("--replay-gate", action="store_true", help="replay only, and fail unless fit to release")
+    add("--replay-prune", action="store_true", help="remove the cassettes that no test uses")
+    add("--replay-report", metavar="OUT", help="write a report as one HTML page")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    from replay._pytest import keys
+
+    with keys.for_first_conftests(early_config):
+        return (yield)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    from replay._pytest.census import CensusTaker
+    from replay._pytest.options import Options
+    from replay._pytest.running import Running
+    from replay._pytest.summary import Summary
+
+    config.addinivalue_line(
+        "markers", "replay(path=None, **settings): run this test against a cassette"
+    )
+    try:
+        options = Options.apply(config)
+    except ReplayError as error:
+        raise pytest.UsageError(str(error)) from None
+    census = CensusTaker(config, options)
+    config.pluginmanager.register(census, "replay-cassettes-census")
+    config.pluginmanager.register(Running(config, options), "replay-cassettes-running")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Summary(config, options, census), "replay-cassettes-summary")
+
+
+@pytest.fixture
+def agent_run(request: pytest.FixtureRequest) -> "Run":
+    """This test's run against its cassette: `agent_run.trace` and `agent_run.world`."""
+    running = request.config.pluginmanager.getplugin("replay-cassettes-running")
+    assert running
+    run: Run = running.run_of(request.node)
+    return run
