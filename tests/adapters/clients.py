@@ -206,7 +206,7 @@ class Aiohttp(_Asynchronous):
     errors = aiohttp.ClientError
     refused, timed_out = aiohttp.ClientConnectorError, aiohttp.SocketTimeoutError
     untrusted = aiohttp.ClientSSLError
-    reads_zstd = aiohttp.compression_utils.HAS_ZSTD
+    reads_zstd = getattr(aiohttp.compression_utils, "HAS_ZSTD", False)
 
     def session(self):
         return aiohttp.ClientSession(
