@@ -68,7 +68,7 @@ def response(
     if not isinstance(status, int) or not 200 <= status <= 599:
         raise ReplayError(f"A stub's status must be from 200 to 599, not {status!r}.")
     given = {name.lower(): str(header) for name, header in (headers or {}).items()}
-    body = text or b""
+    body = b"" if text is None else text
     if value is not UNSET:
         try:
             body = json.dumps(value, ensure_ascii=False)

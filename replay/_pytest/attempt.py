@@ -55,6 +55,7 @@ class Attempt:
             self._item.addfinalizer(self.case.stop)
 
     def close(self) -> None:
+        self.case.stop()  # Should another finalizer have kept ours from running.
         self._stack.close()
 
     def note(self, report: pytest.TestReport, raised: BaseException | None) -> None:

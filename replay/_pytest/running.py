@@ -6,12 +6,14 @@ fails. So a case's reports are held back until then, and logged together.
 
 from collections.abc import Generator
 from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 from _pytest.runner import runtestprotocol
 
+from replay import _errors
 from replay._errors import ReplayError
 from replay._pytest import keys, names
 from replay._pytest.facts import Facts
@@ -25,8 +27,19 @@ if TYPE_CHECKING:
 __tracebackhide__ = True
 
 
+class Mismatch(_errors.Mismatch, pytest.fail.Exception):  # type: ignore[misc,name-defined]
+    """Any other `BaseException` in a fixture makes pytest skip the teardowns that remain."""
+
+    __module__ = "replay"
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, pytrace=False)
+
+
 class Running:
     def __init__(self, config: pytest.Config, options: Options) -> None:
+        config.add_cleanup(partial(setattr, _errors, "mismatch_class", _errors.mismatch_class))
+        _errors.mismatch_class = Mismatch
         self._options = options
         self._attempt: Attempt | None = None
         self._is_sampling = self._was_refused = False

@@ -14,10 +14,11 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
+from replay import _errors
 from replay._cassette import files
 from replay._cassette.cassette import Cassette
 from replay._cassette.provenance import Origin
-from replay._errors import Mismatch, ReplayError
+from replay._errors import ReplayError
 from replay._interaction.noise import without_noise
 from replay._playback import takes
 from replay._playback.misses import Voice
@@ -102,7 +103,7 @@ class Case:
         checks_unplayed = finished and self.mode == "none" and not self.settings.allow_unplayed
         if checks_unplayed and (unplayed := traffic.player.unplayed()):
             traffic.learn()
-            return Mismatch(traffic.misses.unplayed(unplayed))
+            return _errors.mismatch_class(traffic.misses.unplayed(unplayed))
         return None
 
     def take(self) -> Cassette | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from replay import _errors
 from replay._adapters.contract import Answer, Tap
 from replay._cassette.cassette import Cassette
 from replay._errors import Mismatch, ReplayError
@@ -129,11 +130,16 @@ class Traffic:
 
     def refuse(self, message: str) -> Mismatch:
         """The miss to raise. It is remembered, to be raised again when the run ends."""
-        self.problems.append(miss := Mismatch(message))
+        self.problems.append(miss := _errors.mismatch_class(message))
         in_bare_thread = (
             threading.current_thread() is not self._thread and not routing.has_context()
         )
         return _ThreadMismatch(message) if in_bare_thread else miss
+
+    def fault(self, error: ReplayError) -> None:
+        """Raises what the agent must not be able to hide, and remembers it like a miss."""
+        self.problems.append(error)
+        raise error from None
 
     def _too_late(self, request: Request) -> Answer:
         if background.kind_of(request) == "telemetry":

@@ -7,9 +7,6 @@ from replay._interaction import urls
 
 __tracebackhide__ = True
 
-# The standard library runs these to learn about the machine, and SDKs ask it to.
-_HARMLESS = frozenset({"file", "gcc", "ld", "ldconfig", "lsb_release", "sysctl", "uname", "ver"})
-
 
 class Watcher:
     def __init__(
@@ -53,8 +50,7 @@ class Watcher:
         return False
 
     def child_process(self, command: str) -> None:
-        if command not in _HARMLESS:
-            self.children.add(command)
+        self.children.add(command)
 
     def notes(self) -> list[str]:
         notes = []

@@ -110,6 +110,30 @@ def test_the_run_spans_function_fixtures_and_a_miss_in_one_is_a_failure(project,
     project.pytest().assert_outcomes(passed=1)
 
 
+@pytest.mark.parametrize("body", ["reply(); yield", "yield; reply()"])
+def test_a_miss_in_a_fixture_does_not_disturb_other_teardowns_or_tests(project, body):
+    project.tests(f"""
+        torn_down = []
+
+        @pytest.fixture
+        def outer():
+            yield
+            torn_down.append(1)
+
+        @pytest.fixture
+        def talks(outer):
+            {body}
+
+        @pytest.mark.parametrize("n", [1, 2])
+        def test_it(agent_run, talks, n):
+            pass
+
+        def test_after():
+            assert torn_down == [1, 1]
+    """)
+    project.pytest().assert_outcomes(failed=2, passed=1)
+
+
 def test_an_unplayed_interaction_fails_the_test_itself(project):
     record(project)
     project.tests("def test_status(agent_run): pass")

@@ -89,7 +89,7 @@ def test_lists_loopback_connections(project, shop):
 def test_is_the_same_under_xdist(project):
     def closing(result):
         start = next(i for i, line in enumerate(result.outlines) if line.startswith("gate:"))
-        return result.ret, result.outlines[start:-1]
+        return result.ret, [line for line in result.outlines[start:] if line.startswith("  ")]
 
     tests = GOOD + "@pytest.mark.skip\n@pytest.mark.replay(bug='B-1')\ndef test_x" + CHECKED
     alone = gate(project, tests, "-k", "not hello")
