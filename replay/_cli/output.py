@@ -58,6 +58,11 @@ def as_json(value: Any) -> None:
 
 
 def as_markdown(text: str) -> None:
-    """Other characters become references where the locale would garble them."""
+    """In ASCII where the locale is not UTF-8, which is what a reader of Markdown expects."""
     is_utf8 = codecs.lookup(sys.stdout.encoding or "ascii").name == "utf-8"
     sys.stdout.write(text if is_utf8 else text.encode("ascii", "backslashreplace").decode())
+
+
+def aside(message: str) -> None:
+    """What is no error, but no part of the output that a program may be reading."""
+    error(message)
