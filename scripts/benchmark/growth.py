@@ -1,0 +1,68 @@
+"""Time and memory at ten times the usual size, beside the growth of the job itself."""
+
+from statistics import median
+
+from benchmark.bench import table
+
+# A difference under this factor is within the noise of one machine.
+SLACK = 1.3
+
+
+def measure(bench):
+    def floor(workload, mode="none", **options):
+        return lambda size, **how: bench.run(
+            "floor", "play", path="", mode=mode, workload=workload, size=size, **options, **how
+        )
+
+    def replay(workload, **options):
+        def run(size, **how):
+            expected = floor(workload, **options)(size).value
+            return bench.replay("replay", workload, size, expected, **options, **how)
+
+        return run
+
+    def record(size, **how):
+        return bench.record("replay", "agent", size, **how)
+
+    def miss(size, **how):
+        done = bench.run("replay", "miss", path=path("agent", size), size=size, **how)
+        assert done.value, "the miss did not show the change"
+        return done
+
+    def diff(size, **how):
+        return bench.run("replay", "diff", old=path("agent", size), new=path("other", size), **how)
+
+    def path(name, size):
+        return bench.path("replay", f"{name}-{size}")
+
+    for size in (50, 500):
+        bench.record("replay", "agent", size, name=f"other-{size}", last_word="Changed")
+    for workload, size in (("gets", 1000), ("searches", 1000), ("stream", 2000)):
+        bench.record("replay", workload, size), bench.record("replay", workload, size * 10)
+    cases = [
+        ("record, 50 to 500 turns", 50, record, floor("agent", "all")),
+        ("replay, 50 to 500 turns", 50, replay("agent"), floor("agent")),
+        ("a miss in the last turn", 50, miss, floor("agent")),
+        ("diff", 50, diff, None),
+        ("1,000 to 10,000 GETs", 1000, replay("gets"), floor("gets")),
+        (
+            "1,000 to 10,000 POSTs to one path, in reverse",
+            1000,
+            replay("searches", backwards=True),
+            floor("searches"),
+        ),
+        ("2,000 to 20,000 events", 2000, replay("stream"), floor("stream")),
+    ]
+    head = ["at ten times the size", "the job grows", "time grows", "memory grows", ""]
+    table(head, (row(*case) for case in cases))
+
+
+def row(name, size, ours, floor):
+    def growth(run):
+        return median(run(size * 10).seconds / run(size).seconds for _ in range(5))
+
+    # Each request repeats the history, so an agent's job grows faster than its turns.
+    job, time = max(growth(floor), 10) if floor else 10, growth(ours)
+    memory = ours(size * 10, traced=True).peak / ours(size, traced=True).peak
+    verdict = "met" if max(time, memory) <= job * SLACK else "MISSED"
+    return [name, f"{job:.0f}×", f"{time:.0f}×", f"{memory:.0f}×", verdict]
