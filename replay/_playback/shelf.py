@@ -1,11 +1,11 @@
 """The recorded interactions of one run: which are played, and which one a request asks for."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from heapq import merge
 
 from replay._interaction import Interaction, Request, urls
 from replay._interaction.histories import Histories
+from replay._playback.index import Index
 from replay._playback.matching import Matcher
 from replay._playback.shapes import Shape, Shaper
 
@@ -28,7 +28,6 @@ class Shelf:
         self.interactions = interactions
         self.played = [False] * len(interactions)
         self._shaper, self._matcher, self._histories = shaper, matcher, histories
-        self._shapes: dict[int, Shape] = {}
         self._next = 0
 
     def next_if_identical(self, request: Request) -> int | None:
@@ -56,12 +55,11 @@ class Shelf:
 
     def find(self, live: Shape, where: Where = _any) -> int | None:
         """The earliest unplayed interaction that matches."""
-        return self._first_match(live, filter(where, self._unplayed(live)))
+        return self._first_match(live, filter(where, self._index.unplayed(live, self.played)))
 
     def find_played(self, live: Shape, where: Where = _any) -> int | None:
         """The latest played interaction that matches."""
-        groups = (reversed(self._index[0].get(key, ())) for key in self._keys(live))
-        played = (index for index in merge(*groups, reverse=True) if self.played[index])
+        played = (index for index in self._index.last_first(live) if self.played[index])
         return self._first_match(live, filter(where, played))
 
     def find_or_repeat(self, live: Shape, where: Where = _any) -> int | None:
@@ -72,48 +70,23 @@ class Shelf:
         """How many match, played or not. Spares do not count."""
         return sum(
             not self.interactions[index].spare and self._matcher.matches(self.shape(index), live)
-            for key in self._keys(live)
-            for index in self._index[0].get(key, ())
+            for index in self._index.last_first(live)
         )
 
     def shape(self, index: int) -> Shape:
-        if index not in self._shapes:
-            self._shapes[index] = self._shaper.shape(self.interactions[index].request)
-        return self._shapes[index]
+        return self._index.shapes[index]
+
+    @cached_property
+    def _index(self) -> Index:
+        """Made only if a request is not the very one that was recorded next."""
+        for interaction in self.interactions:
+            self._note_port(interaction.request)
+        shapes = [self._shaper.shape(interaction.request) for interaction in self.interactions]
+        return Index(shapes, self._matcher.wildcards)
 
     def _first_match(self, live: Shape, indexes: Iterable[int]) -> int | None:
         self._note_port(live.request)
         return next((i for i in indexes if self._matcher.matches(self.shape(i), live)), None)
-
-    def _unplayed(self, live: Shape) -> Iterator[int]:
-        groups = [group for key in self._keys(live) if (group := self._index[1].get(key))]
-        for group in groups:
-            while group and self.played[group[-1]]:
-                group.pop()
-        return (index for index in merge(*map(reversed, groups)) if not self.played[index])
-
-    @cached_property
-    def _index(self) -> tuple[dict[Hashable, list[int]], dict[Hashable, list[int]]]:
-        """Interactions by address: all of them in order, and the unplayed ones last first."""
-        groups: dict[Hashable, list[int]] = {}
-        for index, interaction in enumerate(self.interactions):
-            self._note_port(interaction.request)
-            shape = self.shape(index)
-            exact, loose = self._keys(shape)
-            groups.setdefault(loose if self._is_loose(shape) else exact, []).append(index)
-        return groups, {key: group[::-1] for key, group in groups.items()}
-
-    def _is_loose(self, shape: Shape) -> bool:
-        """Whether the address may match others than itself."""
-        address = f"{shape.origin}{shape.path}"
-        return self._matcher.wildcards.occur_in(address) or any(
-            regex.search(address) for regex in shape.ignore_text
-        )
-
-    @staticmethod
-    def _keys(shape: Shape) -> tuple[Hashable, Hashable]:
-        method = shape.request.method
-        return (method, shape.origin, shape.path), (method, shape.lane)
 
     def _note_port(self, request: Request) -> None:
         url = urls.split(request.url)

@@ -68,7 +68,7 @@ class Summary:
             yield from ("", "nothing was pruned: that takes a whole run, of folders and to its end")
         yield from (f"  {places.shown(path)}" for path in found)
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if text := "\n".join(self._lines).strip("\n"):
             terminalreporter.section("replay")
             for line in text.split("\n"):
