@@ -4,7 +4,8 @@ telemetry   traces, usage statistics, checks for new versions and prices. Never 
             here unless the whole run is live.
 download    a tokenizer's data, fetched once for a machine. Kept apart from the cassettes.
 token       an OAuth exchange, which a library skips while it has a token. Stored, and optional.
-session     an MCP session's listening stream and its closing. Stored, and optional.
+session     an MCP session's listening stream and its closing. Optional, and stored but for a
+            stream that heard nothing.
 """
 
 import json
@@ -12,7 +13,7 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-from replay._interaction import Request, Response, forms, urls
+from replay._interaction import Interaction, Request, Response, events, forms, urls
 
 Kind = Literal["telemetry", "download", "token", "session"]
 
@@ -29,30 +30,57 @@ _VENDOR_TELEMETRY = re.compile(
     | ([\w-]+\.)*(i|app)\.posthog\.com/(batch|capture|e|i/v0/e)/?
     | ([\w-]+\.)*ingest\.(\w+\.)?sentry\.io/.*
     | telemetry\.crewai\.com/.*
-    | raw\.githubusercontent\.com/(BerriAI/litellm|pydantic/genai-prices)/.*
-    | pypi\.org/pypi/(crewai|fastmcp|pydantic-ai(-slim)?)/json
+    | genai-prices\.pydantic\.dev/v\d+/prices
+    | raw\.githubusercontent\.com/pydantic/genai-prices/[\w/]+/data\w*\.json
+    | raw\.githubusercontent\.com/BerriAI/litellm/[\w/]+/model_prices_and_context_window\.json
+    | [^/]+/pypi/(crewai|fastmcp)/json
+    | iamcredentials\.(mtls\.)?googleapis\.com/v1/.+/allowedLocations
     """,
     re.VERBOSE,
 )
 _OTLP = re.compile(r"/v1/(traces|metrics|logs)$")
-_DOWNLOAD = re.compile(r"/encodings/\w+\.tiktoken$|^/gpt-2/encodings/main/[\w.]+$")
+_LANGSMITH = re.compile(
+    r"GET .*/info|POST .*(?<![0-9a-f-]{36})/runs(/batch|/multipart)?|PATCH .*/runs/[0-9a-f-]{36}"
+)
+# tiktoken's files, and those of google-genai's local tokenizer.
+_DOWNLOAD = re.compile(
+    r"/encodings/\w+\.tiktoken$|^/gpt-2/encodings/main/[\w.]+$"
+    r"|^/google/gemma_pytorch/\w+/tokenizer/[\w.]+\.model$"
+)
 _GRANT = re.compile(
     r"client_credentials|refresh_token|urn:ietf:params:oauth:grant-type:(jwt-bearer|token-exchange)"
 )
+_HANDSHAKE = ("initialize", "notifications/initialized")
 
 
 def kind_of(request: Request) -> Kind | None:
     if kind := _kind_by_url(request.url.partition("?")[0]):
         return kind
+    if _is_trace_upload(request) or _is_otlp(request):
+        return "telemetry"
     if request.method == "POST":
-        if _is_exporter(request):
-            return "telemetry"
         return "token" if _is_token_exchange(request) else None
     return "session" if _is_session_upkeep(request) else None
 
 
 def is_vendor_telemetry(request: Request) -> bool:
-    return _kind_by_url(request.url.partition("?")[0]) == "telemetry"
+    """At a vendor's host, or from a vendor's client to wherever it has been pointed."""
+    return _kind_by_url(request.url.partition("?")[0]) == "telemetry" or _is_trace_upload(request)
+
+
+def keeps_session(request: Request) -> bool:
+    """Whether this opens or closes an MCP session, and so must be live for a call in it to be."""
+    if request.method == "DELETE":
+        return _is_session_upkeep(request)
+    fields = request.fields if request.method == "POST" else {}
+    return "jsonrpc" in fields and fields.get("method") in _HANDSHAKE
+
+
+def is_silent_stream(interaction: Interaction) -> bool:
+    """A listening stream that heard nothing. When it opens and how it ends are only chance."""
+    request, response = interaction.request, interaction.response
+    heard = response is not None and b"data:" in response.body
+    return request.method == "GET" and not heard and _is_session_upkeep(request)
 
 
 @lru_cache(maxsize=256)
@@ -63,14 +91,24 @@ def _kind_by_url(url: str) -> Kind | None:
     return "download" if _DOWNLOAD.search(parts.path) else None
 
 
-def _is_exporter(request: Request) -> bool:
-    """Telemetry to a host of the user's own, known by its path and by who sends it."""
-    path, agent = urls.split(request.url).path, (request.header("user-agent") or "").lower()
-    if path.endswith("/v1/traces/ingest"):
-        return True
-    if _OTLP.search(path):
-        return agent.startswith("otel-otlp") or request.media_type == "application/x-protobuf"
-    return agent.startswith("langsmith") and path.endswith(("/runs/batch", "/runs/multipart"))
+def _is_trace_upload(request: Request) -> bool:
+    """From openai-agents or LangSmith. LangSmith's datasets and prompts are the world's."""
+    address = f"{request.method} {request.url.partition('?')[0]}"
+    if address.endswith("/v1/traces/ingest"):
+        return request.method == "POST"
+    return _agent(request).startswith("langsmith") and bool(_LANGSMITH.fullmatch(address))
+
+
+def _is_otlp(request: Request) -> bool:
+    return (
+        request.method == "POST"
+        and bool(_OTLP.search(request.url.partition("?")[0]))
+        and (_agent(request).startswith("otel-otlp") or "x-protobuf" in request.media_type)
+    )
+
+
+def _agent(request: Request) -> str:
+    return (request.header("user-agent") or "").lower()
 
 
 def _is_token_exchange(request: Request) -> bool:
@@ -82,7 +120,9 @@ def _is_token_exchange(request: Request) -> bool:
 
 
 def _is_session_upkeep(request: Request) -> bool:
-    return request.method in ("GET", "DELETE") and any(
+    """A GET for OAuth metadata has MCP's headers too, but asks for no stream."""
+    listens = request.method == "GET" and events.SSE in (request.header("accept") or "")
+    return (listens or request.method == "DELETE") and any(
         name in ("mcp-session-id", "mcp-protocol-version") for name, _ in request.headers
     )
 
@@ -90,6 +130,7 @@ def _is_session_upkeep(request: Request) -> bool:
 def local_answer(kind: Kind) -> Response:
     if kind == "session":
         return Response(405)  # How an MCP server says that it offers neither.
-    token = {"access_token": PLACEHOLDER, "token_type": "Bearer", "expires_in": 3600}
+    # It expires at once, so that credentials which outlive the run ask again when a call is live.
+    token = {"access_token": PLACEHOLDER, "token_type": "Bearer", "expires_in": 1}
     body = json.dumps(token if kind == "token" else {}).encode()
     return Response(200, (("content-type", "application/json"),), body)

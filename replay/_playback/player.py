@@ -62,6 +62,8 @@ class Player:
         lane = self.shaper.lane(request)
         if lane == "world" and (stubbed := self._stub(request)):
             return stubbed
+        if self._needs_real_session(request):
+            return GoLive(request, "world")
         if lane == "world" and (kind := background.kind_of(request)):
             return self._background(kind, request)
         if self.mode == "all":
@@ -173,6 +175,16 @@ class Player:
                 shelf.played[index] = True
                 indexes.append(index)
         return [] if self.mode == "none" else [self.world.placed(index) for index in indexes]
+
+    def _needs_real_session(self, request: Request) -> bool:
+        """An MCP server refuses a live call that bears the id of a replayed session."""
+        may_call = self.mode in ("changed", "model") and self.settings.live_world != "none"
+        if not (may_call and background.keeps_session(request)):
+            return False
+        if (index := self.shelf.find(self.shaper.shape(request))) is not None:
+            self.shelf.played[index] = True
+        self.world.advance(request)
+        return True
 
     def _background(self, kind: background.Kind, request: Request) -> Decision:
         if kind == "download":

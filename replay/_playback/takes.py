@@ -26,6 +26,8 @@ def assemble(
         if isinstance(item, Stubbed):
             kept += item.shadowed
             item = item.interaction
+        elif background.is_silent_stream(item):
+            continue
         elif item.response or item.error:  # A request that was cancelled has neither.
             kept.append(replace(item, after=writes) if item.lane == "world" else item)
         if item.lane == "world" and may_write(item.request):

@@ -20,7 +20,7 @@ from replay._cassette.cassette import Cassette
 from replay._cassette.provenance import Origin
 from replay._errors import ReplayError
 from replay._interaction.noise import without_noise
-from replay._playback import takes
+from replay._playback import background, takes
 from replay._playback.misses import Voice
 from replay._playback.settings import LiveWorld, Mode
 from replay._run import clock, placeholders, places, routing, saving
@@ -140,7 +140,9 @@ class Case:
 
     def _differs(self) -> bool:
         player = self.traffic.player
-        if self.mode == "all" or self.traffic.live() or player.unplayed():
+        # Which test happens to fetch a token is chance, and no reason to rewrite its file.
+        went_live = any(not background.kind_of(i.request) for i in self.traffic.live())
+        if self.mode == "all" or went_live or player.unplayed():
             return True
         shelf = player.shelf
         used_spare = any(

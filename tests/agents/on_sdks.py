@@ -32,11 +32,14 @@ def gemini_client(url, **options):
     return genai.Client(**(options or {"api_key": "test", "vertexai": False}), http_options=http)
 
 
-def aws_client(service, url):
+def aws_client(service, url, **config):
     import boto3
+    from botocore.config import Config
 
     keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
-    return boto3.client(service, endpoint_url=url, region_name="us-east-1", **keys)
+    return boto3.client(
+        service, endpoint_url=url, config=Config(region_name="us-east-1", **config), **keys
+    )
 
 
 def openai_chat(job):

@@ -16,6 +16,8 @@ from tests.agents.mcp_shop import McpShop
 from tests.providers import AnthropicServer, ConverseServer, GeminiServer, ResponsesServer
 from tests.servers import Model, Shop, call
 
+pytestmark = pytest.mark.filterwarnings("ignore:Inheritance class AiohttpClientSession")
+
 
 @dataclass(frozen=True)
 class Agent:
@@ -106,9 +108,8 @@ def test_a_changed_prompt_is_a_miss_that_names_it(recording):
     with pytest.raises(replay.Mismatch) as miss, replay.use(recording.path):
         recording.agent(replace(recording.job, system="Be brief."))
 
-    assert "model request 1 changed.\n\n  system prompt\n  - Be kind.\n  + Be brief.\n\nIf" in str(
-        miss.value
-    )
+    difference = "  system prompt\n  - Be kind.\n  + Be brief."
+    assert f"model request 1 changed.\n\n{difference}\n\nIf the change" in str(miss.value)
 
 
 def test_a_changed_prompt_is_recorded_once_with_the_world_frozen(recording):
@@ -143,7 +144,7 @@ def test_a_miss_in_a_tool_fails_the_run_whatever_the_framework_makes_of_it(agent
         model.script = [call("refund", order_id="1"), ANSWER]
 
         with (
-            pytest.raises(replay.Mismatch, match="cannot answer POST .* the world is frozen"),
+            pytest.raises(replay.Mismatch, match=r"cannot answer POST .* the world is frozen"),
             replay.use("agent.json", record="model"),
             suppress(BaseException),
         ):
