@@ -9,36 +9,28 @@ from urllib.parse import unquote_plus
 
 from replay._interaction import Headers, Request, forms
 from replay._redaction import MARKER
+from replay._redaction.names import Names, Secrecy
+from replay._redaction.scan import Place
 
-_WORDS = "redacted|filtered|scrubbed|censored|masked|sanitized|obscured|removed|hidden|dummy"
 _DUMMY = re.compile(
-    rf"""
+    r"""
     (?:(?:bearer|basic|token)\ )?
-    (?: [*<\[_]* (?:{_WORDS}) [*>\]_]* | x{{3,}} | \*{{3,}} | [a-z-]{{1,40}}-xxx )
+    (?: [*<\[_]* (?:redacted|filtered|scrubbed|censored|masked|sanitized|dummy) [*>\]_]*
+      | x{4,} | \*{3,} | [a-z-]{1,40}-xxx )
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-# Too ordinary to be taken for a dummy anywhere else.
+# Such as fake_api_key or <TOKEN>: too ordinary to be taken for a dummy under any other name.
 _DUMMY_CREDENTIAL = re.compile(
     r"""
     (?:(?:bearer|basic|token)\ )?
-    (?: (?:dummy|fake|test|mock|placeholder|secret|redacted) (?:[_-][a-z0-9]+){0,6} | <[\w -]+> )
+    (?: (?:dummy|fake|test|mock|<) [\w -]{0,40} (?:key|token|secret|password) >? | xxx )
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_CREDENTIAL = re.compile(
-    r"""
-    .* (?: (?:api|access|secret|subscription|private) [_-]? key (?:[_-]?id)?
-         | (?:access|refresh|auth|api|session|security|bearer) [_-]? token
-         | secret | password | passwd | authorization | credentials? | signature | assertion )
-    | id[_-]?token | (?:x-)?token | cookie
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
-# In a JSON body these are ordinary names.
-_IN_A_QUERY = ("key", "sig", "appid", "auth")
+_NAMES = Names(())
 
-_FIELD = re.compile(r"(?<![^?&])([^?&=#]{1,60})=([^&#]{1,80})(?![^&#])")
+_FIELD = re.compile(r"(?<![^&])([^&=#]{1,60})=([^&#]{1,80})(?![^&#])")
 _MEMBER = re.compile(rb'("([\w-]{1,60})"\s{0,8}:\s{0,8}")([^"\\]{1,80})(?=")')
 
 
@@ -60,25 +52,23 @@ def marked(request: Request) -> Request:
 
 def marked_headers(headers: Headers) -> Headers:
     """Some projects blank every header. A client would choke on such a content type, so it goes."""
-    return tuple(
-        (name, MARKER if _stands_for_a_credential(name, value) else value)
+    marked = (
+        (name, MARKER if _stands_for_a_credential(name, value, "header") else value)
         for name, value in headers
-        if value == MARKER or not is_dummy(value) or _CREDENTIAL.fullmatch(name)
     )
+    return tuple((name, value) for name, value in marked if value == MARKER or not is_dummy(value))
 
 
-def _stands_for_a_credential(name: str, value: str) -> bool:
-    return bool(_CREDENTIAL.fullmatch(name)) and (
-        is_dummy(value) or bool(_DUMMY_CREDENTIAL.fullmatch(value))
-    )
+def _stands_for_a_credential(name: str, value: str, place: Place) -> bool:
+    dummy = is_dummy(value) or bool(_DUMMY_CREDENTIAL.fullmatch(value))
+    return dummy and _NAMES.secrecy(name, place) is not Secrecy.NONE
 
 
 def _marked_field(found: re.Match[str]) -> str:
-    name = "api_key" if found[1].lower() in _IN_A_QUERY else unquote_plus(found[1])
-    hit = _stands_for_a_credential(name, unquote_plus(found[2]))
+    hit = _stands_for_a_credential(unquote_plus(found[1]), unquote_plus(found[2]), "query")
     return f"{found[1]}={MARKER}" if hit else found[0]
 
 
 def _marked_member(found: re.Match[bytes]) -> bytes:
-    hit = _stands_for_a_credential(found[2].decode(), found[3].decode("latin-1"))
+    hit = _stands_for_a_credential(found[2].decode(), found[3].decode("latin-1"), "field")
     return found[1] + MARKER.encode() if hit else found[0]

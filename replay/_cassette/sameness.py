@@ -1,0 +1,155 @@
+"""Whether a take says anything that its cassette does not, and so whether to write the file."""
+
+import json
+import re
+from base64 import b64decode
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from replay._interaction import Failure, Interaction, Json, Request, Response, events, forms, frames
+from replay._interaction.histories import Histories
+from replay._interaction.jsonbody import NOT_JSON, parse
+
+# The colon is escaped where a URL is the value of a query or form field.
+_PORT = r"(localhost|127(?:\.\d{1,3}){3}|\[::1\])(?::|%3[Aa])\d+"
+_PORT_IN_TEXT, _PORT_IN_BYTES = re.compile(_PORT), re.compile(_PORT.encode())
+# Clients quote ports in their own ways, and the addresses of their objects.
+_IN_ERRORS = re.compile(r"0x[0-9a-fA-F]+|(?<=port=)\d+|(?<=', )\d+")
+
+_OWN_FIELDS = frozenset(
+    {"id", "created", "created_at", "completed_at", "obfuscation"}  # OpenAI, Anthropic
+    | {"responseId", "createTime"}  # Gemini
+    | {"timings", "time_info"}  # llama.cpp, Cerebras
+    | {"total_duration", "load_duration", "prompt_eval_duration", "eval_duration"}  # Ollama
+    | {"metrics", "amazon-bedrock-invocationMetrics", "p"}  # Bedrock; "p" is random padding.
+)
+
+_encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True, check_circular=False).encode
+
+
+def same_traffic(
+    a: Sequence[Interaction], b: Sequence[Interaction], match_headers: Collection[str] = ()
+) -> bool:
+    """Equal but for what differs on every recording and that no match depends on."""
+    essence = _Essence(match_headers)
+    return len(a) == len(b) and all(
+        essence.of(ours) == essence.of(theirs) for ours, theirs in zip(a, b, strict=True)
+    )
+
+
+class _Essence:
+    """Reduces an interaction to what counts, visiting each part of a shared history once."""
+
+    def __init__(self, match_headers: Collection[str]) -> None:
+        self._matched = {name.lower() for name in match_headers}
+        self._histories = Histories()
+        self._parts: dict[int, str] = {}
+        self._interned: dict[str, str] = {}
+        self._writes: dict[int, object] = {}
+        self._alive: list[Any] = []  # An id means one object only while that object lives.
+
+    def of(self, interaction: Interaction) -> object:
+        is_model, response = interaction.lane == "model", interaction.response
+        return (
+            interaction.lane,
+            interaction.spare,
+            self._request(interaction.request, is_model),
+            response and _response(response, is_model),
+            interaction.error and _error(interaction.error),
+            interaction.after and [self._write(write) for write in interaction.after],
+        )
+
+    def _write(self, request: Request) -> object:
+        if id(request) not in self._writes:
+            self._writes[id(request)] = self._request(request, False)
+        return self._writes[id(request)]
+
+    def _request(self, request: Request, is_model: bool) -> object:
+        head = request.method, _without_ports(request.url), _headers(request, self._matched)
+        content = request.content
+        if is_model and isinstance(content, bytes):
+            content = self._histories.read(content)
+        if is_model and isinstance(content, Json) and isinstance(content.value, dict):
+            return head, {
+                name: self._texts(value) if isinstance(value, list) else self._texts([value])[0]
+                for name, value in content.value.items()
+            }
+        return head, _body(request)
+
+    def _texts(self, values: list[Any]) -> list[str]:
+        texts: list[Any] = list(map(self._parts.get, map(id, values)))
+        if not all(texts):
+            for at in [at for at, text in enumerate(texts) if text is None]:
+                text = _without_ports(_encode(values[at]))
+                texts[at] = self._parts[id(values[at])] = self._interned.setdefault(text, text)
+                self._alive.append(values[at])
+        return texts
+
+
+def _without_ports(text: str) -> str:
+    return _PORT_IN_TEXT.sub(r"\1:0", text)
+
+
+def _headers(message: Request | Response, only: Collection[str] | None = None) -> object:
+    mark = (forms.boundary(message) or b"").decode("latin-1")
+    kept = [
+        (name, _without_ports(value.replace(mark, "") if name == "content-type" else value))
+        for name, value in message.headers
+        if only is None or name in only
+    ]
+    return sorted(kept, key=lambda header: header[0])
+
+
+def _body(message: Request | Response) -> list[bytes]:
+    body = _PORT_IN_BYTES.sub(rb"\1:0", message.body)
+    mark = forms.boundary(message)
+    return body.split(b"--" + mark) if mark else [body]
+
+
+def _error(error: Failure) -> object:
+    return error.kind, error.name, _IN_ERRORS.sub("", _without_ports(error.message))
+
+
+def _response(response: Response, is_model: bool) -> object:
+    body = _model_body(response) if is_model else _body(response)
+    return response.status, response.phrase, response.abandoned, _headers(response), body
+
+
+def _model_body(response: Response) -> Iterable[object]:
+    if response.media_type == frames.MEDIA_TYPE:
+        return [_frame(piece) for piece in events.split(response)]
+    if response.media_type == events.SSE:
+        lines = (line.partition(b"data:") for line in response.body.splitlines())
+        return [(before, field, _payload(data)) for before, field, data in lines]
+    return [_payload(piece) for piece in events.split(response)]
+
+
+def _frame(piece: bytes) -> object:
+    if (frame := frames.read(piece)) is None:
+        return piece
+    match parse(frame.payload):
+        case {"bytes": str(wrapped)}:  # InvokeModel wraps the model's own event.
+            try:
+                return frame.head, _payload(b64decode(wrapped, validate=True))
+            except ValueError:
+                return piece
+    return frame.head, _payload(frame.payload)
+
+
+def _payload(data: bytes) -> object:
+    if not data or (value := parse(data)) is NOT_JSON:
+        return _PORT_IN_BYTES.sub(rb"\1:0", data)
+    # Without alt=sse, Gemini streams one JSON array.
+    value = list(map(_anonymous, value)) if isinstance(value, list) else _anonymous(value)
+    return _without_ports(json.dumps(value))
+
+
+def _anonymous(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {
+        # Anthropic's and the Responses API's events hold the response one level down.
+        name: _anonymous(item) if name in ("message", "response") else item
+        for name, item in value.items()
+        if name not in _OWN_FIELDS
+    }
