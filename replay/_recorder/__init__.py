@@ -1,0 +1,1 @@
+"""Captures: collected on a request's path, then redacted and stored off it."""

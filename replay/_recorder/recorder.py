@@ -1,0 +1,215 @@
+"""`replay.Recorder`."""
+
+import inspect
+import os
+import re
+import secrets
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib import import_module
+from types import FrameType
+from typing import Any
+
+from replay._cassette import files
+from replay._errors import ReplayError
+from replay._interaction import Interaction
+from replay._playback.settings import READERS, Settings, checked
+from replay._recorder import finishing, names, scopes, snapshots, stores
+from replay._recorder.backlog import Backlog
+from replay._recorder.capture import Capture
+from replay._recorder.stats import Stats, Tally
+from replay._redaction import Redactor, StandIns
+from replay._run import routing
+from replay._trace.trace import Trace
+
+_WHERE = "replay.Recorder"
+_SECONDS_TO_TRUST_A_KEY = 60
+
+
+class Recorder:
+    """Captures a service's conversations to a folder or an fsspec URL.
+
+    A capture is kept if its id is in the `sample`, or `keep(trace)` is true, or its block raised.
+    A wrong argument raises here; nothing that happens later reaches the service.
+    """
+
+    __module__ = "replay"
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str],
+        *,
+        sample: float = 1,
+        keep: Callable[[Trace], object] | None = None,
+        personal: Sequence[str | re.Pattern[str] | Callable[[str], Iterable[str]]] = (),
+        redact: Sequence[str] = (),
+        redact_text: Sequence[str | re.Pattern[str]] = (),
+        model_urls: Sequence[str] = (),
+        output_tools: Sequence[str] = (),
+        max_capture_bytes: int = 32 * 2**20,
+        max_queue_bytes: int = 128 * 2**20,
+    ) -> None:
+        _check(store, sample, keep, personal)
+        _check_sizes(max_capture_bytes=max_capture_bytes, max_queue_bytes=max_queue_bytes)
+        settings = {
+            "redact": redact,
+            "redact_text": redact_text,
+            "model_urls": model_urls,
+            "output_tools": output_tools,
+        }
+        self._settings = Settings(**checked(settings, _WHERE))
+        self._store = stores.open_store(store)
+        self._sample, self._keep, self._personal = sample, keep, tuple(personal)
+        self._limit = min(max_capture_bytes, max_queue_bytes)
+        self._tally = Tally()
+        self._backlog = Backlog(self._save, max_queue_bytes, self._tally)
+        self._key, self._key_expires = b"", 0.0
+        # A fork while the queue's thread imported these would leave the child their locks.
+        for module in ("packed", "writing"):
+            import_module(f"replay._cassette.{module}")
+        routing.install()
+        routing.captures = scopes
+
+    def capture(
+        self, id: object, *, input: Any = None, tags: Mapping[str, Any] | Iterable[str] | None = None
+    ) -> "_Block":
+        """For `with` or `async with`, around one turn of the conversation `id`."""
+        return _Block(self, id, input, tags)
+
+    def flush(self, timeout: float | None = 30) -> bool:
+        """Wait until each capture that has ended is dealt with. False if the time ran out."""
+        return self._backlog.flush(timeout)
+
+    @property
+    def stats(self) -> Stats:
+        return self._tally.stats()
+
+    def _open(self, id: object, input: Any, tags: Any) -> Capture:
+        capture = Capture(str(id), self._limit, self._tally)
+        try:
+            capture.tags = snapshots.tags(tags)
+        except Exception:
+            capture.gaps["its tags could not be read"] = None
+        try:
+            copy = snapshots.Snapshot(input)
+            if capture.has_room(copy.size):
+                capture.input = copy.value
+        except Exception:
+            capture.gaps["its input was too large, or could not be read"] = None
+        return capture
+
+    def _close(self, capture: Capture, error: BaseException | None) -> None:
+        if capture.pid != os.getpid():
+            return
+        if isinstance(error, GeneratorExit):
+            capture.gaps["its generator was closed before the end"] = None
+        elif error is not None:
+            capture.exception = snapshots.exception(error)
+        if self._keep or self._is_wanted(capture):
+            self._backlog.add(capture)
+        else:
+            capture.seal()
+            self._tally.add("skipped")
+
+    def _is_wanted(self, capture: Capture) -> bool:
+        if capture.exception or self._sample in (0, 1):
+            return bool(capture.exception or self._sample)
+        return int.from_bytes(names.digest(capture.id, b"", b"sample")[:6]) < self._sample * 2**48
+
+    def _save(self, capture: Capture) -> None:
+        """In the queue's thread, as are the methods below."""
+        interactions = finishing.traffic(capture, self._settings)
+        if not (self._is_wanted(capture) or self._is_kept(interactions)):
+            self._tally.add("skipped")
+            return
+        try:
+            name, cassette = finishing.redacted(
+                capture, interactions, self._settings, self._personal, self._store_key()
+            )
+            self._store.write(name, files.dumps(cassette, name))
+        except ReplayError as error:
+            self._tally.add("failed", f"A capture was lost: {Redactor().text(str(error))}")
+            return
+        self._tally.add("written")
+        if why := cassette.origin.cut_short:
+            self._tally.add("cut_short", f"{self._store.address(name)} is cut short: {why}.")
+
+    def _is_kept(self, interactions: list[Interaction]) -> bool:
+        assert self._keep
+        trace = Trace(interactions, output_tools=self._settings.output_tools, hide=Redactor().text)
+        try:
+            return bool(self._keep(trace))
+        except BaseException as error:
+            # Without its message, which may quote the conversation.
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            raised = f"{type(error).__name__} at {place.filename}:{place.lineno}"
+            self._tally.add("keep_errors", f"keep raised {raised}, so a capture was skipped.")
+            return False
+
+    def _store_key(self) -> bytes:
+        """Looked up again now and then, and put back if a clean-up of old files has taken it."""
+        if time.monotonic() >= self._key_expires:
+            if not (keys := self._store.keys()):
+                self._store.offer_key(self._key or secrets.token_hex(32).encode())
+                keys = self._store.keys()
+            if not keys or len(keys[0]) < 32:
+                raise ReplayError(f"{self._store.address('.keys')} holds no usable key. Delete it.")
+            self._key, self._key_expires = keys[0], time.monotonic() + _SECONDS_TO_TRUST_A_KEY
+        return self._key
+
+
+class _Block:
+    def __init__(self, recorder: Recorder, id: object, input: Any, tags: Any) -> None:
+        self._recorder, self._told = recorder, (id, input, tags)
+        self._entered: list[tuple[Capture, scopes.Scope] | None] = []
+
+    def __enter__(self) -> None:
+        self._enter(sys._getframe(1))
+
+    async def __aenter__(self) -> None:
+        self._enter(sys._getframe(1))
+
+    def _enter(self, caller: FrameType) -> None:
+        try:
+            capture = self._recorder._open(*self._told)
+            self._entered.append((capture, scopes.Scope(capture, caller)))
+        except Exception as error:
+            self._entered.append(None)
+            self._lose(error)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if entered := self._entered.pop():
+                capture, scope = entered
+                scope.close()
+                self._recorder._close(capture, error)
+        except Exception as fault:
+            self._lose(fault)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def _lose(self, error: Exception) -> None:
+        self._recorder._tally.add("failed", f"A capture was lost to a {type(error).__name__}.")
+
+
+def _check(store: Any, sample: Any, keep: Any, personal: Any) -> None:
+    if not isinstance(store, str | os.PathLike) or not os.fspath(store):
+        raise ReplayError(f"{_WHERE} takes a folder or a URL, not {store!r}.")
+    try:
+        READERS["min_pass_rate"](sample)
+    except ValueError as error:
+        raise ReplayError(f"{_WHERE}: sample {error}") from None
+    if keep is not None and (not callable(keep) or inspect.iscoroutinefunction(keep)):
+        raise ReplayError(f"{_WHERE}: keep must be a plain function of a trace, not {keep!r}.")
+    if not isinstance(personal, list | tuple):
+        raise ReplayError(f"{_WHERE}: personal must be a list of regexes and functions.")
+    StandIns(personal, key=bytes(32))
+
+
+def _check_sizes(**sizes: Any) -> None:
+    for name, size in sizes.items():
+        if type(size) is not int or size <= 0:
+            raise ReplayError(f"{_WHERE}: {name} must be a positive whole number, not {size!r}.")
