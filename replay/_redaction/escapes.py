@@ -16,7 +16,8 @@ _PERCENT = (
 )
 _ENTITY = rf"&(?:amp|quot|apos|lt|gt|#[0-9]{{1,5}}|#[xX]{_HEX}{{1,4}});"
 _IN_JSON = Regex(_BACKSLASH)
-_ANYWHERE = Regex(rf"{_BACKSLASH}|{_PERCENT}|{_ENTITY}|\+")
+_CERTAIN = Regex(f"{_BACKSLASH}|{_PERCENT}|{_ENTITY}")
+_ANYWHERE = Regex(rf"{_CERTAIN.source}|\+")
 _QUERY_VALUE = Regex(r"(?:^|[?&])[\w.%\[\]-]++=[^\s&\"<>]*+")
 _OF_ASCII = Regex(rf"\\u00[2-7]|\\/|{_PERCENT}|{_ENTITY}")
 _NAMED = {"&amp;": "&", "&quot;": '"', "&apos;": "'", "&lt;": "<", "&gt;": ">", "+": " "}
@@ -32,6 +33,11 @@ def may_hide_words(text: str) -> bool:
     if "%" in text or "&" in text or ("\\" in text and ("\\u00" in text or "\\/" in text)):
         return bool(_OF_ASCII.compiled.search(text))
     return False
+
+
+def has_escapes(text: str) -> bool:
+    """Other than a plus."""
+    return ("%" in text or "&" in text or "\\" in text) and bool(_CERTAIN.compiled.search(text))
 
 
 class Unescaped:
@@ -57,9 +63,10 @@ class Unescaped:
         return cls(source, (_Escape(each.start(), each[0]) for each in found), in_json=True)
 
     @classmethod
-    def prose(cls, source: str) -> "Unescaped":
-        """Undoes the escapes of JSON, URLs and XML alike."""
-        return cls(source, _escapes(source), in_json=False)
+    def prose(cls, source: str, found: Iterable[Edit] = ()) -> "Unescaped":
+        """Undoes the escapes of JSON, URLs and XML alike. A plus within what was `found` stays."""
+        plain = {at for start, end, _ in found for at in range(start, end) if source[at] == "+"}
+        return cls(source, (e for e in _escapes(source) if e.start not in plain), in_json=False)
 
     def restore(self, edit: Edit) -> Edit:
         """An edit of `text` as an edit of the source, in the source's own spelling."""

@@ -57,9 +57,9 @@ def scan(text: str, rules: Rules, label: str = "", layer: int = 0) -> list[Edit]
         return []
     if layer < _MAX_LAYERS and _is_json(text):
         return merged(scan_json(text, rules, layer=layer))
-    edits = list(rules.in_text(text, label))
+    edits = merged(rules.in_text(text, label))
     if layer < _MAX_LAYERS and any(char in text for char in "\\%&+"):
-        inner = Unescaped.prose(text)
+        inner = Unescaped.prose(text, edits)
         if inner.text != text:
             edits += map(inner.restore, scan(inner.text, rules, label, layer + 1))
     return merged(edits)
