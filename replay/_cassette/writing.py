@@ -14,6 +14,7 @@ from replay._cassette.limits import Budget
 from replay._cassette.reading import FORMAT, check_outcome, check_status
 from replay._interaction import Failure, Interaction, Json, Request, Response
 from replay._interaction.histories import Histories
+from replay._trace.trace import summary
 
 # A smaller body is repeated, so that it can be read and edited where it is used.
 _SHARED_BYTES = 2048
@@ -25,7 +26,7 @@ def to_document(cassette: Cassette) -> dict[str, Any]:
     document: dict[str, Any] = {
         "format": FORMAT,
         "revision": cassette.revision,
-        "summary": Column(cassette.trace.outline()),
+        "summary": Column(summary(cassette.trace)),
         "origin": origins.write(cassette.origin),
     }
     if cassette.output_tools:

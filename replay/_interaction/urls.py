@@ -16,6 +16,9 @@ _LOCALHOST = frozenset({"localhost", "127.0.0.1", "::1"})
 _ESCAPES = re.compile(r"(?:%(?!2[fF5])[0-9a-fA-F]{2})+")
 _WILDCARD = re.compile(r"(\{[A-Za-z_]\w*\}|\*)")
 
+# What the address of a frozen function starts with, as in `function:module.name`.
+FUNCTION = "function:"
+
 # A loopback address with its port, as it appears in text.
 LOOPBACK_PORT = re.compile(r"(localhost|127(?:\.\d{1,3}){3}|\[::1\]):(\d+)")
 
@@ -104,8 +107,9 @@ class UrlPattern:
         self._scheme, rest = (scheme.lower(), rest) if found else ("", pattern)
         authority, slash, path = rest.partition("/")
         self._origin = split(f"{self._scheme or 'any'}://{authority}") if authority else None
-        # "*/search" and "*search*" are globs over the whole URL.
-        self._whole = _compile(rest) if authority.startswith("*") and not found else None
+        # "*/search", "*search*" and "function:tools.*" are globs over the whole URL.
+        is_glob = authority.startswith(("*", FUNCTION)) and not found
+        self._whole = _compile(rest) if is_glob else None
         whole_host = not slash and (not found or authority.endswith("*"))
         self._path = _compile("/*" if whole_host else split(f"/{path}").path)
 

@@ -12,7 +12,7 @@ from replay._playback.decisions import Miss
 from replay._playback.differences import describe
 from replay._playback.matching import Difference
 from replay._playback.player import Player
-from replay._playback.reads import CALL, FUNCTION, operation
+from replay._playback.reads import CALL, operation
 from replay._playback.settings import LiveWorld, Mode
 from replay._playback.shapes import Shape
 from replay._redaction import MARKER, Redactor
@@ -22,6 +22,9 @@ from replay._trace.phrases import plural, shorten
 _CANDIDATES = 30
 _DIFFERENCES = 50
 _LISTED = 10
+
+# The client waits for an answer that has the id of its request.
+_JSON_RPC_ANSWER = 'handler=lambda r: {"jsonrpc": "2.0", "id": r.json()["id"], "result": {...}}'
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,10 +201,11 @@ class Misses:
             arguments.append(f"when={ {'params': {'name': name}}!r}")
         elif "operationName" in request.fields:
             arguments.append(f"when={ {'operationName': name}!r}")
+        arguments.append(_JSON_RPC_ANSWER if "jsonrpc" in request.fields else "json={...}")
         return [
             "",
             "Say in the test what the world answers:",
-            f"  {self._voice.run}.world.stub({', '.join(arguments)}, json={{...}})",
+            f"  {self._voice.run}.world.stub({', '.join(arguments)})",
         ]
 
     def _fix(self, ask: str, mode: Mode, live_world: LiveWorld = "none") -> list[str]:
@@ -213,7 +217,7 @@ class Misses:
 
 def _name(request: Request) -> str:
     if request.method == CALL:
-        return f"the call of {request.url.removeprefix(FUNCTION)}"
+        return f"the call of {request.url.removeprefix(urls.FUNCTION)}"
     return shorten(f"{request.method} {request.url}", 200)
 
 

@@ -8,9 +8,8 @@ from replay._interaction import Request, urls
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 
-# A call of a frozen function is a request with this method, to `function:module.name`.
+# A call of a frozen function is a request with this method.
 CALL = "CALL"
-FUNCTION = "function:"
 
 # Of MCP's methods, only tools/call can change the world.
 _MCP_HOUSEKEEPING = re.compile(
@@ -29,10 +28,12 @@ class Reads:
         if request.method in SAFE_METHODS:
             return True
         if request.method == CALL:
-            name = request.url.removeprefix(FUNCTION)
+            name = request.url.removeprefix(urls.FUNCTION)
             return any(f".{name}".endswith(f".{read}") for read in self._names)
         if any(url.match(request.method, request.url) is not None for url in self._urls):
             return True
+        if target := request.header("x-amz-target"):
+            return target.rpartition(".")[2] in self._names
         fields = request.fields
         if "jsonrpc" in fields and _MCP_HOUSEKEEPING.fullmatch(str(fields.get("method"))):
             return True

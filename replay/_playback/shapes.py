@@ -14,6 +14,9 @@ from replay._trace import wires
 
 _FILENAME = re.compile(rb'filename\*?=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
 
+# These say what is asked for, as a path does. A GetItem and a DeleteItem differ in nothing else.
+_ALWAYS_MATCHED = frozenset({"x-amz-target", "soapaction", "x-http-method-override", "range"})
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Shape:
@@ -32,7 +35,7 @@ class Shape:
 class Shaper:
     def __init__(self, settings: Settings) -> None:
         self.hosts = hosts = urls.Hosts(settings.hosts)
-        self._match_headers = settings.match_headers
+        self._match_headers = _ALWAYS_MATCHED.union(settings.match_headers)
         self._model_urls = [urls.UrlPattern(url, hosts) for url in settings.model_urls]
         self._ignore = [
             (urls.UrlPattern(url, hosts), [jsonpath.parse(path) for path in paths])
@@ -56,11 +59,11 @@ class Shaper:
         return any(url.match(request.method, request.url) is not None for url in self._model_urls)
 
     def headers(self, request: Request) -> dict[str, str]:
-        return {
-            name: ", ".join(values)
-            for name in self._match_headers
-            if (values := [value for key, value in request.headers if key == name])
-        }
+        found: dict[str, str] = {}
+        for name, value in request.headers:
+            if name in self._match_headers:
+                found[name] = f"{found[name]}, {value}" if name in found else value
+        return found
 
     def shape(self, request: Request) -> Shape:
         url, lane = urls.split(request.url), self.lane(request)

@@ -33,7 +33,7 @@ class Mismatch(_errors.Mismatch, pytest.fail.Exception):  # type: ignore[misc,na
     __module__ = "replay"
 
     def __init__(self, message: str) -> None:
-        super().__init__(message, pytrace=False)
+        pytest.fail.Exception.__init__(self, message, pytrace=False)
 
 
 class Running:

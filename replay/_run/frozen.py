@@ -14,7 +14,8 @@ from replay._adapters.contract import Answer, Handler, Tap, is_live, live
 from replay._errors import ReplayError
 from replay._interaction import Request, Response
 from replay._interaction.jsonbody import writer
-from replay._playback.reads import CALL, FUNCTION
+from replay._interaction.urls import FUNCTION
+from replay._playback.reads import CALL
 from replay._run import classes, routing
 from replay._run.values import Decoder, Encoder, Unsupported
 

@@ -197,12 +197,14 @@ class Trace:
     def __repr__(self) -> str:
         return f"<Trace of {plural(len(self.steps), 'step')}>"
 
-    def outline(self) -> list[str]:
-        lines = self._phrases.outline(self._entries, results=False)
-        if len(lines) <= _LONGEST_SUMMARY:
-            return lines
-        left_out = len(lines) - _LONGEST_SUMMARY + 1
-        return [*lines[: _LONGEST_SUMMARY - 2], f"... {left_out} more", lines[-1]]
+
+def summary(trace: Trace) -> list[str]:
+    """The lines that open a cassette."""
+    lines = trace._phrases.outline(trace._entries, results=False)
+    if len(lines) <= _LONGEST_SUMMARY:
+        return lines
+    left_out = len(lines) - _LONGEST_SUMMARY + 1
+    return [*lines[: _LONGEST_SUMMARY - 2], f"... {left_out} more", lines[-1]]
 
 
 def _expect(name: str, args: Any = None, result: Regex | None = None) -> Expected:

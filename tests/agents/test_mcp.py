@@ -120,3 +120,20 @@ def test_a_new_read_goes_live_in_a_real_session_and_a_new_write_does_not(mode):
     assert shop.calls == [("status", "2")]
     with replay.use("mcp.json"):
         assert use_tools(shop.url, mode, STATUS, ("status", "2")) == answers
+
+
+@both_protocols
+def test_the_stub_that_a_miss_prints_answers_the_call(mode):
+    shop = record(mode, STATUS)
+    with pytest.raises(replay.Mismatch) as miss, replay.use("mcp.json", record="changed"):
+        use_tools(shop.url, mode, STATUS, REFUND)
+    [stub] = [line.strip() for line in str(miss.value).splitlines() if ".stub(" in line]
+    result = {
+        "resultType": "complete",
+        "content": [{"type": "text", "text": "done"}],
+        "structuredContent": {"result": "done"},
+    }
+
+    with replay.use("mcp.json") as run:
+        eval(stub.replace("{...}", repr(result)), {"run": run})
+        assert use_tools(shop.url, mode, STATUS, REFUND) == ["order 1 is paid", "done"]

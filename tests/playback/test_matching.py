@@ -222,3 +222,20 @@ def test_matching_never_equates_different_requests(a, b, url):
     same = json.dumps(a, sort_keys=True) == json.dumps(b, sort_keys=True)
     assert matcher.matches(shape(a, url), shape(b, url)) == same
     assert matcher.matches(shape(a, url), shape(a, url, sort_keys=True, indent=1))
+
+
+@pytest.mark.parametrize("name", ["X-Amz-Target", "SOAPAction", "X-HTTP-Method-Override", "Range"])
+def test_a_header_that_says_what_is_asked_for_counts(replays, name):
+    assert not replays({"headers": {name: "GetItem"}}, {"headers": {name: "DeleteItem"}})
+    assert f"header {name.lower()}" in replays.message
+
+
+def test_an_aws_operation_can_be_named_a_read(server):
+    def send(operation):
+        httpx.post(server.url, json={}, headers={"X-Amz-Target": f"DynamoDB_20120810.{operation}"})
+
+    settings = {"record": "changed", "live_world": "reads", "reads": ["GetItem"]}
+    with pytest.raises(replay.Mismatch), replay.use("c.json", **settings):
+        send("GetItem")
+        send("DeleteItem")
+    assert len(server.seen) == 1

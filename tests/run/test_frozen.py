@@ -393,3 +393,14 @@ def test_stubs():
         with pytest.raises(ConnectionError):
             find_order(3)
         assert find_order(4) == "text"
+
+
+def test_the_stub_that_a_miss_prints_answers_the_call():
+    with pytest.raises(replay.Mismatch) as miss, replay.use("case.json", record="changed"):
+        find_order(7)
+    [stub] = [line.strip() for line in str(miss.value).splitlines() if ".stub(" in line]
+
+    with replaying() as run:
+        eval(stub.replace("{...}", "{'total': 45}"), {"run": run})
+        assert find_order(7) == {"total": 45}
+    run.trace.assert_requested("CALL", "function:*.find_order", times=1)
