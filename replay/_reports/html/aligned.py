@@ -1,0 +1,173 @@
+"""Two traces, row by row. What counts as behaviour is the comparison's word, never decided here."""
+
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby, zip_longest
+from typing import Literal
+
+from replay._reports.changes import CassetteDiff
+from replay._reports.html.beats import Beat, Card, beats
+from replay._reports.timeline import Moment
+from replay._trace.diff import threads
+from replay._trace.diff.align import align, gaps
+from replay._trace.diff.findings import Finding, Kind
+from replay._trace.reading import Step
+
+# Text in pieces, each with whether the other side lacks it.
+Pieces = list[tuple[str, bool]]
+
+_MARKS: dict[Kind, str] = {
+    "call_added": "added",
+    "call_dropped": "dropped",
+    "arguments_changed": "other arguments",
+    "order_changed": "reordered",
+    "now_parallel": "regrouped",
+    "no_longer_parallel": "regrouped",
+    "write_gained": "added",
+    "write_lost": "dropped",
+    "write_changed": "other content",
+    "answer_gained": "added",
+    "answer_lost": "dropped",
+}
+_SILENCES = ("answer_gained", "answer_lost")
+_PARTNERLESS = {"added", "dropped", "reordered"}
+_WORD = re.compile(r"\w+|\s+|.")
+# Equal rows that stay in sight beside a difference, and the fewest that are worth a fold.
+_CONTEXT, _LEAST_FOLDED = 2, 3
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cell:
+    beat: Beat
+    marks: dict[Card, str]
+    pieces: dict[Card, Pieces] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    old: Cell | None
+    new: Cell | None
+    status: Literal["same", "wording", "behaviour"]
+    is_first_divergence: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    rows: Sequence[Row]
+    is_folded: bool = False
+
+
+def stretches(diff: CassetteDiff) -> list[Stretch]:
+    runs = [list(run) for _, run in groupby(rows(diff), lambda row: row.status == "same")]
+    found = []
+    for at, run in enumerate(runs):
+        start, end = _CONTEXT * (at > 0), len(run) - _CONTEXT * (at < len(runs) - 1)
+        if run[0].status == "same" and len(runs) > 1 and end - start >= _LEAST_FOLDED:
+            found += [Stretch(run[:start]), Stretch(run[start:end], True), Stretch(run[end:])]
+        else:
+            found.append(Stretch(run))
+    return [stretch for stretch in found if stretch.rows]
+
+
+def rows(diff: CassetteDiff) -> list[Row]:
+    assert diff.old and diff.new
+    before, after = threads.in_step(diff.old.steps, diff.new.steps)
+    old = _cells(_in_order(beats(diff.old), before), diff.comparison.behaviour)
+    new = _cells(_in_order(beats(diff.new), after), diff.comparison.behaviour)
+    found = [_row(*both) for both in _paired(old, new, _content, _role)]
+    # An edited prompt comes first on the page, but it is the cause and not the divergence.
+    for status in ("behaviour", "wording"):
+        for at, row in enumerate(found):
+            if row.status == status:
+                found[at] = replace(row, is_first_divergence=True)
+                return found
+    return found
+
+
+def _in_order(found: Iterator[Beat], steps: Sequence[Step]) -> list[Beat]:
+    """As the steps were compared, so that conversations which raced do not look different."""
+    ranks, rank, ranked = {step: at for at, step in enumerate(steps)}, -1, []
+    for beat in found:
+        rank = ranks[beat.step] if beat.step else rank
+        ranked.append((rank, beat))
+    return [beat for _, beat in sorted(ranked, key=lambda both: both[0])]
+
+
+def _cells(found: Sequence[Beat], findings: Sequence[Finding]) -> list[Cell]:
+    marks = {id(it): _MARKS.get(each.kind, "changed") for each in findings for it in each.about}
+    # Where one side is silent, every answer is on the other.
+    silence = next((_MARKS[each.kind] for each in findings if each.kind in _SILENCES), None)
+
+    def mark(moment: Moment) -> str | None:
+        if moment.kind in ("answer", "output"):
+            return silence if moment.text else None
+        return None if moment.kind == "result" else marks.get(id(moment.call or moment.request))
+
+    return [
+        Cell(beat, {card: word for card in beat.cards if (word := mark(card.moment))})
+        for beat in found
+    ]
+
+
+def _paired(
+    old: Sequence[Cell], new: Sequence[Cell], *keys: Callable[[Cell], Hashable]
+) -> Iterator[tuple[Cell | None, Cell | None]]:
+    """By the first key, then what lies between by the next, and the rest as they come."""
+    if not (keys and old and new):
+        yield from zip_longest(old, new)
+        return
+    matches = align(list(map(keys[0], old)), list(map(keys[0], new)))
+    for gone, came in gaps(matches, len(old), len(new)):
+        yield from _paired(old[gone.start : gone.stop], new[came.start : came.stop], *keys[1:])
+        if gone.stop < len(old):
+            yield old[gone.stop], new[came.stop]
+
+
+def _content(cell: Cell) -> Hashable:
+    """Sorted, since calls of one step have no order and their requests race."""
+    return _role(cell), tuple(sorted(map(_said, cell.beat.cards)))
+
+
+def _said(card: Card) -> tuple[str, ...]:
+    folded = (payload.text for payload in card.payloads if not payload.is_incidental)
+    return card.moment.kind, card.text, *folded
+
+
+def _role(cell: Cell) -> Hashable:
+    if _PARTNERLESS.intersection(cell.marks.values()):
+        return cell
+    leading = (card.moment for card in cell.beat.model or cell.beat.world)
+    return tuple(
+        sorted((moment.kind, moment.call.name if moment.call else "") for moment in leading)
+    )
+
+
+def _row(old: Cell | None, new: Cell | None) -> Row:
+    is_marked = any(cell and cell.marks for cell in (old, new))
+    if old and new and not is_marked and _content(old) == _content(new):
+        return Row(old, new, "same")
+    if old and new and _role(old) == _role(new):
+        old, new = _highlighted(old, new)
+    return Row(old, new, "behaviour" if is_marked else "wording")
+
+
+def _highlighted(old: Cell, new: Cell) -> tuple[Cell, Cell]:
+    before, after = {}, {}
+    for a, b in zip(old.beat.cards, new.beat.cards, strict=False):
+        if a.text != b.text and (a.moment.kind, a.remark) == (b.moment.kind, b.remark):
+            words = _WORD.findall(a.text), _WORD.findall(b.text)
+            matches = align(*words)
+            before[a] = _pieces(words[0], {i for i, _ in matches})
+            after[b] = _pieces(words[1], {j for _, j in matches})
+    return replace(old, pieces=before), replace(new, pieces=after)
+
+
+def _pieces(words: list[str], kept: set[int]) -> Pieces:
+    def differs(at: int) -> bool:
+        # A space that both sides have would cut one changed phrase into many.
+        is_inside = words[at].isspace() and not {at - 1, at + 1} & kept
+        return at not in kept or is_inside
+
+    runs = groupby(range(len(words)), differs)
+    return [("".join(words[at] for at in run), is_new) for is_new, run in runs]

@@ -1,0 +1,91 @@
+"""What each page is given to show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from replay._playback.settings import Settings
+from replay._reports import changes, transcript
+from replay._reports.account import Account, account_of
+from replay._reports.changes import CassetteDiff
+from replay._reports.html.aligned import Stretch, stretches
+from replay._reports.html.beats import Beat, beats
+from replay._reports.html.rendering import render
+from replay._reports.suite import SuiteReport
+from replay._trace.phrases import shorten
+
+_MOST_CAUSE_LINES = 40
+_LONGEST_FACT = 2_000
+
+
+@dataclass(frozen=True, slots=True)
+class _Timeline:
+    beats: Sequence[Beat]
+    facts: Sequence[tuple[str, str]]
+    totals: str
+    steps: int
+
+
+@dataclass(frozen=True, slots=True)
+class _Changed:
+    anchor: str
+    diff: CassetteDiff
+    wording: Sequence[str]
+    # Two traces, or the only one of a cassette that is new or was removed.
+    stretches: Sequence[Stretch]
+    timeline: _Timeline | None
+
+    @property
+    def diverges(self) -> bool:
+        return any(row.is_first_divergence for each in self.stretches for row in each.rows)
+
+
+@dataclass(frozen=True, slots=True)
+class _Changes:
+    verdict: str
+    cassettes: Sequence[_Changed]
+    # Each with its title, its signed lines, and the cassettes that have it.
+    causes: Sequence[tuple[str, Sequence[str], Sequence[str]]]
+    compared: int
+
+    @property
+    def behaviour_changed(self) -> bool:
+        return any(each.diff.behaviour_changed for each in self.cassettes)
+
+
+def cassette_page(name: str, account: Account) -> str:
+    return render("cassette.html", name=name, timeline=_timeline(account))
+
+
+def diff_page(diffs: Sequence[CassetteDiff]) -> str:
+    return render("diff.html", changes=_changes(diffs))
+
+
+def suite_page(report: SuiteReport, diffs: Sequence[CassetteDiff]) -> str:
+    cases = [
+        (case, _timeline(account_of(case.traffic, Settings())) if case.traffic else None)
+        for case in sorted(report.cases, key=lambda case: case.outcome == "passed")
+    ]
+    return render("suite.html", report=report, cases=cases, changes=_changes(diffs))
+
+
+def _timeline(account: Account) -> _Timeline:
+    facts = [(label, shorten(text, _LONGEST_FACT)) for label, text in transcript.facts(account)]
+    return _Timeline(list(beats(account)), facts, transcript.totals(account), len(account.steps))
+
+
+def _changes(diffs: Sequence[CassetteDiff]) -> _Changes:
+    differing = [each for each in diffs if each.status != "same"]
+    differing.sort(key=lambda each: not each.behaviour_changed)
+    causes = [
+        (cause.title, cause.shown(_MOST_CAUSE_LINES), names)
+        for cause, names in changes.shared_causes(diffs)
+    ]
+    cassettes = [_changed(f"diff-{number}", each) for number, each in enumerate(differing, 1)]
+    return _Changes(changes.verdict(diffs), cassettes, causes, len(diffs))
+
+
+def _changed(anchor: str, diff: CassetteDiff) -> _Changed:
+    if diff.old and diff.new:
+        return _Changed(anchor, diff, changes.wording(diff), stretches(diff), None)
+    only = diff.old or diff.new
+    return _Changed(anchor, diff, (), (), _timeline(only) if only else None)
