@@ -6,13 +6,23 @@ from base64 import b64decode
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from replay._interaction import Failure, Interaction, Json, Request, Response, events, forms, frames
+from replay._interaction import (
+    Failure,
+    Interaction,
+    Json,
+    Request,
+    Response,
+    events,
+    forms,
+    frames,
+    urls,
+)
 from replay._interaction.histories import Histories
 from replay._interaction.jsonbody import NOT_JSON, parse
+from replay._interaction.noise import ALWAYS_MATCHED
 
 # The colon is escaped where a URL is the value of a query or form field.
-_PORT = r"(localhost|127(?:\.\d{1,3}){3}|\[::1\])(?::|%3[Aa])\d+"
-_PORT_IN_TEXT, _PORT_IN_BYTES = re.compile(_PORT), re.compile(_PORT.encode())
+_PORT = re.compile(r"(localhost|127(?:\.\d{1,3}){3}|\[::1\])(?::|%3[Aa])(\d+)")
 # Clients quote ports in their own ways, and the addresses of their objects.
 _IN_ERRORS = re.compile(r"0x[0-9a-fA-F]+|(?<=port=)\d+|(?<=', )\d+")
 
@@ -31,7 +41,10 @@ def same_traffic(
     a: Sequence[Interaction], b: Sequence[Interaction], match_headers: Collection[str] = ()
 ) -> bool:
     """Equal but for what differs on every recording and that no match depends on."""
-    essence = _Essence(match_headers)
+    # As in matching, a port that no request went to is content, such as a database's in a prompt.
+    addresses = (urls.split(each.request.url) for each in (*a, *b))
+    ports = {url.port for url in addresses if urls.is_loopback(url.host)}
+    essence = _Essence(match_headers, ports)
     return len(a) == len(b) and all(
         essence.of(ours) == essence.of(theirs) for ours, theirs in zip(a, b, strict=True)
     )
@@ -40,8 +53,9 @@ def same_traffic(
 class _Essence:
     """Reduces an interaction to what counts, visiting each part of a shared history once."""
 
-    def __init__(self, match_headers: Collection[str]) -> None:
-        self._matched = {name.lower() for name in match_headers}
+    def __init__(self, match_headers: Collection[str], ports: Collection[str]) -> None:
+        self._ports = ports
+        self._matched = ALWAYS_MATCHED.union(name.lower() for name in match_headers)
         self._histories = Histories()
         self._parts: dict[int, str] = {}
         self._interned: dict[str, str] = {}
@@ -54,8 +68,8 @@ class _Essence:
             interaction.lane,
             interaction.spare,
             self._request(interaction.request, is_model),
-            response and _response(response, is_model),
-            interaction.error and _error(interaction.error),
+            response and self._response(response, is_model),
+            interaction.error and self._error(interaction.error),
             interaction.after and [self._write(write) for write in interaction.after],
         )
 
@@ -65,7 +79,11 @@ class _Essence:
         return self._writes[id(request)]
 
     def _request(self, request: Request, is_model: bool) -> object:
-        head = request.method, _without_ports(request.url), _headers(request, self._matched)
+        head = (
+            request.method,
+            self._without_ports(request.url),
+            self._headers(request, self._matched),
+        )
         content = request.content
         if is_model and isinstance(content, bytes):
             content = self._histories.read(content)
@@ -74,74 +92,69 @@ class _Essence:
                 name: self._texts(value) if isinstance(value, list) else self._texts([value])[0]
                 for name, value in content.value.items()
             }
-        return head, _body(request)
+        return head, self._body(request)
 
     def _texts(self, values: list[Any]) -> list[str]:
         texts: list[Any] = list(map(self._parts.get, map(id, values)))
         if not all(texts):
             for at in [at for at, text in enumerate(texts) if text is None]:
-                text = _without_ports(_encode(values[at]))
+                text = self._without_ports(_encode(values[at]))
                 texts[at] = self._parts[id(values[at])] = self._interned.setdefault(text, text)
                 self._alive.append(values[at])
         return texts
 
+    def _without_ports(self, text: str) -> str:
+        return _PORT.sub(lambda found: found[1] if found[2] in self._ports else found[0], text)
 
-def _without_ports(text: str) -> str:
-    return _PORT_IN_TEXT.sub(r"\1:0", text)
+    def _headers(self, message: Request | Response, only: Collection[str] | None = None) -> object:
+        mark = (forms.boundary(message) or b"").decode("latin-1")
+        kept = [
+            (
+                name,
+                self._without_ports(value.replace(mark, "") if name == "content-type" else value),
+            )
+            for name, value in message.headers
+            if only is None or name in only
+        ]
+        return sorted(kept, key=lambda header: header[0])
 
+    def _body(self, message: Request | Response) -> list[str]:
+        body = self._without_ports(message.body.decode("latin-1"))
+        mark = forms.boundary(message)
+        return body.split("--" + mark.decode("latin-1")) if mark else [body]
 
-def _headers(message: Request | Response, only: Collection[str] | None = None) -> object:
-    mark = (forms.boundary(message) or b"").decode("latin-1")
-    kept = [
-        (name, _without_ports(value.replace(mark, "") if name == "content-type" else value))
-        for name, value in message.headers
-        if only is None or name in only
-    ]
-    return sorted(kept, key=lambda header: header[0])
+    def _error(self, error: Failure) -> object:
+        return error.kind, error.name, _IN_ERRORS.sub("", self._without_ports(error.message))
 
+    def _response(self, response: Response, is_model: bool) -> object:
+        body = self._model_body(response) if is_model else self._body(response)
+        return response.status, response.phrase, response.abandoned, self._headers(response), body
 
-def _body(message: Request | Response) -> list[bytes]:
-    body = _PORT_IN_BYTES.sub(rb"\1:0", message.body)
-    mark = forms.boundary(message)
-    return body.split(b"--" + mark) if mark else [body]
+    def _model_body(self, response: Response) -> Iterable[object]:
+        if response.media_type == frames.MEDIA_TYPE:
+            return [self._frame(piece) for piece in events.split(response)]
+        if response.media_type == events.SSE:
+            lines = (line.partition(b"data:") for line in response.body.splitlines())
+            return [(before, field, self._payload(data)) for before, field, data in lines]
+        return [self._payload(piece) for piece in events.split(response)]
 
+    def _frame(self, piece: bytes) -> object:
+        if (frame := frames.read(piece)) is None:
+            return piece
+        match parse(frame.payload):
+            case {"bytes": str(wrapped)}:  # InvokeModel wraps the model's own event.
+                try:
+                    return frame.head, self._payload(b64decode(wrapped, validate=True))
+                except ValueError:
+                    return piece
+        return frame.head, self._payload(frame.payload)
 
-def _error(error: Failure) -> object:
-    return error.kind, error.name, _IN_ERRORS.sub("", _without_ports(error.message))
-
-
-def _response(response: Response, is_model: bool) -> object:
-    body = _model_body(response) if is_model else _body(response)
-    return response.status, response.phrase, response.abandoned, _headers(response), body
-
-
-def _model_body(response: Response) -> Iterable[object]:
-    if response.media_type == frames.MEDIA_TYPE:
-        return [_frame(piece) for piece in events.split(response)]
-    if response.media_type == events.SSE:
-        lines = (line.partition(b"data:") for line in response.body.splitlines())
-        return [(before, field, _payload(data)) for before, field, data in lines]
-    return [_payload(piece) for piece in events.split(response)]
-
-
-def _frame(piece: bytes) -> object:
-    if (frame := frames.read(piece)) is None:
-        return piece
-    match parse(frame.payload):
-        case {"bytes": str(wrapped)}:  # InvokeModel wraps the model's own event.
-            try:
-                return frame.head, _payload(b64decode(wrapped, validate=True))
-            except ValueError:
-                return piece
-    return frame.head, _payload(frame.payload)
-
-
-def _payload(data: bytes) -> object:
-    if not data or (value := parse(data)) is NOT_JSON:
-        return _PORT_IN_BYTES.sub(rb"\1:0", data)
-    # Without alt=sse, Gemini streams one JSON array.
-    value = list(map(_anonymous, value)) if isinstance(value, list) else _anonymous(value)
-    return _without_ports(json.dumps(value))
+    def _payload(self, data: bytes) -> object:
+        if not data or (value := parse(data)) is NOT_JSON:
+            return self._without_ports(data.decode("latin-1"))
+        # Without alt=sse, Gemini streams one JSON array.
+        value = list(map(_anonymous, value)) if isinstance(value, list) else _anonymous(value)
+        return self._without_ports(json.dumps(value))
 
 
 def _anonymous(value: Any) -> Any:

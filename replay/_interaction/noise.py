@@ -1,4 +1,4 @@
-"""Headers that differ on every call, or describe the connection, and so are not stored."""
+"""Which headers matter. Those that differ on every call, or describe the connection, are noise."""
 
 import re
 from collections.abc import Collection
@@ -6,6 +6,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from replay._interaction.messages import Headers, Interaction, Request
+
+# These say what is asked for, as a path does. A GetItem and a DeleteItem differ in nothing else.
+ALWAYS_MATCHED = frozenset({"x-amz-target", "soapaction", "x-http-method-override", "range"})
 
 _NOISE = re.compile(
     r"""

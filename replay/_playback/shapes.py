@@ -8,14 +8,12 @@ from typing import Any
 
 from replay._interaction import Json, Lane, Request, forms, urls
 from replay._interaction.jsonbody import DECODER, NOT_JSON, parse
+from replay._interaction.noise import ALWAYS_MATCHED
 from replay._playback import jsonpath, volatile
 from replay._playback.settings import Settings
 from replay._trace import wires
 
 _FILENAME = re.compile(rb'filename\*?=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
-
-# These say what is asked for, as a path does. A GetItem and a DeleteItem differ in nothing else.
-_ALWAYS_MATCHED = frozenset({"x-amz-target", "soapaction", "x-http-method-override", "range"})
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,7 +33,7 @@ class Shape:
 class Shaper:
     def __init__(self, settings: Settings) -> None:
         self.hosts = hosts = urls.Hosts(settings.hosts)
-        self._match_headers = _ALWAYS_MATCHED.union(settings.match_headers)
+        self._match_headers = ALWAYS_MATCHED.union(settings.match_headers)
         self._model_urls = [urls.UrlPattern(url, hosts) for url in settings.model_urls]
         self._ignore = [
             (urls.UrlPattern(url, hosts), [jsonpath.parse(path) for path in paths])

@@ -239,3 +239,10 @@ def test_an_aws_operation_can_be_named_a_read(server):
         send("GetItem")
         send("DeleteItem")
     assert len(server.seen) == 1
+
+
+def test_re_recording_another_operation_rewrites_the_file(shop):
+    for operation in ("GetItem", "DeleteItem"):
+        with replay.use("c.json", record="all"):
+            httpx.get(f"{shop.url}/orders/1", headers={"X-Amz-Target": operation})
+    assert replay.load("c.json").revision == 2
