@@ -14,14 +14,14 @@ from weakref import WeakSet
 from replay._adapters.contract import live
 from replay._recorder.capture import Capture
 from replay._recorder.finishing import is_under_way
-from replay._recorder.stats import Tally
+from replay._recorder.stats import Tally, whereabouts
 
 # In seconds. A response that outlasts its block is waited for while it keeps coming.
 _LONGEST_SILENCE = 10.0
 _LONGEST_WAIT = 120.0
 _LOOK_AGAIN = 0.2
 _IDLE = 30.0
-_AT_EXIT = 5.0
+_AT_EXIT = 10.0
 
 _backlogs: "WeakSet[Backlog]" = WeakSet()
 
@@ -47,7 +47,7 @@ class Backlog:
         self._ready: deque[_Entry] = deque()
         self._unsaved: dict[int, None] = {}  # By number, oldest first.
         self._size = self._count = self._hurried = 0
-        self._is_running = False
+        self._is_running = self._is_abandoned = False
 
     def add(self, capture: Capture) -> None:
         with self._changed:
@@ -71,7 +71,21 @@ class Backlog:
         with self._changed:
             self._hurried = last = self._count
             self._changed.notify_all()
-            return self._changed.wait_for(lambda: next(iter(self._unsaved), last + 1) > last, timeout)
+            return self._changed.wait_for(
+                lambda: next(iter(self._unsaved), last + 1) > last, timeout
+            )
+
+    def finish(self, timeout: float) -> None:
+        """The process is ending. A store that has used up the time once is not waited for again."""
+        if not (self._is_abandoned or self.flush(timeout)):
+            self._is_abandoned = True
+            self._tally.add(
+                "dropped",
+                f"The process is ending with {len(self._unsaved)} of its captures unwritten after "
+                f"{_AT_EXIT:g} seconds. Check the store, or call recorder.flush(timeout) first.",
+                count=len(self._unsaved),
+                always=True,
+            )
 
     def _start(self) -> None:
         if not self._is_running:
@@ -106,7 +120,7 @@ class Backlog:
                 return False
             self._save(entry.capture)
         except BaseException as error:  # Nothing may end the thread.
-            self._tally.add("failed", f"A capture was lost to a {type(error).__name__}.")
+            self._tally.add("failed", f"A capture was lost to {whereabouts(error)}.")
         with self._changed:
             self._size -= entry.size
             del self._unsaved[entry.number]
@@ -130,7 +144,7 @@ class Backlog:
 def _flush_all() -> None:
     deadline = time.monotonic() + _AT_EXIT
     for backlog in list(_backlogs):
-        backlog.flush(max(deadline - time.monotonic(), 0))
+        backlog.finish(max(deadline - time.monotonic(), 0))
 
 
 def _disown() -> None:

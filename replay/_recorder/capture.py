@@ -26,7 +26,8 @@ class Capture:
         self.started = time.time()
         self.pid = os.getpid()
         self.exchanges: list[Tapped] = []
-        self.size = _OVERHEAD
+        self.size = _OVERHEAD + len(id)
+        self.is_in_run = False
         self.gaps: dict[str, None] = {}  # Why it is cut short.
         self._limit = limit
         self._is_full = False
@@ -43,6 +44,14 @@ class Capture:
     def fault(self, error: ReplayError) -> None:
         self.gaps["a call of a frozen function had a value that cannot be recorded"] = None
         self.tally.add("unsupported", str(error))
+
+    def take_room(self, size: int, what: str) -> bool:
+        """For what the service says about the capture. The traffic can do without it."""
+        if self.size + size > self._limit:
+            self.gaps[f"{what} too large"] = None
+            return False
+        self.size += size
+        return True
 
     def has_room(self, size: int) -> bool:
         """Takes the room if it has. Once full it stays so, which leaves a whole beginning."""

@@ -26,10 +26,13 @@ _NOT_STORED = ("telemetry", "download")
 
 def is_under_way(capture: Capture) -> bool:
     """Whether more may come of a request that was made inside the block."""
-    return any(
-        not exchange.is_over and _is_missed(exchange.interaction())
-        for exchange in capture.exchanges
-    )
+    try:
+        return any(
+            not exchange.is_over and _is_missed(exchange.interaction())
+            for exchange in capture.exchanges
+        )
+    except ReplayError:  # `traffic` will say so.
+        return False
 
 
 def _is_missed(unfinished: Interaction) -> bool:

@@ -3,29 +3,24 @@
 import inspect
 import os
 import re
-import secrets
 import sys
-import time
-import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from types import FrameType
 from typing import Any
 
-from replay._cassette import files
 from replay._errors import ReplayError
-from replay._interaction import Interaction
 from replay._playback.settings import READERS, Settings, checked
-from replay._recorder import finishing, names, scopes, snapshots, stores
+from replay._recorder import scopes, snapshots, stores
 from replay._recorder.backlog import Backlog
 from replay._recorder.capture import Capture
-from replay._recorder.stats import Stats, Tally
-from replay._redaction import Redactor, StandIns
+from replay._recorder.saving import Saver
+from replay._recorder.stats import Stats, Tally, whereabouts
+from replay._redaction import StandIns
 from replay._run import routing
 from replay._trace.trace import Trace
 
 _WHERE = "replay.Recorder"
-_SECONDS_TO_TRUST_A_KEY = 60
 
 
 class Recorder:
@@ -53,19 +48,19 @@ class Recorder:
     ) -> None:
         _check(store, sample, keep, personal)
         _check_sizes(max_capture_bytes=max_capture_bytes, max_queue_bytes=max_queue_bytes)
-        settings = {
+        given = {
             "redact": redact,
             "redact_text": redact_text,
             "model_urls": model_urls,
             "output_tools": output_tools,
         }
-        self._settings = Settings(**checked(settings, _WHERE))
-        self._store = stores.open_store(store)
-        self._sample, self._keep, self._personal = sample, keep, tuple(personal)
+        settings = Settings(**checked(given, _WHERE))
         self._limit = min(max_capture_bytes, max_queue_bytes)
         self._tally = Tally()
-        self._backlog = Backlog(self._save, max_queue_bytes, self._tally)
-        self._key, self._key_expires = b"", 0.0
+        self._saver = Saver(
+            stores.open_store(store), settings, sample, keep, tuple(personal), self._tally
+        )
+        self._backlog = Backlog(self._saver.save, max_queue_bytes, self._tally)
         # A fork while the queue's thread imported these would leave the child their locks.
         for module in ("packed", "writing"):
             import_module(f"replay._cassette.{module}")
@@ -73,7 +68,11 @@ class Recorder:
         routing.captures = scopes
 
     def capture(
-        self, id: object, *, input: Any = None, tags: Mapping[str, Any] | Iterable[str] | None = None
+        self,
+        id: object,
+        *,
+        input: Any = None,
+        tags: Mapping[str, Any] | Iterable[str] | None = None,
     ) -> "_Block":
         """For `with` or `async with`, around one turn of the conversation `id`."""
         return _Block(self, id, input, tags)
@@ -88,16 +87,22 @@ class Recorder:
 
     def _open(self, id: object, input: Any, tags: Any) -> Capture:
         capture = Capture(str(id), self._limit, self._tally)
+        # A run takes every request, and a test must not write to production's store.
+        capture.is_in_run = bool(routing._open)
         try:
-            capture.tags = snapshots.tags(tags)
+            copied = snapshots.tags(tags)
+            if capture.take_room(sum(map(len, [*copied, *copied.values()])), "its tags are"):
+                capture.tags = copied
         except Exception:
             capture.gaps["its tags could not be read"] = None
         try:
             copy = snapshots.Snapshot(input)
-            if capture.has_room(copy.size):
+            if capture.take_room(copy.size, "its input is"):
                 capture.input = copy.value
+        except snapshots.TooLarge:
+            capture.gaps["its input is too large"] = None
         except Exception:
-            capture.gaps["its input was too large, or could not be read"] = None
+            capture.gaps["its input could not be read"] = None
         return capture
 
     def _close(self, capture: Capture, error: BaseException | None) -> None:
@@ -107,57 +112,11 @@ class Recorder:
             capture.gaps["its generator was closed before the end"] = None
         elif error is not None:
             capture.exception = snapshots.exception(error)
-        if self._keep or self._is_wanted(capture):
+        if not capture.is_in_run and self._saver.may_keep(capture):
             self._backlog.add(capture)
         else:
             capture.seal()
             self._tally.add("skipped")
-
-    def _is_wanted(self, capture: Capture) -> bool:
-        if capture.exception or self._sample in (0, 1):
-            return bool(capture.exception or self._sample)
-        return int.from_bytes(names.digest(capture.id, b"", b"sample")[:6]) < self._sample * 2**48
-
-    def _save(self, capture: Capture) -> None:
-        """In the queue's thread, as are the methods below."""
-        interactions = finishing.traffic(capture, self._settings)
-        if not (self._is_wanted(capture) or self._is_kept(interactions)):
-            self._tally.add("skipped")
-            return
-        try:
-            name, cassette = finishing.redacted(
-                capture, interactions, self._settings, self._personal, self._store_key()
-            )
-            self._store.write(name, files.dumps(cassette, name))
-        except ReplayError as error:
-            self._tally.add("failed", f"A capture was lost: {Redactor().text(str(error))}")
-            return
-        self._tally.add("written")
-        if why := cassette.origin.cut_short:
-            self._tally.add("cut_short", f"{self._store.address(name)} is cut short: {why}.")
-
-    def _is_kept(self, interactions: list[Interaction]) -> bool:
-        assert self._keep
-        trace = Trace(interactions, output_tools=self._settings.output_tools, hide=Redactor().text)
-        try:
-            return bool(self._keep(trace))
-        except BaseException as error:
-            # Without its message, which may quote the conversation.
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            raised = f"{type(error).__name__} at {place.filename}:{place.lineno}"
-            self._tally.add("keep_errors", f"keep raised {raised}, so a capture was skipped.")
-            return False
-
-    def _store_key(self) -> bytes:
-        """Looked up again now and then, and put back if a clean-up of old files has taken it."""
-        if time.monotonic() >= self._key_expires:
-            if not (keys := self._store.keys()):
-                self._store.offer_key(self._key or secrets.token_hex(32).encode())
-                keys = self._store.keys()
-            if not keys or len(keys[0]) < 32:
-                raise ReplayError(f"{self._store.address('.keys')} holds no usable key. Delete it.")
-            self._key, self._key_expires = keys[0], time.monotonic() + _SECONDS_TO_TRUST_A_KEY
-        return self._key
 
 
 class _Block:
@@ -192,7 +151,7 @@ class _Block:
         self.__exit__(kind, error, traceback)
 
     def _lose(self, error: Exception) -> None:
-        self._recorder._tally.add("failed", f"A capture was lost to a {type(error).__name__}.")
+        self._recorder._tally.add("failed", f"A capture was lost to {whereabouts(error)}.")
 
 
 def _check(store: Any, sample: Any, keep: Any, personal: Any) -> None:

@@ -12,7 +12,6 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from types import FrameType
@@ -25,6 +24,10 @@ _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _ENTERING = ("__enter__", "__aenter__")
 # Below these frames is whoever runs the event loop, which serves other tasks too.
 _LOOPS = frozenset({"Handle._run", "Runner.run"})
+_TOO_LATE = (
+    "A request came after its capture's block had ended, and was not captured. If it belongs "
+    "there, wait for it in the block; in a streaming endpoint, put the block in the generator."
+)
 
 _SCOPE: ContextVar["Scope | None"] = ContextVar("replay.capture", default=None)
 _anchors: dict[FrameType, "Scope"] = {}
@@ -39,6 +42,7 @@ class Scope:
         self.capture: Capture | None = capture
         self.tally = capture.tally
         self.within = _anchored()
+        self.has_warned = False
         self._frame = _generator(frame)
         if self._frame:
             _follow_work()
@@ -49,12 +53,15 @@ class Scope:
         _open[self] = capture
 
     def close(self) -> None:
-        self.capture = None
+        capture, self.capture = self.capture, None
         _open.pop(self, None)
         frame, self._frame = self._frame, None
         if frame is None:
-            with suppress(ValueError):  # It ends in another context than it began in.
+            try:
                 _SCOPE.reset(self._token)
+            except ValueError:  # As with a FastAPI dependency that is not async.
+                if capture and not capture.exchanges:
+                    capture.gaps["its block ended in another context than it began in"] = None
         elif self._outer:
             _anchors[frame] = self._outer
         else:
@@ -94,7 +101,8 @@ def _innermost() -> Scope | None:
 def current() -> Capture | None:
     if scope := _innermost():
         if scope.capture is None:
-            scope.tally.add("uncaptured")
+            scope.tally.add("uncaptured", "" if scope.has_warned else _TOO_LATE)
+            scope.has_warned = True
         return scope.capture
     if _open and threading.current_thread() is not threading.main_thread():
         for tally in {capture.tally for capture in _open.copy().values()}:
@@ -126,6 +134,7 @@ def _follow_work() -> None:
     for module, owner in (("asyncio", "BaseEventLoop"), ("uvloop", "Loop")):
         if loop := getattr(sys.modules.get(module), owner, None):
             patches.patch(loop, "create_task", _create_task)
+            patches.patch(loop, "call_soon_threadsafe", _call_soon)
     if to_thread := sys.modules.get("anyio.to_thread"):
         patches.patch(to_thread, "run_sync", _run_sync)
 
@@ -151,6 +160,21 @@ def _create_task(create: Callable[..., Any]) -> Callable[..., Any]:
     return create_task
 
 
+def _call_soon(call: Callable[..., Any]) -> Callable[..., Any]:
+    """The way to an event loop in another thread, as for `run_coroutine_threadsafe`."""
+
+    def call_soon_threadsafe(*args: Any, **kwargs: Any) -> Any:
+        if not _anchors:
+            return call(*args, **kwargs)
+        token = _SCOPE.set(_innermost())
+        try:
+            return call(*args, **kwargs)
+        finally:
+            _SCOPE.reset(token)
+
+    return call_soon_threadsafe
+
+
 def _run_sync(run: Callable[..., Any]) -> Callable[..., Any]:
     async def run_sync(func: Callable[..., Any], *args: Any, **options: Any) -> Any:
         if _anchored() is None:
@@ -163,7 +187,7 @@ def _run_sync(run: Callable[..., Any]) -> Callable[..., Any]:
 def _disown() -> None:
     """What was open at a fork is the parent's."""
     for scope in _open:
-        scope.capture = None
+        scope.capture, scope.has_warned = None, True
     _open.clear()
 
 

@@ -3,7 +3,9 @@
 import logging
 import threading
 import time
+import traceback
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 
 _log = logging.getLogger("replay")
@@ -16,12 +18,18 @@ class Stats:
 
     written: int = 0
     skipped: int = 0  # Not sampled, not kept, and nothing was raised.
-    dropped: int = 0  # The queue was full.
+    dropped: int = 0  # The queue was full, or the process ended first.
     failed: int = 0  # It could not be redacted or stored.
     cut_short: int = 0  # Written, with some of its traffic missing.
     keep_errors: int = 0
     unsupported: int = 0  # Calls of frozen functions with values that cannot be recorded.
     uncaptured: int = 0  # Requests from a bare thread, or from work that outlived its capture.
+
+
+def whereabouts(error: BaseException) -> str:
+    """Without its message, which may quote the conversation."""
+    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+    return f"{type(error).__name__} at {frame.f_code.co_filename}:{line}"
 
 
 class Tally:
@@ -34,14 +42,15 @@ class Tally:
         self._counts = Counter[str]()
         self._warned: dict[str, float] = {}
 
-    def add(self, name: str, warning: str = "") -> None:
+    def add(self, name: str, warning: str = "", *, count: int = 1, always: bool = False) -> None:
         """A fault tends to hit every capture, so each kind is logged only now and then."""
         with self._lock:
-            self._counts[name] += 1
-            if not warning or time.monotonic() < self._warned.get(name, 0):
+            self._counts[name] += count
+            if not warning or (time.monotonic() < self._warned.get(name, 0) and not always):
                 return
             self._warned[name] = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
-        _log.warning("%s (recorder.stats.%s is %d)", warning, name, self._counts[name])
+        with suppress(Exception):  # The service's own filters and handlers run here.
+            _log.warning("%s (recorder.stats.%s is %d)", warning, name, self._counts[name])
 
     def stats(self) -> Stats:
         with self._lock:

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
@@ -161,10 +161,16 @@ class Remote:
                 return
             temporary = f"{root}/.replay-{os.urandom(8).hex()}.tmp"
             system.makedirs(target.rpartition("/")[0], exist_ok=True)
-            system.pipe_file(temporary, data)
-            if hasattr(system, "chmod"):
-                system.chmod(temporary, 0o600)
-            system.mv(temporary, target)
+            try:
+                if hasattr(system, "chmod"):  # Private before it holds anything.
+                    system.pipe_file(temporary, b"")
+                    system.chmod(temporary, 0o600)
+                system.pipe_file(temporary, data)
+                system.mv(temporary, target)
+            except Exception:
+                with suppress(Exception):
+                    system.rm_file(temporary)
+                raise
 
     def keys(self) -> list[bytes]:
         with _trying(self, _KEYS, "listed"):
