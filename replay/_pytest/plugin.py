@@ -13,6 +13,9 @@ from replay._errors import ReplayError
 if TYPE_CHECKING:
     from replay._run.run import Run
 
+# Such a pytest must still run the tests that are not cases.
+_IS_TOO_OLD = int(pytest.__version__.partition(".")[0]) < 8
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("replay-cassettes", "recording and replaying agents").addoption
@@ -39,23 +42,27 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--replay-report", metavar="OUT", help="write a report as one HTML page")
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(hookwrapper=True)  # The spelling that every pytest knows.
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     from replay._pytest import keys
 
     with keys.for_first_conftests(early_config):
-        return (yield)
+        yield
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "replay(path=None, **settings): run this test against a cassette"
+    )
+    if _IS_TOO_OLD:
+        config.pluginmanager.register(_Refusal())
+        return
+
     from replay._pytest.census import CensusTaker
     from replay._pytest.options import Options
     from replay._pytest.running import Running
     from replay._pytest.summary import Summary
 
-    config.addinivalue_line(
-        "markers", "replay(path=None, **settings): run this test against a cassette"
-    )
     try:
         options = Options.apply(config)
     except ReplayError as error:
@@ -65,6 +72,24 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Running(config, options), "replay-cassettes-running")
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Summary(config, options, census), "replay-cassettes-summary")
+
+
+class _Refusal:
+    """Without a run around it, a case would go live, and a flag would be ignored."""
+
+    message = f"replay needs pytest 8 or later, and this is {pytest.__version__}."
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        given = vars(session.config.option)
+        if any(given[f"replay_{flag}"] for flag in ("record", "samples", "gate", "report")):
+            raise pytest.UsageError(self.message)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        from replay._pytest.names import is_case
+
+        if is_case(item):
+            pytest.fail(self.message, pytrace=False)
 
 
 @pytest.fixture

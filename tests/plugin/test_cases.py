@@ -349,3 +349,21 @@ def test_xdist_workers_share_a_cassette(project, model):
     result = project.pytest("-n2", plugins=["xdist"], subprocess=True)
     result.assert_outcomes(passed=6)
     result.stdout.fnmatch_lines(["6 cassettes replayed, 0 written; no live calls"])
+
+
+def test_under_an_old_pytest_cases_are_refused_and_other_tests_run(project, model, monkeypatch):
+    monkeypatch.setattr("replay._pytest.plugin._IS_TOO_OLD", True)
+    project.tests(
+        """
+        def test_plain(): assert reply
+        @pytest.mark.replay
+        def test_case(): reply()
+        """
+    )
+
+    result = project.pytest()
+
+    result.assert_outcomes(passed=1, errors=1)
+    result.stdout.fnmatch_lines(["replay needs pytest 8 or later*"])
+    assert model.seen == []
+    assert project.pytest("--replay-gate").ret == pytest.ExitCode.USAGE_ERROR
