@@ -12,6 +12,7 @@ from replay._redaction.escapes import may_hide_words
 from replay._redaction.known import KnownSecrets, as_ascii
 from replay._redaction.named import NamedSecrets
 from replay._redaction.names import Names
+from replay._redaction.prose import Prose
 from replay._redaction.scan import Place
 
 _SECRET_VARIABLES = ("_API_KEY", "_ACCESS_KEY", "_SECRET_KEY", "_TOKEN", "_SECRET", "_PASSWORD")
@@ -22,6 +23,7 @@ class Credentials:
         self.names = Names(names)
         self._patterns = [compile_pattern(pattern, "redact_text") for pattern in patterns]
         self._named = NamedSecrets(self.names, lambda secret: self._known.add(secret))
+        self._prose = Prose(self.names, self._named)
 
     @cached_property
     def _known(self) -> KnownSecrets:
@@ -50,7 +52,7 @@ class Credentials:
         return bool(self.names.secrecy(name, "field"))
 
     def in_text(self, text: str, label: str) -> Iterator[Edit]:
-        yield from self._named.in_text(text)
+        yield from self._prose.edits(text)
         yield from self.in_binary(text)
 
     def in_binary(self, text: str) -> Iterator[Edit]:

@@ -9,7 +9,7 @@ import json
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from replay._redaction.edits import Edit, apply, shifted
@@ -20,8 +20,10 @@ _Path = tuple[Any, ...]
 
 # Fields that tell apart the choices, blocks and tool calls whose fragments take turns.
 _INDEXES = frozenset({"index", "output_index", "content_index", "contentBlockIndex"})
-_TEXTS = frozenset(
-    {"content", "text", "delta", "arguments", "partial_json", "input", "thinking", "token"}
+# How the name of a field ends that is known to hold fragments.
+_TEXTS = (
+    *("content", "text", "delta", "arguments", "partial_json", "input", "thinking", "token"),
+    *("reasoning", "refusal", "transcript", "response", "completion", "generation", "chunk"),
 )
 _PLAIN = -1
 _LONGEST_WORD = 15
@@ -43,9 +45,11 @@ def rewrite(events: Sequence[str], rules: Rules) -> list[str]:
     words: list[set[int]] = [set() for _ in events]
     paths = _fragments(events)
     for path, fragments in paths.items():
-        if not _is_one_text(path, fragments, rules, streamed=len(events) > 1):
+        if not _may_be_one_text(path, fragments, streamed=len(events) > 1):
             continue
-        for fragment, edits in zip(fragments, _share_out(fragments, rules), strict=True):
+        share = _in_text if _is_text(path) else _in_doubt
+        label = str(path[-1]) if path else ""
+        for fragment, edits in zip(fragments, share(fragments, label, rules), strict=True):
             joined[fragment.event][fragment.ordinal] = edits
             if path[-1:] == ("token",) and len(fragment.text) <= _LONGEST_WORD:
                 words[fragment.event].add(fragment.ordinal)
@@ -89,16 +93,39 @@ def _collect(node: Any, path: _Path, strings: list[tuple[_Path, str] | None]) ->
             _collect(item, (*path, rank) if ranked else path, strings)
 
 
-def _is_one_text(path: _Path, fragments: list[_Fragment], rules: Rules, *, streamed: bool) -> bool:
+def _is_text(path: _Path) -> bool:
+    return not path or str(path[-1]).lower().endswith(_TEXTS)
+
+
+def _may_be_one_text(path: _Path, fragments: list[_Fragment], *, streamed: bool) -> bool:
     if len(fragments) < 2:
         return False
-    if path and path[-1] in _TEXTS:
+    if path and _is_text(path):
         return True
-    texts = {fragment.text for fragment in fragments}
-    if len(texts) == 1 or not (streamed or path[-1:] == ("tokens",)):
-        return False
-    # A feed of records has a whole value in each event, and joining would run them together.
-    return not all(scan(fragment.text, rules) for fragment in fragments if fragment.text)
+    differ = len({fragment.text for fragment in fragments}) > 1
+    return differ and (streamed or path[-1:] == ("tokens",))
+
+
+def _in_text(fragments: list[_Fragment], label: str, rules: Rules) -> Iterator[list[Edit]]:
+    """A long fragment may be a message of its own, with a value that its neighbours disguise."""
+    for fragment, edits in zip(fragments, _share_out(fragments, rules), strict=True):
+        alone = not edits and len(fragment.text) > _LONGEST_WORD
+        yield scan(fragment.text, rules, label) if alone else edits
+
+
+def _in_doubt(fragments: list[_Fragment], label: str, rules: Rules) -> Iterator[list[Edit]]:
+    """A feed of records has whole values, and joining would run them into the next record."""
+    alone = [(fragment, scan(fragment.text, rules, label)) for fragment in fragments]
+    for is_whole, run in groupby(alone, lambda pair: _is_whole(*pair)):
+        if is_whole:
+            yield from (edits for _, edits in run)
+        else:
+            yield from _share_out([fragment for fragment, _ in run], rules)
+
+
+def _is_whole(fragment: _Fragment, edits: list[Edit]) -> bool:
+    length = len(fragment.text)
+    return bool(edits) and (length > _LONGEST_WORD or edits[0][:2] == (0, length))
 
 
 def _share_out(fragments: list[_Fragment], rules: Rules) -> list[list[Edit]]:

@@ -37,7 +37,7 @@ _ENDINGS = (
     *("secretkey", "privatekey", "accesskey", "accesstoken", "authtoken", "apitoken", "csrftoken"),
     *("refreshtoken", "sessiontoken", "clientassertion", "codeverifier", "mcpsessionid"),
 )
-_MAYBE_ENDINGS = ("credential", "credentials", "apikeys", "passwords", "secrets", "jwt")
+_MAYBE_ENDINGS = ("credential", "credentials", "apikeys", "passwords", "secrets", "jwt", "cookies")
 _IN_TRANSIT = _set("auth authentication authorization credential jwt signature sig hmac")
 _IN_QUERY = _set("pass pwd jsessionid phpsessid")
 _MAYBE_IN_QUERY = _set("key code appid sessionid")
@@ -58,7 +58,7 @@ _HINTS = (
 )
 _ENDING = Regex(
     r"(?:key(?<![\"'\s]key)(?:s|[_-]?id)?|token|secret(?:s|[_-]?string)?|pass(?:words?|wd|phrase)"
-    r"|auth(?:orization)?|cookie|credentials?|jwt|mcp.?session.?id|assertion|verifier)"
+    r"|auth(?:orization)?|cookies?|credentials?|jwt|mcp.?session.?id|assertion|verifier)"
     r"(?:[\\\"'>\]]|[ \t]*+[:=]| [\w:]++=)"
 )
 _WORD = Regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")

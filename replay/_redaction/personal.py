@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from replay._redaction.edits import MARKER
-from replay._redaction.kinds import EMAIL, normalised
+from replay._redaction.kinds import EMAIL, IBANS, normalised
 from replay._redaction.regexes import Regex
 
 Span = tuple[int, int]
@@ -32,30 +32,6 @@ _REFERENCE = Regex(
 )
 
 _IBAN = Regex(r"(?<![0-9A-Za-z])[A-Za-z]{2}[0-9]{2}(?=(?:[ \u00a0-]?[0-9A-Za-z]){11})")
-_IBAN_REST = {
-    country: Regex(rf"(?:[ \u00a0-]?[0-9A-Za-z]){{{length - 4}}}(?![0-9A-Za-z])")
-    for length, countries in {
-        15: "NO",
-        16: "BE",
-        18: "DK FI FK FO GL NL SD",
-        19: "MK SI",
-        20: "AT BA EE KZ LT LU MN XK",
-        21: "CH HR LI LV",
-        22: "BG BH CR DE GB GE IE ME RS VA",
-        23: "AE GI IL IQ OM SO TL",
-        24: "AD CZ ES MD PK RO SA SE SK TN VG",
-        25: "LY PT ST",
-        26: "IS TR",
-        27: "BI DJ FR GR IT MC MR SM",
-        28: "AL AZ BY CY DO GT HN HU LB NI PL SV",
-        29: "BR EG PS QA UA",
-        30: "JO KW MU YE",
-        31: "MT SC",
-        32: "LC",
-        33: "RU",
-    }.items()
-    for country in countries.split()
-}
 
 
 def emails(text: str) -> Iterator[Span]:
@@ -89,11 +65,11 @@ def cards(text: str, label: str) -> Iterator[Span]:
 
 def ibans(text: str) -> Iterator[Span]:
     for start in _IBAN.compiled.finditer(text):
-        rest = _IBAN_REST.get(start[0][:2].upper())
-        if rest and (found := rest.compiled.match(text, start.end())):
-            iban = normalised(start[0] + found[0], "iban")
+        shape = IBANS.get(start[0][:2].upper())
+        if shape and (found := shape.compiled.match(text, start.start())):
+            iban = normalised(found[0], "iban")
             if iban[2:4] == check_digits(iban[:2], iban[4:]):
-                yield start.start(), found.end()
+                yield found.span()
 
 
 def is_reference(text: str, at: int, label: str) -> bool:

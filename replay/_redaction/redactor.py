@@ -34,7 +34,7 @@ class Redactor:
         return self._rewriter.text(text)
 
     def value(self, value: Any) -> Any:
-        """Redact a JSON-like value. If anything in it changes, all of it comes back as JSON's types."""
+        """Redact a JSON-like value. If any of it changes, all comes back as JSON's types."""
         return self._rewriter.value(value)
 
     def is_secret_name(self, name: str) -> bool:

@@ -66,7 +66,7 @@ def scan(text: str, rules: Rules, label: str = "", layer: int = 0) -> list[Edit]
 
 
 def scan_json(text: str, rules: Rules, skip: Container[int] = (), layer: int = 0) -> Iterator[Edit]:
-    """`text` is valid JSON, and stays so. `skip` holds the offsets of strings already dealt with."""
+    """`text` is valid JSON, and stays so. `skip` holds the offsets of strings dealt with."""
     name, claimed = "", 0
     for token in _TOKEN.compiled.finditer(text):
         if token.start() < claimed:

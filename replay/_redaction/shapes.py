@@ -46,6 +46,7 @@ _SHAPES = {
         rf"|\.{_BODY}{{2,}}+\.{_BODY}*+)",
         # PEM. One that is cut short goes as far as its base64 does.
         "PRIVATE KEY": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+        r"(?=(?:\s|\\+[rn])*+(?:[A-Za-z0-9+/=]{16}|[A-Za-z-]++: ))"
         r"(?:(?:[^-]|-(?!--))*+-----END [A-Z ]{0,32}-----|(?:\s*+[A-Za-z0-9+/=]{16,}+)++)",
         "earer ": r"\b[Bb]earer (?=[\w.~+/-]{0,64}[0-9])([A-Za-z0-9_.~+/-]{15,}[A-Za-z0-9_]=*+)",
         "Basic ": r"\bBasic ([A-Za-z0-9+/]{8,}+={0,2})",

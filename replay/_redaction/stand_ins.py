@@ -15,6 +15,8 @@ from replay._redaction.scan import Place
 from replay._redaction.traffic import Rewriter
 
 _DIGITS = Regex(r"[0-9](?:[ \u00a0+.()/-]{0,3}+[0-9]){6}")
+# An embedding has thousands.
+_FRACTION = Regex(r"-?[0-9]\.[0-9]++(?:e-?[0-9]++)?")
 # A real value may equal a shorter stand-in by chance.
 _UNMISTAKABLE = 8
 
@@ -69,7 +71,7 @@ class _PersonalData:
             return
         found = [(*span, "custom") for span in self._custom.find(text)]
         found += [(*span, "email") for span in personal.emails(text)]
-        if _DIGITS.compiled.search(text):
+        if _DIGITS.compiled.search(text) and not _FRACTION.compiled.fullmatch(text):
             found += [(*span, "iban") for span in personal.ibans(text)]
             found += [(*span, "card") for span in personal.cards(text, label)]
             found += [(*span, "phone") for span in self._phones.find(text, label)]
