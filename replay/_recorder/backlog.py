@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 import threading
 import time
 from collections import deque
@@ -11,6 +12,7 @@ from contextvars import Context
 from dataclasses import dataclass
 from weakref import WeakSet
 
+from replay._adapters import patches
 from replay._adapters.contract import live
 from replay._recorder.capture import Capture
 from replay._recorder.finishing import is_under_way
@@ -147,6 +149,17 @@ def _flush_all() -> None:
         backlog.finish(max(deadline - time.monotonic(), 0))
 
 
+def _flushing(raise_signal: Callable[[int], None]) -> Callable[[int], None]:
+    """After a graceful shutdown uvicorn ends itself this way, which skips the hooks at exit."""
+
+    def flush_first(number: int, /) -> None:
+        if number == signal.SIGTERM and signal.getsignal(number) == signal.SIG_DFL:
+            _flush_all()
+        raise_signal(number)
+
+    return flush_first
+
+
 def _disown() -> None:
     """The queue is the parent's to write, and its thread did not come along."""
     for backlog in _backlogs:
@@ -162,6 +175,7 @@ def _watch_the_process() -> None:
     with suppress(AttributeError, RuntimeError):
         threading._register_atexit(_flush_all)  # type: ignore[attr-defined]
     atexit.register(_flush_all)
+    patches.patch(signal, "raise_signal", _flushing)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_disown)
 

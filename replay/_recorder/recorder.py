@@ -62,8 +62,12 @@ class Recorder:
         )
         self._backlog = Backlog(self._saver.save, max_queue_bytes, self._tally)
         # A fork while the queue's thread imported these would leave the child their locks.
-        for module in ("packed", "writing"):
-            import_module(f"replay._cassette.{module}")
+        for module in (
+            "replay._cassette.packed",
+            "replay._cassette.writing",
+            "encodings.utf_8_sig",
+        ):
+            import_module(module)
         routing.install()
         routing.captures = scopes
 

@@ -85,8 +85,13 @@ def _generator(frame: FrameType | None) -> FrameType | None:
 
 
 def _anchored() -> Scope | None:
-    frame: FrameType | None = sys._getframe(1) if _anchors else None
-    while frame and frame.f_code.co_qualname not in _LOOPS:
+    if not _anchors:
+        return None
+    # `Runner.run` makes its task before the loop runs, and that task is its caller's.
+    is_running = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    floor = _LOOPS if is_running and is_running() else ()
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_qualname not in floor:
         if scope := _anchors.get(frame):
             return scope
         frame = frame.f_back

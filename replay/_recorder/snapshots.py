@@ -11,6 +11,7 @@ from replay._run import classes, scalars
 
 _DEEPEST = 40
 _MOST_VALUES = 20_000
+_MOST_BITS = 14_000  # Python refuses to write much more in decimal.
 _LONGEST_EXCEPTION = 100_000
 _BYTES_A_VALUE = 16
 
@@ -32,6 +33,8 @@ class Snapshot:
         if self._count > _MOST_VALUES or depth > _DEEPEST:
             raise TooLarge
         cls = type(value)
+        if cls is int and value.bit_length() > _MOST_BITS:
+            raise TooLarge
         if value is None or cls in (int, bool) or (cls is float and math.isfinite(value)):
             return value
         if isinstance(value, Enum):
