@@ -1,11 +1,12 @@
 """Picking captures out of a store by their names, and reading them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from typing import TypeVar
 
 from replay._cassette import files
 from replay._cassette.cassette import Cassette
+from replay._cassette.provenance import Origin
 from replay._cli import output
 from replay._errors import ReplayError
 from replay._recorder import names
@@ -14,6 +15,8 @@ from replay._recorder.stores import Store
 # Reading from an object store is mostly waiting. A batch bounds what is held in memory.
 _READERS = 16
 _BATCH = 128
+
+_Read = TypeVar("_Read")
 
 
 def listed(store: Store) -> list[str]:
@@ -41,20 +44,27 @@ class Conversation:
         name = names.read(path)
         return name is None or name.mark in self._marks
 
-    def holds(self, path: str, cassette: Cassette) -> bool:
+    def holds(self, path: str, origin: Origin) -> bool:
         if name := names.read(path):
             return name.mark in self._marks
-        stored = cassette.origin.id
-        return stored is not None and not self._marks.isdisjoint(names.marks(stored))
+        return origin.id is not None and not self._marks.isdisjoint(names.marks(origin.id))
 
 
 def load(store: Store, path: str) -> Cassette:
     return files.loads(store.read(path), store.address(path))
 
 
-def each(store: Store, paths: Sequence[str]) -> Iterator[tuple[str, Cassette | ReplayError]]:
-    """In the order given, each with what it holds or why it cannot be had."""
-    attempt = partial(_attempt, store)
+def each(
+    store: Store, paths: Sequence[str], read: Callable[[Store, str], _Read]
+) -> Iterator[tuple[str, _Read | ReplayError]]:
+    """In the order given, each with what `read` makes of it, or why it cannot be had."""
+
+    def attempt(path: str) -> tuple[str, _Read | ReplayError]:
+        try:
+            return path, read(store, path)
+        except ReplayError as error:
+            return path, error
+
     if not store.is_remote:
         yield from map(attempt, paths)
         return
@@ -64,13 +74,6 @@ def each(store: Store, paths: Sequence[str]) -> Iterator[tuple[str, Cassette | R
             yield from pool.map(attempt, paths[start : start + _BATCH])
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _attempt(store: Store, path: str) -> tuple[str, Cassette | ReplayError]:
-    try:
-        return path, load(store, path)
-    except ReplayError as error:
-        return path, error
 
 
 def fault(error: ReplayError) -> str:

@@ -3,25 +3,21 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import click
 
-from replay._cassette.provenance import Origin
-from replay._cli import captures, listings, output, queries
-from replay._cli.listings import Found
+from replay._cli import listings, output
 from replay._cli.queries import Query
-from replay._errors import ReplayError, did_you_mean
-from replay._playback.settings import Settings
-from replay._recorder import names
-from replay._recorder.stores import Store, open_store
+from replay._cli.searching import Search
+from replay._errors import ReplayError
+from replay._recorder.stores import open_store
 from replay._reports.account import redactor_for
 from replay._run import config
 from replay._trace.phrases import plural
-from replay._trace.reading import Step
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -76,8 +72,9 @@ def command(place: str, id: str | None, paths: bool, as_json: bool, **filters: A
     if os.path.isfile(place):
         raise ReplayError(f"{place} is a file. Give its folder, or read it with: replay show FILE")
     settings, store = config.resolve().settings, open_store(place)
-    search = _Search(store, id, Query(**filters), settings)
-    found, redactor = search.run(), redactor_for(settings)
+    search, redactor = Search(store, id, Query(**filters), settings), redactor_for(settings)
+    with _progress(len(search.paths)) as advance:
+        found = search.run(advance)
     if not as_json:
         output.styled((listings.path_lines if paths else listings.lines)(found, redactor))
     elif paths:
@@ -86,69 +83,6 @@ def command(place: str, id: str | None, paths: bool, as_json: bool, **filters: A
         output.as_json([listings.document(each, redactor) for each in found])
     for remark in search.remarks(len(found)):
         output.aside(remark)
-
-
-class _Search:
-    def __init__(self, store: Store, id: str | None, query: Query, settings: Settings) -> None:
-        self._store, self._query, self._settings = store, query, settings
-        self._all = captures.listed(store)
-        self._conversation = None if id is None else captures.Conversation(store, id)
-        self._faults: list[str] = []
-        self._offered: set[str] = set()
-
-    def run(self) -> list[Found]:
-        found, paths = [], self._worth_reading()
-        conversation, query = self._conversation, self._query
-        with _progress(len(paths)) as advance:
-            for path, cassette in captures.each(self._store, paths):
-                advance()
-                if isinstance(cassette, ReplayError):
-                    self._faults.append(captures.fault(cassette))
-                    continue
-                origin = cassette.origin
-                is_other = conversation and not conversation.holds(path, cassette)
-                if is_other or not query.fits_origin(origin):
-                    continue
-                steps = queries.steps_of(cassette, self._settings)
-                self._offered |= queries.offered_in(steps)
-                if query.fits_trace(origin, steps):
-                    found.append(_found(self._store.address(path), origin, steps))
-        return sorted(found, key=lambda each: each.time or datetime.max.replace(tzinfo=UTC))
-
-    def _worth_reading(self) -> list[str]:
-        paths = self._all
-        if self._conversation:
-            paths = list(filter(self._conversation.may_hold, paths))
-        if self._query.since:
-            first = names.stamp(self._query.since)
-            paths = [p for p in paths if not (name := names.read(p)) or name.stamp >= first]
-        return paths
-
-    def remarks(self, count: int) -> Iterator[str]:
-        yield from (f"Skipped: {fault}" for fault in self._faults)
-        for tool in (*self._query.called, *self._query.not_called):
-            if self._offered and tool not in self._offered:
-                near = did_you_mean(tool, self._offered)
-                yield f"{tool} was not offered to the model in any capture that was read.{near}"
-        skipped = f"; {len(self._faults):,} skipped" if self._faults else ""
-        if self._all:
-            yield f"{count:,} of {plural(len(self._all), 'capture')}{skipped}."
-        else:
-            yield f"{self._store.address()} holds no capture."
-
-
-def _found(file: str, origin: Origin, steps: Sequence[Step]) -> Found:
-    return Found(
-        file=file,
-        id=origin.id,
-        time=queries.time_of(origin),
-        tags=dict(origin.tags),
-        input=origin.input,
-        tools=tuple(call.name for call in queries.calls_of(steps)),
-        final_text=steps[-1].reply.text if steps else None,
-        exception=origin.exception,
-        cut_short=origin.cut_short,
-    )
 
 
 @contextmanager

@@ -25,7 +25,6 @@ class Found:
     tags: dict[str, str]
     input: Any
     tools: tuple[str, ...]
-    final_text: str | None
     exception: str | None
     cut_short: str | None
 
@@ -71,11 +70,10 @@ def document(found: Found, redactor: Redactor) -> dict[str, Any]:
         "tags": found.tags,
         "input": found.input,
         "tool_calls": list(found.tools),
-        "final_text": found.final_text,
         "exception": found.exception,
         "cut_short": found.cut_short,
     }
-    said = ("id", "tags", "input", "final_text", "exception")
+    said = ("id", "tags", "input", "exception")
     hidden = {name: redactor.value(told[name]) for name in said if told[name]}
     return {"file": found.file, **told, **hidden}
 

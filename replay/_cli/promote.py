@@ -125,10 +125,11 @@ def _conversation(place: str, id: str) -> tuple[Store, dict[str, Cassette]]:
         raise ReplayError(f"{place} is one capture. Leave --id out, or give its store.")
     store = open_store(place)
     paths, conversation = captures.listed(store), captures.Conversation(store, id)
+    wanted = list(filter(conversation.may_hold, paths))
     found: dict[str, Cassette] = {}
-    for path, each in captures.each(store, list(filter(conversation.may_hold, paths))):
+    for path, each in captures.each(store, wanted, captures.load):
         if not isinstance(each, ReplayError):
-            found |= {path: each} if conversation.holds(path, each) else {}
+            found |= {path: each} if conversation.holds(path, each.origin) else {}
         elif names.read(path):
             raise ReplayError(
                 f"{captures.fault(each)}\nThe conversation would lack that turn. "
@@ -154,7 +155,8 @@ def _others(store: Store, chosen: Mapping[str, Cassette]) -> Iterator[Cassette]:
     first = next(iter(chosen))
     at = paths.index(first) if first in paths else len(paths)
     near = paths[max(at - _MOST_COMPARED // 2, 0) :][:_MOST_COMPARED]
-    for _, each in captures.each(store, [p for p in near if p not in chosen and names.read(p)]):
+    near = [path for path in near if path not in chosen and names.read(path)]
+    for _, each in captures.each(store, near, captures.load):
         if not isinstance(each, ReplayError):
             yield each
 

@@ -26,22 +26,19 @@ class Query:
     text: re.Pattern[str] | None = None
     failed: bool = False
 
-    def fits_origin(self, origin: Origin) -> bool:
-        """The part that needs no trace, which costs more to read."""
+    def fits(self, origin: Origin, tools: Sequence[str]) -> bool:
+        """All but `text`, which needs the whole trace."""
         time = time_of(origin)
         return (
             (not self.failed or origin.exception is not None)
             and (self.since is None or (time is not None and time >= self.since))
             and all(_has_tag(origin.tags, tag) for tag in self.tags)
+            and all(tool in tools for tool in self.called)
+            and not any(tool in tools for tool in self.not_called)
         )
 
-    def fits_trace(self, origin: Origin, steps: Sequence[Step]) -> bool:
-        tools = {call.name for call in calls_of(steps)}
-        return (
-            tools.issuperset(self.called)
-            and tools.isdisjoint(self.not_called)
-            and (self.text is None or any(map(self.text.search, _said(origin, steps))))
-        )
+    def fits_text(self, origin: Origin, steps: Sequence[Step]) -> bool:
+        return self.text is None or any(map(self.text.search, _said(origin, steps)))
 
 
 def time_of(origin: Origin) -> datetime | None:

@@ -124,8 +124,8 @@ def _count_own(
     questions = {other.question for other in alike}
     if counts and min(counts) and len(questions) >= _MANY_QUESTIONS:
         return max(end for end in (0, *_ends(messages)) if end <= min(counts))
-    most, own = min((count for count in counts if count), default=len(messages)), 0
-    texts = list(sources())
+    most = min([len(messages), *(count for count in counts if count)])
+    texts, own = list(sources()), 0
     for end in _ends(messages):
         if end > most or not any(_is_written(messages[own:end], text) for text in texts):
             break
