@@ -14,6 +14,7 @@ import pytest
 import replay
 from replay._adapters import guard
 from replay._adapters.contract import live
+from replay._adapters.guard import gate
 
 HOME = "127.0.0.1"
 
@@ -125,15 +126,15 @@ def test_a_live_requests_look_up_is_left_alone_in_whichever_thread(
 ):
     watcher = Watcher()
     with recording(), client() as opened:
-        monkeypatch.setattr(guard._guard, "watch", lambda: watcher)
+        monkeypatch.setattr(gate, "watch", lambda: watcher)
         assert opened.fetch(f"http://localhost:{server.port}").status == 200
 
     assert watcher.asked == []
 
 
 def test_an_address_goes_by_the_name_that_it_was_found_under(server, watcher, monkeypatch):
-    monkeypatch.setattr(guard, "urls", SimpleNamespace(is_loopback=lambda _: False))
-    monkeypatch.setattr(guard._guard, "_names", {})
+    monkeypatch.setattr(gate, "urls", SimpleNamespace(is_loopback=lambda _: False))
+    monkeypatch.setattr(gate, "_names", {})
     watcher.refuses = False
 
     with socket.socket() as sock:

@@ -8,8 +8,10 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from replay._adapters import callers
-from replay._adapters.contract import Watch, live
+import wrapt
+
+from replay._adapters.contract import live
+from replay._adapters.guard import callers, gate
 from replay._adapters.patches import patch
 
 __tracebackhide__ = True
@@ -30,12 +32,10 @@ _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\$\([^)]*\)|\\ |\S)+""")
 _ASSIGNMENT = re.compile(r"\w+=")
 
 
-def install(watch: Watch) -> None:
-    import wrapt
-
+def install() -> None:
     def hook(program: Callable[..., str], original: Any, *, execs: bool = True) -> Any:
         def start(*args: Any, **options: Any) -> Any:
-            watcher = watch()
+            watcher = gate.watcher()
             if watcher is None:
                 return original(*args, **options)
             if not any(frame.module in _HARMLESS for frame in callers.stack()):
