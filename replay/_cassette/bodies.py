@@ -8,7 +8,7 @@ from typing import Any
 from replay._cassette import key_order
 from replay._cassette.damage import Damage, choice, field, strings, wrong_type
 from replay._cassette.json_text import Column
-from replay._cassette.limits import check_value, nested_too_deeply
+from replay._cassette.limits import Budget, check_value, nested_too_deeply
 from replay._interaction import Request, Response, events
 from replay._interaction.jsonbody import MAX_DEPTH, STYLE, as_json, too_deep, writer
 
@@ -27,11 +27,14 @@ _TERMINATORS = ("\n\n", "\r\n\r\n", "\n", "\r\n")
 _NOT_CHARSETS = frozenset({"idna", "punycode", "raw-unicode-escape", "unicode-escape", "undefined"})
 
 
-def write(message: Request | Response, body: bytes, orders: key_order.Table) -> dict[str, Any]:
+def write(
+    message: Request | Response, body: bytes, orders: key_order.Table, budget: Budget
+) -> dict[str, Any]:
     if not body:
         return {}
     media_type = message.media_type
     if media_type not in events.STREAMS and (parsed := as_json(body)):
+        budget.indent(parsed.value, parsed.style)
         stored = {"json": parsed.value}
         if parsed.style:
             stored["style"] = parsed.style
@@ -91,10 +94,12 @@ def _form(keys: tuple[str, ...]) -> str | None:
     return found[0] if found else None
 
 
-def read(stored: dict[str, Any], key: str | None, orders: key_order.Table | None) -> bytes:
+def read(
+    stored: dict[str, Any], key: str | None, orders: key_order.Table | None, budget: Budget
+) -> bytes:
     """`key` is the body's form, and `orders` is `None` unless the file's keys were sorted."""
     if key == "json":
-        return _read_json(stored, orders)
+        return _read_json(stored, orders, budget)
     if key == "events":
         return _read_events(stored)
     if key == "text":
@@ -104,18 +109,20 @@ def read(stored: dict[str, Any], key: str | None, orders: key_order.Table | None
 
 def read_style(stored: dict[str, Any], default: str = "") -> str:
     style = field(stored, "style", str, default)
-    if style and not STYLE.fullmatch(style):
-        raise Damage("expected words among: spaced, indent=N, ascii, html, newline.", "style")
+    if style and not (STYLE.fullmatch(style) and style.count("indent=") <= 1):
+        words = "spaced, indent=N (one, from 1 to 8), ascii, html, newline"
+        raise Damage(f"expected words among: {words}.", "style")
     return style
 
 
-def _read_json(stored: dict[str, Any], orders: key_order.Table | None) -> bytes:
-    value = stored["json"]
+def _read_json(stored: dict[str, Any], orders: key_order.Table | None, budget: Budget) -> bytes:
+    value, style = stored["json"], read_style(stored)
+    budget.indent(value, style)
     own = key_order.read(stored["key_order"]) if "key_order" in stored else []
     try:
         if orders is not None:
             value = key_order.restore(value, orders, own)
-        body = writer(read_style(stored))(value)
+        body = writer(style)(value)
     except RecursionError:
         raise nested_too_deeply("json") from None
     except TypeError:

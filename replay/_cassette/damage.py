@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
-from replay._errors import did_you_mean
+from replay._errors import ReplayError, did_you_mean
 
 T = TypeVar("T")
 
@@ -31,6 +31,10 @@ class Damage(Exception):
     def within(self, *place: str | int) -> Self:
         self.place = (*place, *self.place)
         return self
+
+    def refusal(self, name: str) -> ReplayError:
+        advice = self.advice or "Mend it, restore it from version control, or record it again."
+        return ReplayError(f"{name} cannot be loaded: {self}\n{advice}")
 
     def __str__(self) -> str:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.place)

@@ -95,13 +95,13 @@ class Deltas:
                 self._holders.setdefault(part, deque(maxlen=_REACH)).append(index)
 
     def _write(self, body: dict[str, Any], base: _Texts, plan: _Plan) -> dict[str, Any]:
-        self._budget.spend(len(base))
+        self._budget.share(keys=len(base))
         changed = {}
         for name, runs in plan.changed.items():
             changed[name] = value = body[name]
             if isinstance(value, list):
                 runs = runs or [_Run(False, 0, len(value))]
-                self._budget.spend(sum(run.stop - run.start for run in runs if run.taken))
+                self._budget.share(sum(run.stop - run.start for run in runs if run.taken))
                 changed[name] = list(_write_items(value, runs, len(base.get(name, ()))))
         stored: dict[str, Any] = {"json": changed} if changed else {}
         if without := Row(name for name in base if name not in body):
@@ -141,7 +141,8 @@ def _runs(new: list[str], old: list[str]) -> list[_Run]:
     if old and new[: len(old)] == old:
         return [_Run(True, 0, len(old)), _Run(False, len(old), len(new))]
     last = dict(zip(old, count()))
-    runs, at, fresh, cursor = [], 0, 0, 0
+    runs: list[_Run] = []
+    at = fresh = cursor = 0
     while at < len(new):
         if last.get(new[at], -1) < cursor:
             at += 1
@@ -183,7 +184,7 @@ def apply(stored: dict[str, Any], base: dict[str, Any], budget: Budget) -> dict[
     """The body of a stored request that extends `base`, with which it shares its parts."""
     changed = field(stored, "json", dict, {})
     check_value(changed, "json")
-    budget.spend(len(base))
+    budget.share(keys=len(base))
     body = dict(base)
     for name in strings(stored.get("without", []), "without"):
         body.pop(name, None)
@@ -217,7 +218,7 @@ def _expand(stored: list[Any], earlier: object, budget: Budget) -> list[Any]:
             raise Damage(f"the range ends at {stop}, past the earlier {len(earlier)} items.", index)
         if start < cursor:
             raise Damage("the range starts before the end of the previous one.", index)
-        budget.spend(stop - start)
+        budget.share(stop - start)
         items += earlier[start:stop]
         cursor = stop
     return items

@@ -42,7 +42,8 @@ def check_suffix(path: StrPath) -> str:
         if name.lower().endswith(suffix):
             return suffix
     raise ReplayError(
-        f"{name} is not a cassette's name. End it in .json or .msgpack, or .yaml for vcrpy's format."
+        f"{name} is not a cassette's name. End it in .json or .msgpack, "
+        "or .yaml for vcrpy's format."
     )
 
 
@@ -58,7 +59,9 @@ def load(path: StrPath) -> Cassette:
         with open(name, "rb") as file:
             data = file.read()
     except Damage as damage:
-        raise _refusal(name, damage) from None
+        raise damage.refusal(name) from None
+    except MemoryError:
+        raise _too_large_for_memory(name) from None
     except FileNotFoundError as error:
         raise ReplayError(f"{name} does not exist. Check the path, or record it.") from error
     except (OSError, ValueError) as error:
@@ -78,16 +81,18 @@ def loads(data: bytes, name: StrPath) -> Cassette:
             return from_document(packed.loads(data))
         if suffix == ".json":
             return _from_json(data, name)
-    except Damage as damage:
-        raise _refusal(name, damage) from None
-    from replay._cassette import vcr
+        from replay._cassette import vcr
 
-    return vcr.loads(data, name)
+        return vcr.loads(data, name)
+    except Damage as damage:
+        raise damage.refusal(name) from None
+    except MemoryError:
+        raise _too_large_for_memory(name) from None
 
 
 def _from_json(data: bytes, name: str) -> Cassette:
     document = json_text.loads(data)
-    if isinstance(document, dict) and "format" not in document:
+    if not (isinstance(document, dict) and "format" in document):
         from replay._cassette import vcr
 
         if vcr.is_vcr(document):
@@ -97,15 +102,16 @@ def _from_json(data: bytes, name: str) -> Cassette:
 
 def _check_content(data: bytes) -> None:
     check_size(len(data))
-    if not data.removeprefix(b"\xef\xbb\xbf").lstrip():
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    if not data or data.isspace():
         raise Damage("it is empty.", advice="Restore it, or delete it and record it again.")
     if data.startswith(b"version https://git-lfs.github.com/spec/"):
         raise Damage("it is a Git LFS pointer.", advice="Fetch the content with: git lfs pull")
 
 
-def _refusal(name: str, damage: Damage) -> ReplayError:
-    advice = damage.advice or "Mend it, restore it from version control, or record it again."
-    return ReplayError(f"{name} cannot be loaded: {damage}\n{advice}")
+def _too_large_for_memory(name: str) -> ReplayError:
+    cause = "it needs more memory than this process may use."
+    return Damage(cause, advice="Allow it more, or split the case.").refusal(name)
 
 
 def dumps(cassette: Cassette, name: StrPath) -> bytes:

@@ -47,7 +47,7 @@ def write(table: Table) -> list[Row]:
 
 def read(stored: object) -> list[Order]:
     rows = expect(stored, list, "key_order")
-    return [tuple(strings(row, "key_order", index)) for index, row in enumerate(rows)]
+    return [tuple(dict.fromkeys(strings(row, "key_order", at))) for at, row in enumerate(rows)]
 
 
 def restore(value: Any, table: Table, own: list[Order]) -> Any:
@@ -64,6 +64,6 @@ def restore(value: Any, table: Table, own: list[Order]) -> Any:
             order = queue.popleft() if len(queue) > 1 else queue[0]
         else:
             order = table.get(keys) or tuple(node)
-        return {key: visit(node[key]) for key in dict.fromkeys(order)}
+        return {key: visit(node[key]) for key in order}
 
     return visit(value)

@@ -1,5 +1,7 @@
 """An `Origin` in a document."""
 
+import json
+from contextlib import suppress
 from dataclasses import fields
 from datetime import datetime
 from typing import Any
@@ -24,6 +26,8 @@ def write(origin: Origin) -> dict[str, Any]:
         if value is not None:
             stored[name] = value.isoformat() if name in _TIMES else value
     read(stored)  # Its values come from the user, and what is saved must load.
+    if "input" in stored:  # JSON's own types: text for keys, lists for tuples.
+        stored["input"] = json.loads(json.dumps(stored["input"]))
     return stored
 
 
@@ -45,7 +49,11 @@ def _read_field(stored: dict[str, Any], name: str) -> Any:
         table = field(stored, name, dict)
         return {expect(key, str, name): expect(table[key], str, name, key) for key in table}
     text = field(stored, name, str, None)
-    try:
-        return datetime.fromisoformat(text) if name in _TIMES and text is not None else text
-    except ValueError:
-        raise Damage("expected a time such as 2026-01-31T09:30:00+01:00.", name) from None
+    return _read_time(text, name) if name in _TIMES and text is not None else text
+
+
+def _read_time(text: str, name: str) -> datetime:
+    with suppress(ValueError):
+        if (time := datetime.fromisoformat(text)).tzinfo is not None:
+            return time
+    raise Damage("expected a time with its offset, such as 2026-01-31T09:30:00+01:00.", name)

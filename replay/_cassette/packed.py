@@ -43,6 +43,8 @@ def loads(data: bytes) -> Any:
         return fault(Damage(f"there is an unknown extension value of type {code}."))
 
     try:
+        # Room for a list is set aside by the length that it claims, so check the claims first.
+        _unpacker(data).skip()
         document = msgpack.unpackb(
             data, object_pairs_hook=read_map, ext_hook=read_extension, unicode_errors=_ERRORS
         )
@@ -55,6 +57,12 @@ def loads(data: bytes) -> Any:
     return document
 
 
+def _unpacker(data: bytes) -> Any:
+    unpacker = msgpack.Unpacker(max_buffer_size=len(data), unicode_errors=_ERRORS)
+    unpacker.feed(data)
+    return unpacker
+
+
 def _syntax_error(data: bytes) -> Damage:
     """Reads again with the streaming parser, which can tell how far it came."""
     if re.search(rb"(?m)^<{7} ", data[:4096]) and b"\n>>>>>>> " in data:
@@ -62,8 +70,7 @@ def _syntax_error(data: bytes) -> Damage:
     if data.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{"):
         return Damage("it holds JSON, not MessagePack.", advice="Rename it to end in .json.")
     for read in (msgpack.Unpacker.skip, msgpack.Unpacker.unpack):
-        unpacker = msgpack.Unpacker(max_buffer_size=len(data), unicode_errors=_ERRORS)
-        unpacker.feed(data)
+        unpacker = _unpacker(data)
         try:
             read(unpacker)
         except msgpack.OutOfData:

@@ -1,5 +1,6 @@
 """From a document to a cassette. Any document may come in: people edit them."""
 
+import re
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -20,18 +21,21 @@ _RESPONSE = bodies.KEYS | {"status", "reason", "headers", "abandoned"}
 _ERROR = frozenset({"kind", "name", "message"})
 _EARLIER_AFTER = frozenset({"after", "first"})
 _LANES, _FAILURES = get_args(Lane), get_args(FailureKind)
+# It would end the head early, and the rest would pass for the body. HTTP allows a folded line.
+_LINE_BREAK = re.compile(r"(?:\r(?!\n)|\n)(?![ \t])")
 
 
 def from_document(document: Any) -> Cassette:
     _check_format(document)
     check_keys(document, _DOCUMENT)
+    strings(document.get("summary", []), "summary")
     orders = key_order.read(document.get("key_order", []))
     # While the keys are as we wrote them, a different order in a body is an edit and must count.
     was_sorted = list(document) != [key for key in _ORDER if key in document]
     reader = _Reader({frozenset(order): order for order in orders} if was_sorted else None)
     return Cassette(
         interactions=reader.interactions(field(document, "interactions", list)),
-        revision=field(document, "revision", int, 1),
+        revision=check_revision(field(document, "revision", int, 1)),
         origin=origins.read(document.get("origin", {})),
         output_tools=tuple(strings(document.get("output_tools", []), "output_tools")),
     )
@@ -55,10 +59,21 @@ def _check_format(document: Any) -> None:
         raise Damage(f"there is no format {version}.", "format")
 
 
-def check_status(status: int) -> int:
-    if not 100 <= status <= 999:
+def check_revision(revision: int) -> int:
+    if not 1 <= revision < 2**53:
+        raise Damage("expected a count of recordings, from 1.", "revision")
+    return revision
+
+
+def check_head(response: Response) -> Response:
+    if not 100 <= response.status <= 999:
         raise Damage("expected an HTTP status, from 100 to 999.", "status")
-    return status
+    if response.reason and _LINE_BREAK.search(response.reason):
+        raise Damage("expected one line.", "reason")
+    for name, value in response.headers:
+        if _LINE_BREAK.search(name + value):
+            raise Damage("expected one line.", "headers", name)
+    return response
 
 
 def check_outcome(response: Response | None, error: Failure | None) -> None:
@@ -123,11 +138,13 @@ class _Reader:
             content = self._earlier(stored, form).request.content
             if isinstance(content, Json):
                 raise Damage("a model request's JSON is shared through 'extends'.", form)
-        elif form == "json" and parsed:
+            self._budget.repeat(content)
+        elif form == "json" and parsed and type(stored[form]) is dict:
             check_value(stored[form], form)
             content = Json(stored[form], bodies.read_style(stored))
+            self._budget.indent(content.value, content.style)
         else:
-            content = bodies.read(stored, form, self._orders)
+            content = bodies.read(stored, form, self._orders, self._budget)
         return Request(
             field(stored, "method", str),
             field(stored, "url", str),
@@ -141,33 +158,34 @@ class _Reader:
             return self._request(stored, parsed=True)
         check_keys(stored, _EXTENDING)
         base = self._earlier(stored, "extends").request
-        if not isinstance(base.content, Json) or type(base.content.value) is not dict:
+        if not isinstance(base.content, Json):
             raise Damage("only a model request with a JSON object can be extended.", "extends")
+        value = deltas.apply(stored, base.content.value, self._budget)
+        style = bodies.read_style(stored, base.content.style)
+        self._budget.indent(value if "style" in stored else stored.get("json"), style)
         return Request(
             field(stored, "method", str, base.method),
             field(stored, "url", str, base.url),
             headers.read(stored["headers"]) if "headers" in stored else base.headers,
-            Json(
-                deltas.apply(stored, base.content.value, self._budget),
-                bodies.read_style(stored, base.content.style),
-            ),
+            Json(value, style),
         )
 
     def _response(self, stored: Any) -> Response:
         check_keys(stored, _RESPONSE)
         if (form := bodies.form(stored)) != "same_as":
-            body = bodies.read(stored, form, self._orders)
+            body = bodies.read(stored, form, self._orders, self._budget)
         elif (earlier := self._earlier(stored, form).response) is not None:
-            body = earlier.body
+            self._budget.repeat(body := earlier.body)
         else:
             raise Damage("that interaction has no response.", form)
-        return Response(
-            check_status(field(stored, "status", int)),
+        response = Response(
+            field(stored, "status", int),
             headers.read(stored["headers"]) if "headers" in stored else (),
             body,
             field(stored, "reason", str) if "reason" in stored else None,
             "abandoned" in stored and field(stored, "abandoned", bool),
         )
+        return check_head(response)
 
     def _after(self, stored: dict[str, Any]) -> tuple[Request, ...]:
         writes: list[Request] = []
@@ -200,7 +218,7 @@ class _Reader:
         first = field(stored, "first", int, len(writes))
         if not 0 <= first <= len(writes):
             raise Damage(f"expected a number from 0 to {len(writes)}.", "first")
-        self._budget.spend(first)
+        self._budget.share(first)
         return writes[:first]
 
 

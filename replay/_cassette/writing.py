@@ -11,7 +11,7 @@ from replay._cassette.damage import Damage
 from replay._cassette.deltas import Deltas
 from replay._cassette.json_text import Column
 from replay._cassette.limits import Budget
-from replay._cassette.reading import FORMAT, check_outcome, check_status
+from replay._cassette.reading import FORMAT, check_head, check_outcome, check_revision
 from replay._interaction import Failure, Interaction, Json, Request, Response
 from replay._interaction.histories import Histories
 from replay._trace.trace import summary
@@ -25,7 +25,7 @@ def to_document(cassette: Cassette) -> dict[str, Any]:
     interactions = writer.interactions()
     document: dict[str, Any] = {
         "format": FORMAT,
-        "revision": cassette.revision,
+        "revision": check_revision(cassette.revision),
         "summary": Column(summary(cassette.trace)),
         "origin": origins.write(cassette.origin),
     }
@@ -104,6 +104,7 @@ class _Writer:
         base, body = self._deltas.add(index, content.value)
         self._styles[index] = content.style
         if base is None:
+            self._budget.indent(content.value, content.style)
             return _head(request) | body | ({"style": content.style} if content.style else {})
         earlier = self._all[base].request
         stored: dict[str, Any] = {"extends": self._refer(base)}
@@ -115,10 +116,11 @@ class _Writer:
             stored["headers"] = headers.write(request.headers)
         if content.style != self._styles[base]:
             body["style"] = content.style
+        self._budget.indent(content.value if "style" in body else body.get("json"), content.style)
         return stored | body
 
     def _response(self, index: int, response: Response) -> dict[str, Any]:
-        stored: dict[str, Any] = {"status": check_status(int(response.status))}
+        stored: dict[str, Any] = {"status": int(check_head(response).status)}
         if response.reason is not None:
             stored["reason"] = response.reason
         if response.headers:
@@ -133,8 +135,9 @@ class _Writer:
         if len(body) >= _SHARED_BYTES:
             first = self._large.setdefault((type(message), body), index)
             if first != index:
+                self._budget.repeat(body)
                 return {"same_as": self._refer(first)}
-        return bodies.write(message, body, self.orders)
+        return bodies.write(message, body, self.orders, self._budget)
 
     def _after(self, index: int, writes: tuple[Request, ...]) -> list[Any]:
         node, shared, source = self._afters, 0, index
@@ -147,7 +150,7 @@ class _Writer:
             node = node.longer[key]
         if shared < 2:
             return [self._write(write) for write in writes]
-        self._budget.spend(shared)
+        self._budget.share(shared)
         start: dict[str, Any] = {"after": self._refer(source)}
         if shared < len(self._all[source].after or ()):
             start["first"] = shared
@@ -156,7 +159,7 @@ class _Writer:
     def _write(self, request: Request) -> str | dict[str, Any]:
         if (index := self._world.get(_identity(request))) is not None:
             return self._refer(index)
-        return _head(request) | bodies.write(request, request.body, self.orders)
+        return _head(request) | bodies.write(request, request.body, self.orders, self._budget)
 
 
 def _ids(interactions: Sequence[Interaction]) -> list[str]:

@@ -12,6 +12,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+import replay
 from replay import Cassette, ReplayError
 from replay._cassette import vcr
 from replay._cassette.vcr import importing
@@ -168,6 +169,11 @@ def test_is_vcr():
     assert not any(map(vcr.is_vcr, (ours, {"format": 1, **stored()}, [], [1], None)))
 
 
+def test_json_from_before_vcrpy_1_is_read(tmp_path):
+    (tmp_path / "old.json").write_text(json.dumps(stored()["interactions"]))
+    assert replay.load("old.json").interactions == load(stored())
+
+
 def test_a_python_tag_is_refused_and_not_run(tmp_path):
     message = refusal("interactions:\n- !!python/object/apply:os.mkdir [made]\n")
     assert "line 2" in message and "'!!python/object/apply:os.mkdir' is not plain data" in message
@@ -191,7 +197,7 @@ REFUSED = {
     "gzip bomb": (gzip.compress(b" " * 2**20) * 2000, "expands past the limit"),
     "cut gzip": (gzip.compress(SOUND.encode())[:-9], "cut short"),
     "conflict": (f"{SOUND}<<<<<<< HEAD\na: 1\n=======\n", "merge conflict"),
-    "syntax": ('interactions:\n- "open', "line 3"),
+    "syntax": ("interactions:\n- a\n- ]\n", "line 3"),
     "not UTF-8": (b"a: \xff", "at byte 3"),
     "empty": ("# nothing\n", "it is empty"),
     "other YAML": ("name: CI\n", "not a vcrpy cassette"),

@@ -26,15 +26,19 @@ from tests import agent, loopback_only
 
 loopback_only.enforce()
 mode, model, shop, files = sys.argv[1:]
-with vcr.use_cassette(
+# vcrpy's own "body" tells the b"" that httpx sends from the None that requests does.
+recorder = vcr.VCR()
+recorder.register_matcher("bytes", lambda a, b: (a.body or b"") == (b.body or b""))
+with recorder.use_cassette(
     "case.yaml",
     record_mode=mode,
-    match_on=["method", "uri", "body"],
+    match_on=["method", "uri", "bytes"],
     filter_query_parameters=[("api_key", "DUMMY")],
     filter_headers=[("authorization", "DUMMY")],
 ) as cassette:
     answers = [agent.reply(model, shop, stream=stream) for stream in (False, True)]
-    answers.append(requests.get(files, params={"api_key": "one"} if mode == "all" else {}).content.hex())
+    params = {"api_key": "one"} if mode == "all" else {}
+    answers.append(requests.get(files, params=params).content.hex())
     assert mode == "all" or cassette.all_played
 print(json.dumps(answers))
 """

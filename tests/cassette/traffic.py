@@ -47,7 +47,9 @@ def everything():
             (),
             json.dumps({"stream": True, "model": "m", "messages": window}).encode(),
         ),
-        Response(200, SSE, b'data: {"choices":[{"delta":{"content":"Paid."}}]}\n\ndata: [DONE]\n\n'),
+        Response(
+            200, SSE, b'data: {"choices":[{"delta":{"content":"Paid."}}]}\n\ndata: [DONE]\n\n'
+        ),
         lane="model",
     )
     writes = [post(f"/orders/{number}/refund", b'{"amount":45.0}') for number in (1, 2, 3)]
@@ -65,11 +67,20 @@ def everything():
             get("/policy", policy, cookies),
             get("/policy?again", policy, (cookies[0], ("link", "</next>"), cookies[1])),
             get("/menu", b"caf\xe9\nth\xe9", (("content-type", "text/plain; charset=latin-1"),)),
+            get("/go", b'{"html":"\\u003cb\\u003e"}\n'),
+            get("/rows", b'{"n":1}\n{"n":2}\n', (("content-type", "application/x-ndjson"),)),
             get("/logo", b"\x89PNG\0", (("content-type", "image/png"),)),
+            post("/policy", policy),
+            post("/policy/copy", policy),
+            Interaction(
+                Request("CALL", "function:shop.price", (), b'{"order_id":"4821"}'),
+                Response(200, JSON, b'{"$decimal":"45.00"}'),
+            ),
             *writes,
             get("/orders/1", spare=True, after=(first, second, third)),
             get("/orders/2", spare=True, after=(first, second, gone)),
             get("/orders/3", after=()),
+            get("/orders/4", spare=True, after=(first, second, third, gone)),
             Interaction(
                 Request("GET", f"{SHOP}/feed"),
                 Response(200, SSE, b"event: a\r\ndata: 1\r\n\r\ndata: ", "Fine", abandoned=True),
@@ -92,3 +103,18 @@ def everything():
         ),
         output_tools=("final_answer",),
     )
+
+
+def changes(value, place=()):
+    """Each place in a document, and a function that gives a copy with another value there."""
+    yield place, lambda new: new
+    if isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            for inner, put in changes(child, (*place, key)):
+                yield inner, lambda new, at=key, put=put: _with(value, at, put(new))
+
+
+def _with(holder, at, new):
+    changed = holder.copy()
+    changed[at] = new
+    return changed

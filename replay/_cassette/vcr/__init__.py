@@ -7,7 +7,6 @@ from replay._cassette.damage import Damage
 from replay._cassette.provenance import Origin
 from replay._cassette.vcr import dialects, importing
 from replay._cassette.vcr.dialects import is_vcr
-from replay._errors import ReplayError
 
 __all__ = ["dumps", "from_document", "is_vcr", "loads"]
 
@@ -16,7 +15,7 @@ def from_document(document: Any, name: str) -> Cassette:
     try:
         interactions = importing.adopt(dialects.read(document))
     except Damage as damage:
-        raise _refusal(name, damage) from None
+        raise damage.refusal(name) from None
     return Cassette(interactions, origin=Origin(source="vcrpy"))
 
 
@@ -27,7 +26,7 @@ def loads(data: bytes, name: str) -> Cassette:
     try:
         document = plain_yaml.loads(data)
     except Damage as damage:
-        raise _refusal(name, damage) from None
+        raise damage.refusal(name) from None
     return from_document(document, name)
 
 
@@ -36,8 +35,3 @@ def dumps(cassette: Cassette) -> bytes:
     from replay._cassette.vcr import exporting
 
     return exporting.dumps(cassette.interactions)
-
-
-def _refusal(name: str, damage: Damage) -> ReplayError:
-    advice = damage.advice or "Mend it, restore it from version control, or record it again."
-    return ReplayError(f"{name} cannot be loaded: {damage}\n{advice}")

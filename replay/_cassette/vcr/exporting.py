@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from replay._cassette.limits import check_size
 from replay._cassette.vcr.importing import is_text
 from replay._interaction import Headers, Interaction, Request, Response
 
@@ -12,11 +13,13 @@ _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 def dumps(interactions: Iterable[Interaction]) -> bytes:
-    stored = [
-        {"request": _request(each.request), "response": _response(each.response)}
-        for each in interactions
-        if each.response and not (each.error or each.spare or each.request.method == "CALL")
-    ]
+    stored, size = [], 0
+    for each in interactions:
+        if each.response and not (each.error or each.spare or each.request.method == "CALL"):
+            request = _request(each.request)
+            # vcrpy's format shares nothing, so a small cassette of ours can be a huge one there.
+            check_size(size := size + len(request["body"] or "") + len(each.response.body))
+            stored.append({"request": request, "response": _response(each.response)})
     # In ASCII, because vcrpy opens the file in the locale's encoding.
     text = yaml.dump({"interactions": stored, "version": 1}, Dumper=_Dumper, width=100)
     return text.encode("ascii")

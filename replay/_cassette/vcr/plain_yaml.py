@@ -35,6 +35,7 @@ _YAML = "tag:yaml.org,2002:"
 _CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
 _NO_KEY: Any = object()
 _MERGE: Any = object()
+_TOO_DEEP = f"values are nested deeper than the limit of {MAX_LEVELS} levels."
 
 
 def _as_is(value: Any) -> Any:
@@ -99,6 +100,8 @@ def _gunzip(data: bytes) -> bytes:
 def _invalid(error: yaml.YAMLError) -> Damage:
     """PyYAML's own message may quote the line, and so a secret."""
     if isinstance(error, yaml.MarkedYAMLError):
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a limit too.
+            return _at(error.problem_mark, _TOO_DEEP)
         return _at(error.problem_mark, f"it is not valid YAML ({error.problem}).")
     position, reason = getattr(error, "position", 0), getattr(error, "reason", "unreadable")
     return Damage(f"at byte {position}, it is not valid YAML ({reason}).")
@@ -203,8 +206,7 @@ class _Builder:
         self._values += values
         self._characters += characters
         if len(self._open) + height > MAX_LEVELS:
-            cause = f"values are nested deeper than the limit of {MAX_LEVELS} levels."
-            raise _at(event.start_mark, cause)
+            raise _at(event.start_mark, _TOO_DEEP)
         if self._values > MAX_VALUES or self._characters > self._most_characters:
             limits = f"{MAX_VALUES:,} values or {MAX_DECODED_BYTES >> 20} MB"
             raise _at(event.start_mark, f"it expands past the limit of {limits}, aliases included.")
