@@ -48,27 +48,24 @@ class Histories:
         if content.style not in _FLAT_STYLES or not isinstance(content.value, dict):
             return bytes(content)
         comma, colon = (b", ", b": ") if "spaced" in content.style else (b",", b":")
+        written, write = self._written.setdefault(content.style, {}), writer(content.style)
+        known = written.get
+
+        def new(part: Any) -> bytes:
+            self._alive.append(part)
+            return written.setdefault(id(part), write(part))
+
         pieces = [b"{"]
         for key, value in content.value.items():
             if len(pieces) > 1:
                 pieces.append(comma)
-            pieces += *self._texts([key], content.style), colon
+            pieces += known(id(key)) or new(key), colon
             if isinstance(value, list):
-                pieces += b"[", comma.join(self._texts(value, content.style)), b"]"
+                pieces += b"[", comma.join([known(id(v)) or new(v) for v in value]), b"]"
             else:
-                pieces += self._texts([value], content.style)
+                pieces.append(known(id(value)) or new(value))
         pieces.append(b"}")
         return b"".join(pieces)
-
-    def _texts(self, values: list[Any], style: str) -> list[bytes]:
-        written = self._written.setdefault(style, {})
-        texts: list[Any] = list(map(written.get, map(id, values)))
-        if not all(texts):
-            write = writer(style)
-            for index in [index for index, text in enumerate(texts) if text is None]:
-                texts[index] = written[id(values[index])] = write(values[index])
-                self._alive.append(values[index])
-        return texts
 
     def _split(self, text: str) -> tuple[dict[str, Any], bool]:
         """Takes the punctuation on trust, since `read` checks the result against the bytes."""

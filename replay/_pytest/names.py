@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +42,12 @@ def cassette_of(item: pytest.Item, root: Path) -> Path:
             raise ReplayError(f"{MARKER} takes the path of a cassette, not {path!r}.")
         return places.absolute(root / path)
     folder, name = folder_of(item.path, root), file_name(item)
-    usual, packed = folder / f"{name}.json", folder / f"{name}.msgpack"
-    return packed if not usual.exists() and packed.exists() else usual
+    if (usual := folder / f"{name}.json").exists():
+        return usual
+    return packed if (packed := folder / f"{name}.msgpack").exists() else usual
 
 
+@lru_cache(maxsize=64)
 def folder_of(module: Path, root: Path) -> Path:
     home = places.home(module, root)
     return home / FOLDER / module.relative_to(home).with_suffix("")

@@ -31,6 +31,7 @@ VARIABLES = tuple(variable for group in _GROUPS for variable in group)
 
 _lock = threading.Lock()
 _users: Counter[str] = Counter()
+_before: dict[str, str | None] = {}
 _were_offered = False
 
 
@@ -40,36 +41,36 @@ def offered(but: Collection[str] = ()) -> Iterator[None]:
     global _were_offered
     with _lock:
         _were_offered = True
+        found = {v: os.environ.get(v) for v in VARIABLES if v not in _users}
         mine = [
             variable
             for group in _GROUPS
-            if all(variable in _users or not os.environ.get(variable) for variable in group)
+            if not any(map(found.get, group))
             for variable in group
             if variable not in but
         ]
-        empty = [variable for variable in mine if os.environ.get(variable) == ""]
         for variable in mine:
             if variable not in _users:
-                os.environ[variable] = PLACEHOLDER
+                os.environ[variable], _before[variable] = PLACEHOLDER, found[variable]
         _users.update(mine)
     try:
         yield
     finally:
         with _lock:
             for variable in mine:
-                _users[variable] -= 1
-                if not _users[variable]:
-                    del _users[variable]
-                    _take_back(variable, was_empty=variable in empty)
+                if left := _users.pop(variable) - 1:
+                    _users[variable] = left
+                else:
+                    _take_back(variable)
 
 
-def _take_back(variable: str, *, was_empty: bool) -> None:
+def _take_back(variable: str) -> None:
     if os.environ.get(variable) != PLACEHOLDER:
         return
-    if was_empty:
-        os.environ[variable] = ""
-    else:
+    if (before := _before[variable]) is None:
         del os.environ[variable]
+    else:
+        os.environ[variable] = before
 
 
 def were_offered() -> bool:
