@@ -1,19 +1,25 @@
 """The words of the closing summary."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from replay._errors import ReplayError
 from replay._playback.settings import Settings
 from replay._pytest.facts import Facts, unpack
 from replay._pytest.results import Results
 from replay._reports.suite import CaseReport, GateItem, Samples, SuiteReport
-from replay._run import places
+from replay._run import config, places
 from replay._trace.phrases import plural, printable
 
 if TYPE_CHECKING:
     from replay._reports.changes import CassetteDiff
+
+# Under --color=yes pytest colours the comparison inside a failure's own text.
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def diffs(cases: Sequence[Facts]) -> list["CassetteDiff"]:
@@ -23,7 +29,9 @@ def diffs(cases: Sequence[Facts]) -> list["CassetteDiff"]:
             if take and case.before:
                 from replay._reports.changes import compare
 
-                name, settings = _shown(case.cassette) + label, Settings(reads=tuple(case.reads))
+                # The old cassette may hold what the project has since asked to have redacted.
+                settings = replace(_settings(case), reads=tuple(case.reads))
+                name = _shown(case.cassette) + label
                 found.append(compare(name, unpack(case.before), unpack(take), settings))
     return found
 
@@ -78,21 +86,43 @@ def write_report(
     coverage: Mapping[str, int],
     changes: Sequence["CassetteDiff"],
 ) -> None:
-    from replay._cassette.files import write_atomically
+    from replay._cassette import files
+    from replay._reports.account import redactor_for
     from replay._reports.html import suite_page
 
+    if path.name.lower().endswith(files.SUFFIXES):
+        raise ReplayError(
+            f"--replay-report: {places.shown(path)} is a cassette's name, so no page was written. "
+            "Name the page, as in report.html."
+        )
+    # Traffic comes redacted. A test's parameters do not, nor does a failure before its run.
+    hide = redactor_for(config.resolve().settings).text
+    failures = {
+        test: _COLOUR.sub("", text)
+        for test, text in results.failures.items()
+        if not results.passed(test)
+    }
     cases = [
         CaseReport(
-            case.test,
+            hide(case.test),
             results.outcomes[case.test],
             unpack(case.traffic),
-            results.failures.get(case.test),
+            hide(failures.pop(case.test, "")) or None,
             _samples_of(case),
         )
         for case in results.cases
     ]
-    page = suite_page(SuiteReport(cases, items, coverage), changes)
-    write_atomically(path, page.encode(errors="backslashreplace"))
+    items = [
+        replace(item, faults=list(map(hide, item.faults)), remarks=list(map(hide, item.remarks)))
+        for item in items
+    ]
+    report = SuiteReport(cases, items, coverage, sorted(map(hide, failures)))
+    page = suite_page(report, [replace(each, name=hide(each.name)) for each in changes])
+    files.write_atomically(path, page.encode())
+
+
+def _settings(case: Facts) -> Settings:
+    return config.resolve(start=Path(case.cassette).parent if case.cassette else None).settings
 
 
 def _spending(cases: Sequence[Facts]) -> str:

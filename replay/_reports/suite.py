@@ -58,3 +58,5 @@ class SuiteReport:
     gate: Sequence[GateItem] = ()
     # Each tool that was offered to the model, with how many cases call it.
     coverage: Mapping[str, int] = field(default_factory=dict)
+    # Tests that failed and are not cases, so that a red run never has a green page.
+    other_failures: Sequence[str] = ()

@@ -1,21 +1,19 @@
 """Two traces, row by row. What counts as behaviour is the comparison's word, never decided here."""
 
-import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, zip_longest
 from typing import Literal
 
+from replay._interaction import urls
 from replay._reports.changes import CassetteDiff
 from replay._reports.html.beats import Beat, Card, beats
+from replay._reports.html.words import Pieces, changed_words
 from replay._reports.timeline import Moment
 from replay._trace.diff import threads
-from replay._trace.diff.align import align, gaps
+from replay._trace.diff.align import align, gaps, pair
 from replay._trace.diff.findings import Finding, Kind
 from replay._trace.reading import Step
-
-# Text in pieces, each with whether the other side lacks it.
-Pieces = list[tuple[str, bool]]
 
 _MARKS: dict[Kind, str] = {
     "call_added": "added",
@@ -32,7 +30,6 @@ _MARKS: dict[Kind, str] = {
 }
 _SILENCES = ("answer_gained", "answer_lost")
 _PARTNERLESS = {"added", "dropped", "reordered"}
-_WORD = re.compile(r"\w+|\s+|.")
 # Equal rows that stay in sight beside a difference, and the fewest that are worth a fold.
 _CONTEXT, _LEAST_FOLDED = 2, 3
 
@@ -42,6 +39,8 @@ class Cell:
     beat: Beat
     marks: dict[Card, str]
     pieces: dict[Card, Pieces] = field(default_factory=dict)
+    # Cards that look as on the other side until they are unfolded.
+    differ_inside: Collection[Card] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,16 +130,18 @@ def _content(cell: Cell) -> Hashable:
 
 def _said(card: Card) -> tuple[str, ...]:
     folded = (payload.text for payload in card.payloads if not payload.is_incidental)
-    return card.moment.kind, card.text, *folded
+    url = card.moment.request.url if card.moment.request else ""
+    return card.moment.kind, card.text, urls.LOOPBACK_PORT.sub(r"\1", url, count=1), *folded
 
 
 def _role(cell: Cell) -> Hashable:
     if _PARTNERLESS.intersection(cell.marks.values()):
         return cell
-    leading = (card.moment for card in cell.beat.model or cell.beat.world)
-    return tuple(
-        sorted((moment.kind, moment.call.name if moment.call else "") for moment in leading)
-    )
+    return tuple(sorted(map(_part, cell.beat.model or cell.beat.world)))
+
+
+def _part(card: Card) -> tuple[str, str]:
+    return card.moment.kind, card.moment.call.name if card.moment.call else ""
 
 
 def _row(old: Cell | None, new: Cell | None) -> Row:
@@ -153,21 +154,13 @@ def _row(old: Cell | None, new: Cell | None) -> Row:
 
 
 def _highlighted(old: Cell, new: Cell) -> tuple[Cell, Cell]:
-    before, after = {}, {}
-    for a, b in zip(old.beat.cards, new.beat.cards, strict=False):
-        if a.text != b.text and (a.moment.kind, a.remark) == (b.moment.kind, b.remark):
-            words = _WORD.findall(a.text), _WORD.findall(b.text)
-            matches = align(*words)
-            before[a] = _pieces(words[0], {i for i, _ in matches})
-            after[b] = _pieces(words[1], {j for _, j in matches})
-    return replace(old, pieces=before), replace(new, pieces=after)
-
-
-def _pieces(words: list[str], kept: set[int]) -> Pieces:
-    def differs(at: int) -> bool:
-        # A space that both sides have would cut one changed phrase into many.
-        is_inside = words[at].isspace() and not {at - 1, at + 1} & kept
-        return at not in kept or is_inside
-
-    runs = groupby(range(len(words)), differs)
-    return [("".join(words[at] for at in run), is_new) for is_new, run in runs]
+    before, after = old.beat.cards, new.beat.cards
+    pieces: dict[Card, Pieces] = {}
+    inside: set[Card] = set()
+    for i, j in pair(before, after, _said, _part).items():
+        a, b = before[i], after[j]
+        if a.text != b.text:
+            pieces[a], pieces[b] = changed_words(a.text, b.text)
+        elif _said(a) != _said(b):
+            inside |= {a, b}
+    return Cell(old.beat, old.marks, pieces, inside), Cell(new.beat, new.marks, pieces, inside)

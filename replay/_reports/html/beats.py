@@ -1,6 +1,6 @@
-"""A timeline in rows. A beat is one thing in the model lane, with what it set off in the world."""
+"""A timeline in rows. A beat is one thing in the model lane, with what followed in the world."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,8 +49,10 @@ def beats(account: Account) -> Iterator[Beat]:
             conversation, heading = step.conversation, labels.get(step.conversation, "")
         if step and model and model[0].kind not in _TOLD and step.number != numbered:
             numbered, opens_step, setup = step.number, True, list(_setup(step))
-        cards = [_card(moment, *(() if at else setup)) for at, moment in enumerate(model)]
-        yield Beat(tuple(cards), tuple(map(_card, world)), step, opens_step, heading)
+        asked = tuple(_card(moment, () if at else setup) for at, moment in enumerate(model))
+        # Beside the only call, a result need not say whose it is.
+        answered = tuple(_card(moment, is_named=len(model) != 1) for moment in world)
+        yield Beat(asked, answered, step, opens_step, heading)
 
 
 def _rows(account: Account) -> list[tuple[list[Moment], list[Moment]]]:
@@ -76,11 +78,12 @@ def _is_world(moment: Moment) -> bool:
     return moment.kind == "request"
 
 
-def _card(moment: Moment, *setup: Payload) -> Card:
+def _card(moment: Moment, setup: Sequence[Payload] = (), *, is_named: bool = True) -> Card:
     text, call, request = moment.text, moment.call, moment.request
     folded: list[Payload] = []
     remark, has_failed = "parallel" if moment.is_parallel else "", moment.kind == "error"
     if request:
+        text = " →\xa0".join(text.rsplit(" -> ", 1))  # A line would break inside "->".
         folded += payloads.of_exchange(request.interaction)
         has_failed = bool(request.interaction.error) or (request.status or 0) >= 400
     elif moment.earlier:
@@ -91,7 +94,8 @@ def _card(moment: Moment, *setup: Payload) -> Card:
         whole, text = text, _opening(text, *_ROOM.get(moment.kind, _USUAL_ROOM))
         folded += [payloads.of_value("in full", whole)] if text != whole else []
         if call:
-            remark, text = call.name, "(no result)" if call.result is None else text
+            remark = f"of {call.name}" if is_named else ""
+            text = "(no result)" if call.result is None else text
     return Card(moment, text or "(no text)", (*folded, *setup), remark, has_failed)
 
 

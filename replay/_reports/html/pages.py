@@ -14,6 +14,7 @@ from replay._reports.suite import SuiteReport
 from replay._trace.phrases import shorten
 
 _MOST_CAUSE_LINES = 40
+_MOST_NAMES = 4
 _LONGEST_FACT = 2_000
 
 
@@ -23,6 +24,8 @@ class _Timeline:
     facts: Sequence[tuple[str, str]]
     totals: str
     steps: int
+    # The names of the tools called, in order.
+    path: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +73,11 @@ def suite_page(report: SuiteReport, diffs: Sequence[CassetteDiff]) -> str:
 
 def _timeline(account: Account) -> _Timeline:
     facts = [(label, shorten(text, _LONGEST_FACT)) for label, text in transcript.facts(account)]
-    return _Timeline(list(beats(account)), facts, transcript.totals(account), len(account.steps))
+    steps = account.steps
+    names, more = changes.first([call.name for step in steps for call in step.calls], _MOST_NAMES)
+    path = " → ".join(map(shorten, names)) + (f" and {more:,} more" if more else "")
+    totals = transcript.totals(account)
+    return _Timeline(list(beats(account)), facts, totals, len(steps), path or "no tool calls")
 
 
 def _changes(diffs: Sequence[CassetteDiff]) -> _Changes:

@@ -58,7 +58,8 @@ def laid_out(text: str) -> str:
     """JSON with one item a line. Writing its value anew would turn 45.00 into 45.0."""
     if not text.lstrip().startswith(("{", "[")) or parse(text) is NOT_JSON:
         return text
-    pieces, depth, size = [], 0, 0
+    pieces: list[str] = []
+    depth = size = 0
     for found in _TOKEN.finditer(text):
         if size > _LONGEST:
             return "".join(pieces) + text[found.start() :]
