@@ -12,6 +12,7 @@ MIN_LENGTH = 16
 _BLOCK = 8
 _URL_SAFE = str.maketrans("+/", "-_")
 _BASE64_REST = Regex(r"[A-Za-z0-9]{0,64}={0,2}")
+_ESCAPE = Regex(r"%(?:25)*[0-9A-Fa-f]{2}|\\(?:u[0-9A-Fa-f]{4}|[bfnrt])")
 
 
 class KnownSecrets:
@@ -88,4 +89,6 @@ def _widened(text: str, start: int, end: int) -> tuple[int, int]:
     before = _BASE64_REST.compiled.match(text[max(start - 64, 0) : start][::-1])
     after = _BASE64_REST.compiled.match(text, end)
     assert before and after
-    return start - len(before[0].rstrip("=")), after.end()
+    first = start - len(before[0].rstrip("="))
+    escape = first and _ESCAPE.compiled.match(text, first - 1, start)
+    return escape.end() if escape else first, after.end()

@@ -3,6 +3,7 @@
 import binascii
 from collections.abc import Iterator
 
+from replay._redaction.edits import MARKER
 from replay._redaction.regexes import Regex
 
 _START = r"(?<![A-Za-z0-9_-])"
@@ -16,7 +17,7 @@ _SHAPES = {
     hints: Regex(source)
     for hints, source in {
         # OpenAI, Anthropic, OpenRouter, DeepSeek, Langfuse, Cerebras
-        "sk-": rf"(?:{_START}c?sk-{_RANDOM}|(?<!{_ALNUM})sk-(?=proj-|ant-)){_BODY}{{20,}}+",
+        "sk-": rf"(?:{_START}c?sk-{_RANDOM}|(?<![A-Za-z])sk-(?=proj-|ant-)){_BODY}{{20,}}+",
         # Stripe, Groq, ElevenLabs, Pinecone
         "sk_|rk_": rf"{_START}(?:[sr]k_(?:live|test)_{_ALNUM}{{10,}}+|g?sk_{_ALNUM}{{32,}}+"
         rf"|pcsk_{_BODY}{{32,}}+)",
@@ -48,7 +49,8 @@ _SHAPES = {
         "PRIVATE KEY": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
         r"(?=(?:\s|\\+[rn])*+(?:[A-Za-z0-9+/=]{16}|[A-Za-z-]++: ))"
         r"(?:(?:[^-]|-(?!--))*+-----END [A-Z ]{0,32}-----|(?:\s*+[A-Za-z0-9+/=]{16,}+)++)",
-        "earer ": r"\b[Bb]earer (?=[\w.~+/-]{0,64}[0-9])([A-Za-z0-9_.~+/-]{15,}[A-Za-z0-9_]=*+)",
+        "earer ": rf"\b[Bb]earer (?!\S{{0,15}}{MARKER})(?=[\w.~+/-]{{0,64}}[0-9])"
+        r"([A-Za-z0-9_.~+/-]{15,}[A-Za-z0-9_]=*+)",
         "Basic ": r"\bBasic ([A-Za-z0-9+/]{8,}+={0,2})",
     }.items()
 }
