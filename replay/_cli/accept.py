@@ -8,13 +8,12 @@ import click
 
 from replay._cassette import files
 from replay._cassette.cassette import Cassette
-from replay._cassette.health import model_errors
-from replay._cli import output
+from replay._cli import kept, mishaps, output
 from replay._errors import ReplayError
 from replay._playback.settings import Settings
 from replay._reports import changes
 from replay._reports.account import redacted, redactor_for
-from replay._run import config, places
+from replay._run import config
 from replay._trace.phrases import plural
 
 
@@ -24,6 +23,8 @@ class _Plan:
     target: Path
     old: Cassette | None
     new: Cassette
+    # The cassette has been written since the take was made from it.
+    is_stale: bool
 
 
 @click.command("accept")
@@ -37,39 +38,22 @@ def command(takes: Sequence[Path]) -> None:
     """
     settings = config.resolve().settings
     # All are read before any is written, so that a bad one leaves everything as it was.
-    found = dict.fromkeys(places.absolute(take) for path in takes for take in _takes(path))
-    plans = [_plan(Path(places.shown(take)), settings) for take in found]
-    done = [line for plan in plans for line in _carry_out(plan)]
+    plans = [_plan(take, settings) for take in kept.takes(takes)]
     diffs = [changes.compare(str(plan.target), plan.old, plan.new, settings) for plan in plans]
     output.styled(changes.styled_lines(diffs))
-    output.say("", *done, *([f"{plural(len(plans), 'take')} accepted."] if plans[1:] else []))
-
-
-def _takes(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    # The walk does not enter hidden folders, and a project's takes are in one.
-    inside = places.take_of(path / "any", path).parent
-    walked = files.find_cassettes([inside if inside.is_dir() else path])
-    if takes := [file for file in walked if _is_take(file)]:
-        return takes
-    raise ReplayError(f"{path} holds no kept take. One is kept when a run that went live fails.")
-
-
-def _is_take(path: Path) -> bool:
-    try:
-        places.cassette_of(path)
-    except ReplayError:
-        return False
-    return True
+    output.say("")
+    for plan in plans:
+        output.say(*_carry_out(plan))
+    if len(plans) > 1:
+        output.say(f"{plural(len(plans), 'take')} accepted.")
 
 
 def _plan(take: Path, settings: Settings) -> _Plan:
-    target = Path(places.shown(places.cassette_of(take)))
+    target = kept.cassette_of(take)
     new = redacted(files.load(take), redactor_for(settings))
     old = files.load(target) if target.exists() else None
     revision = max(new.revision, old.revision + 1) if old else new.revision
-    return _Plan(take, target, old, replace(new, revision=revision))
+    return _Plan(take, target, old, replace(new, revision=revision), revision > new.revision)
 
 
 def _carry_out(plan: _Plan) -> Iterator[str]:
@@ -81,6 +65,7 @@ def _carry_out(plan: _Plan) -> Iterator[str]:
             f"{plan.target} was replaced, but {plan.take} cannot be removed: {error.strerror}."
         ) from None
     yield f"Accepted as {plan.target}, revision {plan.new.revision}."
-    if statuses := model_errors(plan.new.interactions):
-        listed = ", ".join(map(str, statuses))
-        yield f"  It holds an error from the model ({listed}), which will be replayed."
+    if plan.is_stale:
+        yield "  The cassette had changed since this take was made. That change is now undone."
+    if errors := ", ".join(mishaps.of_model(plan.new.interactions)):
+        yield f"  It holds an error from the model ({errors}), which will be replayed."

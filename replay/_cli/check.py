@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -11,13 +12,13 @@ import click
 
 from replay._cassette import files
 from replay._cassette.cassette import Cassette
-from replay._cassette.health import model_errors
-from replay._cli import leaks, output, recognising
+from replay._cli import leaks, mishaps, output, recognising
 from replay._errors import ReplayError
 from replay._playback.settings import Settings
 from replay._reports.account import in_lanes, redactor_for
 from replay._reports.styled import line
 from replay._run import config
+from replay._trace import wires
 from replay._trace.phrases import plural
 
 _DAYS = {"": 1, "d": 1, "w": 7}
@@ -95,9 +96,11 @@ def _examine(
         faults.append(" ".join(str(error).removeprefix(f"{path} ").split("\n")))
     if places := leaks.find(data, str(path), cassette, redactor):
         more = f"; and {len(places) - _MOST_PLACES:,} more" if places[_MOST_PLACES:] else ""
+        name = shlex.quote(str(path))
+        remedy = f"Remove it with `replay convert {name} {name}`" if cassette else "Remove it"
         faults.append(
             f"holds a credential ({'; '.join(places[:_MOST_PLACES])}{more}). "
-            "Remove it, and revoke it if the file was shared."
+            f"{remedy}, and revoke it if the file was shared."
         )
     if len(data) > limits.size:
         advice = "Stub" if path.suffix == ".msgpack" else "Convert it to .msgpack, or stub"
@@ -111,15 +114,15 @@ def _examine(
 
 
 def _in_content(cassette: Cassette, settings: Settings, limits: _Limits) -> Iterator[str]:
-    if statuses := model_errors(in_lanes(cassette.interactions, settings)):
-        listed = ", ".join(map(str, statuses))
-        yield f"holds an error from the model ({listed}). Re-record it with --replay-record=model."
-    if limits.age and (date := _date(cassette)) and (age := limits.now - date) > limits.age:
-        mode = "model" if any(i.lane == "model" for i in cassette.interactions) else "all"
-        yield (
-            f"is too old ({plural(age.days, 'day')}; the limit is {limits.age.days:,}). "
-            f"Re-record it with --replay-record={mode}."
-        )
+    asked = [i for i in in_lanes(cassette.interactions, settings) if i.lane == "model"]
+    # Under `model` an equal embedding is replayed, which would renew nothing.
+    mode = "model" if any(not wires.is_pure(i.request) for i in asked) else "all"
+    advice = f"Re-record it with --replay-record={mode}."
+    if errors := ", ".join(mishaps.of_model(asked)):
+        yield f"holds an error from the model ({errors}). {advice}"
+    if limits.age and (date := _date(cassette)) and limits.now - date > limits.age:
+        limit = plural(limits.age.days, "day")
+        yield f"is too old (from {date:%Y-%m-%d}, more than {limit} ago). {advice}"
 
 
 def _date(cassette: Cassette) -> datetime | None:

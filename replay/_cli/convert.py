@@ -23,20 +23,20 @@ _ENCODINGS = {suffix: suffix[1:] if suffix[1] != "y" else "yaml" for suffix in f
 
 @click.command("convert")
 @click.argument("source", metavar="SRC", type=click.Path(path_type=Path))
-@click.argument("target", metavar="DST", type=click.Path(path_type=Path))
+@click.argument("destination", metavar="DST", type=click.Path())
 @click.option(
     "--to",
     type=click.Choice(["json", "msgpack", "yaml"]),
     help="The encoding, when DST is a folder.  [default: json]",
 )
-def command(source: Path, target: Path, to: str | None) -> None:
+def command(source: Path, destination: str, to: str | None) -> None:
     """Convert a cassette, or a folder of them.
 
     The suffix chooses .json, .msgpack or vcrpy's .yaml. Credentials are removed on the way.
     """
-    converter = _Converter(config.resolve().settings)
+    converter, target = _Converter(config.resolve().settings), Path(destination)
     if not source.is_dir():
-        converter.convert(source, _file_target(source, target, to), named=True)
+        converter.convert(source, _file_target(source, destination, to), named=True)
         return
     if target.is_file() or (target.name.lower().endswith(files.SUFFIXES) and not target.is_dir()):
         raise ReplayError(f"{source} is a folder, so {target} must be one too. Use --to FORMAT.")
@@ -55,8 +55,10 @@ def command(source: Path, target: Path, to: str | None) -> None:
     click.get_current_context().exit(2 if counts["failed"] else 0)
 
 
-def _file_target(source: Path, target: Path, to: str | None) -> Path:
-    if target.is_dir() or (to and not target.name.lower().endswith(files.SUFFIXES)):
+def _file_target(source: Path, destination: str, to: str | None) -> Path:
+    target = Path(destination)
+    is_folder = target.is_dir() or destination.endswith(("/", os.sep))
+    if is_folder or (to and not target.name.lower().endswith(files.SUFFIXES)):
         return _renamed(target / source.name, to)
     encoding = _ENCODINGS[files.check_suffix(target)]
     if to not in (None, encoding):
@@ -85,12 +87,16 @@ class _Converter:
         """False for a file that is no cassette."""
         cassette = recognising.if_cassette(recognising.read(source), str(source), named=named)
         if cassette is None:
+            output.say(f"{source} is no cassette, and was passed over")
             return False
         clean = redacted(cassette, redactor_for(self._settings))
+        had_credentials = clean != cassette
         clean = replace(clean, interactions=in_lanes(clean.interactions, self._settings))
         remark = self._write(files.dumps(clean, target), source, target)
         self._source_of[target] = source
         output.say(f"{source} -> {target}{remark}")
+        if had_credentials and not os.path.samefile(source, target):
+            output.say("  credentials were left out, but the source still holds them")
         if _ENCODINGS[files.check_suffix(target)] == "yaml" and (lost := list(_not_in_vcr(clean))):
             output.say(f"  vcrpy's format cannot hold, and so lacks: {', '.join(lost)}")
         return True

@@ -8,12 +8,11 @@ import click
 
 from replay._cassette import files
 from replay._cassette.cassette import Cassette
-from replay._cli import git, output, pages, recognising
+from replay._cli import git, kept, output, pages, recognising
+from replay._cli.renames import Versions, rejoined
 from replay._errors import ReplayError
 from replay._reports import changes, documents, markdown
 from replay._run import config
-
-Versions = tuple[str, Cassette | None, Cassette | None]
 
 
 @click.command("diff")
@@ -27,21 +26,13 @@ def command(
 ) -> None:
     """Say how the agent's behaviour changed.
 
-    Compares two files, or else the cassettes of the working tree with those in git.
+    Compares two files, kept takes with their cassettes, or else the working tree with git.
     Exits 0 if only wording changed, 1 if behaviour did, and 2 on an error.
     """
     if as_markdown and as_json:
         raise click.UsageError("Give --markdown or --json, not both.")
     settings = config.resolve().settings
-    errors: list[ReplayError] = []
-    versions: list[Versions]
-    if base is None and len(paths) == 2 and not any(map(os.path.isdir, paths)):
-        versions = [(f"{paths[0]} -> {paths[1]}", files.load(paths[0]), files.load(paths[1]))]
-    else:
-        versions = _rejoined(list(_against_git(base, paths, errors)))
-    if errors:
-        raise ReplayError("\n".join(map(str, errors)))
-    diffs = [changes.compare(*each, settings) for each in versions]
+    diffs = [changes.compare(*each, settings) for each in _versions(paths, base)]
     if page:
         from replay._reports import html
 
@@ -53,6 +44,25 @@ def command(
     else:
         output.styled(changes.styled_lines(diffs))
     click.get_current_context().exit(int(any(each.behaviour_changed for each in diffs)))
+
+
+def _versions(paths: Sequence[Path], base: str | None) -> list[Versions]:
+    if base is None and len(paths) == 2 and not any(map(os.path.isdir, paths)):
+        return [(f"{paths[0]} -> {paths[1]}", files.load(paths[0]), files.load(paths[1]))]
+    if base is None and paths and all(map(kept.is_among_takes, paths)):
+        return list(map(_with_its_cassette, kept.takes(paths)))
+    if base is None and len(paths) == 2:
+        output.aside("Each path is compared with git's HEAD, and not with the other.")
+    errors: list[ReplayError] = []
+    versions = list(_against_git(base, paths, errors))
+    if errors:
+        raise ReplayError("\n".join(map(str, errors)))
+    return rejoined(versions)
+
+
+def _with_its_cassette(take: Path) -> Versions:
+    cassette = kept.cassette_of(take)
+    return str(cassette), files.load(cassette) if cassette.exists() else None, files.load(take)
 
 
 def _against_git(
@@ -81,19 +91,3 @@ def _load(data: bytes | None, name: str) -> Cassette | None:
 
 def _old(data: bytes | None, name: str, base: str | None) -> Cassette | None:
     return _load(data, f"{base or 'HEAD'}:{name}")
-
-
-def _rejoined(versions: list[Versions]) -> list[Versions]:
-    """A cassette that was converted to another encoding is still the same case."""
-
-    def stem(name: str) -> str:
-        return name[: -len(files.check_suffix(name))]
-
-    gone = {stem(name): (name, old) for name, old, new in versions if new is None}
-    joined, replaced = [], set()
-    for name, old, new in versions:
-        if old is None and stem(name) in gone:
-            before, old = gone.pop(stem(name))
-            replaced.add(before)
-        joined.append((name, old, new))
-    return [each for each in joined if each[0] not in replaced]

@@ -4,9 +4,10 @@ import os
 import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from replay._cassette.files import SUFFIXES
+from replay._cassette.files import SUFFIXES, check_suffix
 from replay._errors import ReplayError
 
 _FILE_MODES = (b":100644", b":100755")
@@ -22,7 +23,20 @@ class Touched:
 
 def touched(base: str | None, paths: Sequence[Path]) -> Iterator[Touched]:
     """The files with a cassette's suffix that are new, changed or gone, untracked ones too."""
-    repository = _Repository()
+    # A path may lie in a submodule, of whose files the repository around it says nothing.
+    grouped: dict[Path, list[Path]] = {} if paths else {_top_of(Path.cwd()): []}
+    tops = cache(_top_of)
+    for path in paths:
+        real = Path(os.path.realpath(path))
+        folder = next(folder for folder in (real, *real.parents) if folder.is_dir())
+        grouped.setdefault(tops(folder), []).append(path)
+    for top, inside in grouped.items():
+        yield from _touched_in(_Repository(top), base, inside)
+
+
+def _touched_in(
+    repository: "_Repository", base: str | None, paths: Sequence[Path]
+) -> Iterator[Touched]:
     tree = repository.tree(base)
     specs = [repository.spec(path, tree) for path in paths]
     blobs = repository.changed(tree, specs)
@@ -35,14 +49,17 @@ def touched(base: str | None, paths: Sequence[Path]) -> Iterator[Touched]:
         yield Touched(repository.top / name, old, name in specs)
 
 
+def _top_of(folder: Path) -> Path:
+    try:
+        top = _Repository(folder).run("rev-parse", "--show-toplevel")
+    except ReplayError as error:
+        raise ReplayError(f"{error}\nTo compare two files: replay diff OLD NEW") from None
+    return Path(os.path.realpath(os.fsdecode(top.removesuffix(b"\n"))))
+
+
 class _Repository:
-    def __init__(self) -> None:
-        self.top = Path.cwd()
-        try:
-            top = self.run("rev-parse", "--show-toplevel")
-        except ReplayError as error:
-            raise ReplayError(f"{error}\nTo compare two files: replay diff OLD NEW") from None
-        self.top = Path(os.path.realpath(os.fsdecode(top.removesuffix(b"\n"))))
+    def __init__(self, top: Path) -> None:
+        self.top = top
 
     def run(self, *arguments: str, given: bytes = b"") -> bytes:
         command = ["git", "--literal-pathspecs", "--no-optional-locks", *arguments]
@@ -64,17 +81,27 @@ class _Repository:
                 raise ReplayError(
                     f"git knows no revision {base!r}. If this is a shallow clone, fetch it first."
                 ) from None
-            found = self.run("hash-object", "-t", "tree", "--stdin")  # There is no commit yet.
+            # A branch with no commit yet is empty, but a broken one must not pass for that.
+            if self.run("for-each-ref", self.run("symbolic-ref", "HEAD").decode().strip()):
+                raise
+            found = self.run("hash-object", "-t", "tree", "--stdin")
         return found.decode().strip()
 
     def spec(self, path: Path, tree: str) -> str:
-        """A path that is nowhere must not pass for one that has not changed."""
+        """A path with nothing to compare must not pass for one that has not changed."""
         real = Path(os.path.realpath(path))
-        if not real.is_relative_to(self.top):
-            raise ReplayError(f"{path} is outside the repository at {self.top}.")
         spec = real.relative_to(self.top).as_posix()
-        if not real.exists() and not self.run("ls-tree", tree, "--", spec):
+        if real.is_file():
+            check_suffix(path)
+            return spec
+        listed = self.run("ls-tree", "-rz", "--name-only", tree, "--", spec)
+        if not real.exists() and not listed:
             raise ReplayError(f"{path} is neither in the working tree nor in the base revision.")
+        listed += self.run(
+            "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", spec
+        )
+        if not any(os.fsdecode(name).lower().endswith(SUFFIXES) for name in listed.split(b"\0")):
+            raise ReplayError(f"{path} holds no cassette, or only ones that git ignores.")
         return spec
 
     def changed(self, tree: str, specs: Sequence[str]) -> dict[str, bytes | None]:

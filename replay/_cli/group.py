@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from importlib import import_module
 from typing import Any
 
@@ -45,6 +46,11 @@ class _Commands(click.Group):
             ctx.exit(_ERROR)
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except Exception:
+            output.error(f"{traceback.format_exc()}This is a fault in replay. Please report it.")
+            ctx.exit(_ERROR)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

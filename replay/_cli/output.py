@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from replay._errors import ReplayError
+from replay._redaction import Redactor
 from replay._reports.styled import Line, Style, plain
 from replay._trace.phrases import printable
 
@@ -36,8 +38,15 @@ def say(*lines: str) -> None:
 
 
 def error(message: str) -> None:
-    sys.stdout.flush()
-    sys.stderr.writelines(f"{printable(line)}\n" for line in message.split("\n"))
+    """What is wrong with a file may be told in the file's own words, so it is redacted."""
+    from replay._reports.account import redactor_for
+    from replay._run import config
+
+    try:
+        redactor = redactor_for(config.resolve().settings)
+    except (ReplayError, OSError):  # The settings are what is wrong.
+        redactor = Redactor()
+    aside(redactor.text(message))
 
 
 def styled(lines: Iterable[Line]) -> None:
@@ -49,7 +58,7 @@ def styled(lines: Iterable[Line]) -> None:
 
     console = Console(soft_wrap=True, highlight=False)
     texts = (Text.assemble(*((text, _COLOURS[style]) for text, style in line)) for line in lines)
-    console.print(Text("\n").join(texts))
+    console.print(Text().join(text + "\n" for text in texts), end="")
 
 
 def as_json(value: Any) -> None:
@@ -65,4 +74,5 @@ def as_markdown(text: str) -> None:
 
 def aside(message: str) -> None:
     """What is no error, but no part of the output that a program may be reading."""
-    error(message)
+    sys.stdout.flush()
+    sys.stderr.writelines(f"{printable(line)}\n" for line in message.split("\n"))

@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from replay._cassette import files
 from replay._cassette.cassette import Cassette
@@ -56,10 +56,19 @@ def _of_json(data: bytes) -> Nature:
         if _OUR_KEYS.search(data):
             return "cassette"
         return "other" if _DIALECT.search(data) else "unclear"
-    keys = set(document) if isinstance(document, dict) else set()
-    # A Pact contract has interactions too.
-    is_ours = ("interactions" in keys and "consumer" not in keys) or {"format", "revision"} <= keys
-    return "cassette" if is_ours or is_vcr(document) else "other"
+    if not document or not isinstance(document, dict | list):
+        return "unclear"
+    return "cassette" if is_vcr(document) or _is_ours(document) else "other"
+
+
+def _is_ours(document: Any) -> bool:
+    """Other files have interactions too: a Pact contract, a table of drugs."""
+    match document:
+        case {"format": _, "revision": _} | {"format": int(), "interactions": _}:
+            return True
+        case {"interactions": [] | [{"request": _}, *_]}:
+            return "consumer" not in document
+    return False
 
 
 def _of_yaml(data: bytes) -> Nature:

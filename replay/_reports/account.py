@@ -10,6 +10,7 @@ from replay._playback import background
 from replay._playback.settings import Settings
 from replay._playback.shapes import Shaper
 from replay._redaction import Redactor
+from replay._trace import wires
 from replay._trace.reading import Entry, Step, WorldRequest, read, total_usage
 from replay._trace.turns import Usage
 
@@ -35,6 +36,21 @@ class Account:
     @property
     def usage(self) -> Usage:
         return total_usage(self.steps)
+
+    @property
+    def other_model_requests(self) -> int:
+        """How many are no part of the trace: embeddings, counts of tokens, unknown formats."""
+        return len(self.interactions) - len(self.entries)
+
+    @property
+    def unreadable(self) -> list[Interaction]:
+        """What `model_urls` put in the model lane, in a format that no wire reads."""
+        return [
+            interaction
+            for interaction in (self.interactions if self.other_model_requests else ())
+            if interaction.lane == "model"
+            and not (wires.is_model(request := interaction.request) or wires.wire_by_shape(request))
+        ]
 
 
 def redactor_for(settings: Settings) -> Redactor:

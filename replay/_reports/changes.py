@@ -25,6 +25,9 @@ MOST_CAUSES = 30
 MOST_LINES = 8
 _MOST_ANSWERS = 3
 _REMOVED = Comparison((Finding("cassette_removed", "the cassette was removed"),))
+_UNREADABLE = Finding(
+    "unreadable", "the model's traffic changed, in a format whose tool calls cannot be read"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,8 @@ def compare(
         Side(after.steps, list(map(steadying.sent, after.requests))),
         steadying.for_model((*before.interactions, *after.interactions)),
     )
+    if not same_traffic(before.unreadable, after.unreadable):
+        comparison = replace(comparison, behaviour=(*comparison.behaviour, _UNREADABLE))
     status: Status = "behaviour" if comparison.behaviour else "wording"
     if comparison == Comparison() and same_traffic(before.interactions, after.interactions):
         status = "same"
@@ -97,10 +102,11 @@ def styled_lines(diffs: Sequence[CassetteDiff]) -> Iterator[Line]:
 
 def _causes(diffs: Sequence[CassetteDiff]) -> Iterator[Line]:
     causes, more = first(shared_causes(diffs), MOST_CAUSES)
+    is_placed = causes_need_a_place(diffs)
     if causes:
         yield from (line(), line(("Cause" if len(causes) == 1 else "Causes", "strong")))
     for cause, names in causes:
-        yield line(f"  {cause.title}", (f" ({where(names)})" if len(diffs) > 1 else "", "faint"))
+        yield line(f"  {cause.title}", (f" ({where(names)})" if is_placed else "", "faint"))
         yield from (_signed("    ", text) for text in cause.shown(MOST_LINES))
     if more:
         yield line(f"  and {more:,} more")
@@ -112,14 +118,17 @@ def _signed(indent: str, text: str) -> Line:
 
 def verdict(diffs: Sequence[CassetteDiff]) -> str:
     changed = sum(each.behaviour_changed for each in diffs)
-    differing = sum(each.status != "same" for each in diffs)
-    if not differing:
-        return "No change."
+    new = sum(each.status == "new" for each in diffs)
+    differing = plural(
+        sum(each.status not in ("same", "new") for each in diffs), "changed cassette"
+    )
+    if all(each.status in ("same", "new") for each in diffs):
+        return f"{plural(new, 'new cassette')}, and no other change." if new else "No change."
     if len(diffs) == 1:
         return "Behaviour changed." if changed else "No change of behaviour."
     if changed:
-        return f"Behaviour changed in {changed:,} of {plural(differing, 'changed cassette')}."
-    return f"No change of behaviour in {plural(differing, 'changed cassette')}."
+        return f"Behaviour changed in {changed:,} of {differing}."
+    return f"No change of behaviour in {differing}."
 
 
 def shared_causes(diffs: Sequence[CassetteDiff]) -> list[tuple[Cause, list[str]]]:
@@ -133,6 +142,11 @@ def shared_causes(diffs: Sequence[CassetteDiff]) -> list[tuple[Cause, list[str]]
         is_one_line = len({number for _, number in places}) == 1
         shared.append((cause if is_one_line else replace(cause, line=None), [n for n, _ in places]))
     return sorted(shared, key=lambda item: -len(item[1]))
+
+
+def causes_need_a_place(diffs: Sequence[CassetteDiff]) -> bool:
+    """Not when there is one cassette, and the rest of the report names it."""
+    return len(diffs) > 1 or not any(each.behaviour_changed or wording(each) for each in diffs)
 
 
 def where(names: Sequence[str]) -> str:

@@ -35,9 +35,10 @@ def _blocks(diffs: Sequence[CassetteDiff]) -> Iterator[str]:
             items += [f"and {more:,} more"] if more else []
             yield f"{_code(each.name)}\n\n" + "\n".join(f"- {item}" for item in items)
     causes, more = changes.first(changes.shared_causes(diffs), changes.MOST_CAUSES)
+    is_placed = changes.causes_need_a_place(diffs)
     for title, blocks in (
         ("New", [f"- {_code(each.name)}" for each in diffs if each.status == "new"]),
-        ("Causes", [_cause(*cause, len(diffs)) for cause in causes]),
+        ("Causes", [_cause(*cause, is_placed) for cause in causes]),
         ("", [f"and {more:,} more"] if more else []),
         ("Answers and tokens", list(_answers(diffs))),
     ):
@@ -45,9 +46,9 @@ def _blocks(diffs: Sequence[CassetteDiff]) -> Iterator[str]:
         yield from blocks
 
 
-def _cause(cause: Cause, names: Sequence[str], compared: int) -> str:
+def _cause(cause: Cause, names: Sequence[str], is_placed: bool) -> str:
     where = f"in {_code(names[0])}" if len(names) == 1 else changes.where(names)
-    title = _code(cause.title) + (f" ({where})" if compared > 1 else "")
+    title = _code(cause.title) + (f" ({where})" if is_placed else "")
     shown = cause.shown(changes.MOST_LINES)
     return f"{title}\n\n{_fenced(shown)}" if shown else title
 

@@ -9,7 +9,7 @@ from typing import Any
 from replay._interaction import Interaction, Request, urls
 from replay._playback import jsonpath, volatile
 from replay._playback.matching import IGNORED, without_ignored
-from replay._playback.reads import Reads, operation
+from replay._playback.reads import CALL, Reads, operation
 from replay._playback.settings import Settings
 from replay._playback.shapes import Shaper
 from replay._trace.diff import Sent, Steady
@@ -50,10 +50,12 @@ class Steadying:
         query = _pruned(shape.query, shape.ignore)
         content = {"query": query or {}, "header": shape.headers, "body": body}
         url = urls.LOOPBACK_PORT.sub(r"\1", request.url, count=1)
+        is_call = request.method == CALL
+        label = f"{url.removeprefix(urls.FUNCTION)}()" if is_call else f"{request.method} {url}"
         return Sent(
             request=world,
             is_write=not self._reads.includes(request),
-            label=shorten(f"{request.method} {url}" + (f" ({named})" if named else ""), 160),
+            label=shorten(label + (f" ({named})" if named else ""), 160),
             target=(request.method, shape.origin, text(shape.path), named),
             content=steadied(content, text),
         )

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from replay._interaction.jsonbody import to_text
+from replay._interaction.urls import FUNCTION
+from replay._playback.reads import CALL
+from replay._trace.diff.context import context_of, recalled
 from replay._trace.phrases import Phrases, plural
 from replay._trace.reading import Entry, FailedStep, Step, ToolCall, WorldRequest
-from replay._trace.turns import Message
 
 Kind = Literal[
     "system",
@@ -55,7 +57,7 @@ class Moment:
 
     @property
     def label(self) -> str:
-        is_frozen = self.request is not None and self.request.method == "CALL"
+        is_frozen = self.request is not None and self.request.method == CALL
         return "frozen" if is_frozen else LABELS[self.kind]
 
 
@@ -63,14 +65,18 @@ def moments(entries: Sequence[Entry]) -> Iterator[Moment]:
     # A result belongs after the requests that its tool made, so it waits for the next step.
     waiting: dict[int, Step] = {}
     conversations: set[int] = set()
+    unanswered = 0
     for entry in entries:
         if isinstance(entry, WorldRequest):
-            yield Moment("request", Phrases().request(entry), request=entry)
+            yield Moment("request", _requested(entry), request=entry)
         elif isinstance(entry, FailedStep):
             yield from _results(waiting.popitem()[1] if len(waiting) == 1 else None)
             yield Moment("error", entry.cause)
         else:
             yield from _results(waiting.pop(id(entry.place.parent), None))
+            # No later step brings the results of that one, so nothing is gained by waiting.
+            yield from _results(waiting.pop(unanswered, None))
+            unanswered = 0 if entry.place.results else id(entry.place)
             if entry.system and entry.conversation not in conversations:
                 yield Moment("system", entry.system, entry)
             conversations.add(entry.conversation)
@@ -83,23 +89,19 @@ def moments(entries: Sequence[Entry]) -> Iterator[Moment]:
 
 
 def _asked(step: Step) -> Iterator[Moment]:
-    messages = step.messages
-    if step.place.parent is None:
-        start = len(messages)
-        while start and messages[start - 1].role == "user" and not messages[start - 1].results:
-            start -= 1
-        if earlier := tuple(map(_recalled, messages[:start])):
-            yield Moment("context", plural(len(earlier), "earlier message"), step, earlier=earlier)
-        messages = messages[start:]
-    for message in messages:
+    if earlier := tuple(map(recalled, context_of(step))):
+        yield Moment("context", plural(len(earlier), "earlier message"), step, earlier=earlier)
+    for message in step.messages[len(earlier) :]:
         if message.role == "user" and message.text:
             yield Moment("input", message.text, step)
 
 
-def _recalled(message: Message) -> str:
-    calls = (Phrases().call(call.name, call.args) for call in message.calls)
-    parts = (message.text, *calls, *(result.text for result in message.results))
-    return f"{'result' if message.results else message.role}: {' '.join(filter(None, parts))}"
+def _requested(request: WorldRequest) -> str:
+    if request.method != CALL:
+        return Phrases().request(request)
+    name = request.url.removeprefix(FUNCTION)
+    called = Phrases().call(name, request.interaction.request.fields)
+    return called if request.status == 200 else f"{called} raised"
 
 
 def _replied(step: Step) -> Iterator[Moment]:

@@ -54,7 +54,7 @@ def _texts(moment: Moment) -> list[str]:
     if moment.kind == "result" and moment.call:
         text = "(no result)" if moment.call.result is None else shorten(moment.text, 240)
         return [f"{shorten(moment.call.name)}: {text}"]
-    texts = moment.text.replace("\r\n", "\n").split("\n") if moment.text else ["(no text)"]
+    texts = (moment.text.replace("\r\n", "\n").strip("\n") or "(no text)").split("\n")
     if moment.kind != "input":
         return texts
     more = len(texts) - _MOST_INPUT_LINES
@@ -92,4 +92,6 @@ def totals(account: Account) -> str:
     if hosted := sum(len(step.hosted_calls) for step in steps):
         parts.insert(2, plural(hosted, "hosted call"))
     text = f"{', '.join(parts)}; tokens: {usage.input_tokens:,} in, {usage.output_tokens:,} out"
-    return f"{text}; {plural(account.spares, 'spare')} not shown" if account.spares else text
+    counts = {"spare": account.spares, "other model request": account.other_model_requests}
+    hidden = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+    return f"{text}; {hidden} not shown" if hidden else text

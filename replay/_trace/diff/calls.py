@@ -1,7 +1,7 @@
 """How the tool calls of two runs differ.
 
-Each old call is given a partner among the new. What has none was dropped or added, and the steps
-that partners stand in tell what moved. Calls of one step have no order.
+Each old call is given a partner among the new. What has none was dropped or added, and where the
+partners stand tells what moved. Order counts inside a step too, as it does for `assert_order`.
 """
 
 from bisect import bisect_left, bisect_right
@@ -13,9 +13,10 @@ from typing import Any
 
 from replay._trace.diff.align import longest_rising, pair
 from replay._trace.diff.findings import Finding, Kind, altered, listed, times
+from replay._trace.diff.user_turns import Turn
 from replay._trace.diff.values import Steady, fingerprint, steadied
 from replay._trace.phrases import Phrases, shorten
-from replay._trace.reading import Step, ToolCall
+from replay._trace.reading import ToolCall
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,6 +27,7 @@ class Made:
     key: tuple[bool, str, str]
     # Of its step, among the steps as they are compared.
     position: int
+    turn: Turn
     # The same for steps that make the same calls.
     company: frozenset[tuple[bool, str, str]]
 
@@ -34,17 +36,19 @@ Pair = tuple[Made, Made]
 
 
 class Calls:
-    def __init__(self, old: Sequence[Step], new: Sequence[Step], steady: Steady) -> None:
+    def __init__(self, old: Sequence[Turn], new: Sequence[Turn], steady: Steady) -> None:
         self._old, self._new = list(_made(old, steady)), list(_made(new, steady))
         partners = pair(
             self._old,
             self._new,
-            lambda made: (made.key, made.company),
+            lambda made: (made.key, made.turn, made.company),
+            lambda made: (made.key, made.turn),
             lambda made: made.key,
+            lambda made: (made.key[:2], made.turn),
             lambda made: made.key[:2],
         )
-        self.pairs = [(self._old[i], self._new[j]) for i, j in partners.items()]
-        self.pairs.sort(key=lambda both: (both[0].position, both[1].position))
+        self.pairs = [(self._old[i], self._new[j]) for i, j in sorted(partners.items())]
+        self._places = [j for _, j in sorted(partners.items())]
         counts = [Counter(made.call.name for made in side) for side in (self._old, self._new)]
         self._repeated = {name for count in counts for name in count if count[name] > 1}
 
@@ -52,6 +56,7 @@ class Calls:
         yield from self._alone(self._old, self._new, "call_dropped")
         yield from self._alone(self._new, self._old, "call_added")
         yield from self._moved()
+        yield from self._in_other_turns()
         yield from self._regrouped(1, "now_parallel", "now")
         yield from self._regrouped(0, "no_longer_parallel", "no longer")
         for old, new in self.pairs:
@@ -81,7 +86,7 @@ class Calls:
             yield Finding(kind, f"{_slot(first)} {words}", (in_full(first.call),), about)
 
     def _moved(self) -> Iterator[Finding]:
-        positions = [new.position for _, new in self.pairs]
+        positions = self._places
         stayed = set(longest_rising(positions))
         latest = list(accumulate(positions, max))
         earliest = list(accumulate(reversed(positions), min))[::-1]
@@ -93,12 +98,24 @@ class Calls:
                 first, second = self.pairs[at], self.pairs[overtaken]
             else:
                 first, second = self.pairs[bisect_left(earliest, position) - 1], self.pairs[at]
+            together = all(a.position == b.position for a, b in zip(first, second, strict=True))
+            where = ", in the same step" if together else ""
             yield Finding(
                 "order_changed",
-                f"{_slot(first[1])} is now called before {_slot(second[1])}",
+                f"{_slot(first[1])} is now called before {_slot(second[1])}{where}",
                 (self._name(first[1]), self._name(second[1])),
                 tuple(made.call for made in (*first, *second)),
             )
+
+    def _in_other_turns(self) -> Iterator[Finding]:
+        for old, new in self.pairs:
+            if old.turn != new.turn:
+                yield Finding(
+                    "turn_changed",
+                    f"{_slot(new)} is now called in {{}}, not in {{}}",
+                    (self._name(new), str(new.turn), str(old.turn)),
+                    (old.call, new.call),
+                )
 
     def _regrouped(self, side: int, kind: Kind, when: str) -> Iterator[Finding]:
         """Calls that share a step on this side and not on the other."""
@@ -123,8 +140,8 @@ def _slot(made: Made) -> str:
     return "the hosted tool {}" if made.is_hosted else "{}"
 
 
-def _made(steps: Sequence[Step], steady: Steady) -> Iterator[Made]:
-    for position, step in enumerate(steps):
+def _made(turns: Sequence[Turn], steady: Steady) -> Iterator[Made]:
+    for position, (turn, step) in enumerate((t, step) for t in turns for step in t.steps):
         calls = [
             (call, is_hosted, args, (is_hosted, call.name, fingerprint(args)))
             for is_hosted, group in ((True, step.hosted_calls), (False, step.calls))
@@ -132,8 +149,8 @@ def _made(steps: Sequence[Step], steady: Steady) -> Iterator[Made]:
             for args in [steadied(call.args, steady.text)]
         ]
         company = frozenset(key for *_, key in calls)
-        for each in sorted(calls, key=lambda each: each[-1]):
-            yield Made(*each, position, company)
+        for each in calls:
+            yield Made(*each, position, turn, company)
 
 
 def _groups(items: Iterable[Any], key: Callable[[Any], object]) -> Iterable[list[Any]]:

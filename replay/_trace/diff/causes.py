@@ -1,13 +1,14 @@
 """What the model was told differently: prompt, tools, model, parameters, input and results."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from replay._interaction.jsonbody import to_text
 from replay._trace.diff import threads
 from replay._trace.diff.align import align, gaps
 from replay._trace.diff.calls import Pair, in_full
+from replay._trace.diff.context import context_of, recalled
 from replay._trace.diff.threads import Steps
 from replay._trace.diff.values import ABSENT, Difference, Steady, differences, steadied
 from replay._trace.lines import Change
@@ -45,7 +46,7 @@ def in_prompts(old: Steps, new: Steps, steady: Steady) -> Iterator[Cause]:
         (after, set(partners.values()), "a conversation is new"),
     ):
         for steps in (steps for at, steps in enumerate(side) if at not in paired):
-            opening = steps[0].system or next(_told(steps), "")
+            opening = steps[0].system or next(_inputs(steps), "")
             yield Cause("conversation", f"{words}: {shorten(opening, 60)}" if opening else words)
 
 
@@ -82,21 +83,25 @@ def _in_conversation(old: Steps, new: Steps, steady: Steady) -> Iterator[Cause]:
             yield from _in_text("prompt", "system prompt", *systems, steady)
         if setups != (setups := (_setup(a), _setup(b))):
             yield from _in_setup(*(steadied(steady.fields(s), steady.text) for s in setups))
-    before, after = list(_told(old)), list(_told(new))
-    matches = align(before, after)
-    for gone, came in gaps(matches, len(before), len(after)):
-        texts = "\n".join(before[i] for i in gone), "\n".join(after[j] for j in came)
-        yield from _in_text("input", "input", *texts, steady)
+    for subject, told in (("earlier messages", _context), ("input", _inputs)):
+        before, after = list(told(old)), list(told(new))
+        for gone, came in gaps(align(before, after), len(before), len(after)):
+            texts = "\n".join(before[i] for i in gone), "\n".join(after[j] for j in came)
+            found = _in_text("input", subject, *texts, steady)
+            # The lines are counted from the message, which a reader cannot tell.
+            yield from (replace(cause, line=None) for cause in found)
 
 
-def _told(steps: Steps) -> Iterator[str]:
-    """What the user said, and any history that the conversation began with."""
+def _context(steps: Steps) -> Iterator[str]:
+    """The history that the conversation began with, such as worked examples."""
+    for message in (message for step in steps for message in context_of(step)):
+        yield recalled(message)
+
+
+def _inputs(steps: Steps) -> Iterator[str]:
     for step in steps:
-        for message in step.messages:
-            if step.place.parent is None or message.role == "user":
-                yield from [message.text] if message.text else []
-            if step.place.parent is None:
-                yield from (result.text for result in message.results)
+        messages = step.messages[len(context_of(step)) :]
+        yield from (message.text for message in messages if message.role == "user" and message.text)
 
 
 def _setup(step: Step) -> dict[str, Any]:
@@ -116,6 +121,8 @@ def _in_setup(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Cause]
 
 
 def _in_tools(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Cause]:
+    if [name for name in old if name in new] != [name for name in new if name in old]:
+        yield Cause("tool", "the tools are offered in another order")
     for name in {**old, **new}:
         if name not in old:
             yield Cause("tool", f"tool {shorten(name)} is now offered")

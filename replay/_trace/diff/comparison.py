@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from replay._interaction.jsonbody import to_text
-from replay._trace.diff import causes, threads
+from replay._trace.diff import causes, threads, user_turns
 from replay._trace.diff.align import align, gaps
 from replay._trace.diff.calls import Calls
 from replay._trace.diff.causes import Cause
@@ -31,11 +31,12 @@ class Comparison:
 
 def compare(old: Side, new: Side, steady: Steady) -> Comparison:
     before, after = threads.in_step(old.steps, new.steps)
-    calls = Calls(before, after, steady)
+    turns = user_turns.turns_of(before, after)
+    calls = Calls(*turns, steady)
     behaviour = (*calls.findings(), *changed_writes(old.sent, new.sent))
     found = (*causes.in_prompts(before, after, steady), *causes.in_results(calls.pairs, steady))
     return Comparison(
-        behaviour=(*behaviour, *_silence(before, after)),
+        behaviour=(*behaviour, *user_turns.changed_endings(*turns)),
         causes=tuple(dict.fromkeys(found)),
         answers=tuple(_changed_answers(before, after, steady)),
     )
@@ -59,12 +60,3 @@ def _changed_answers(
         yield from zip_longest(
             (before[i][1] for i in gone), (after[j][1] for j in came), fillvalue=""
         )
-
-
-def _silence(old: Sequence[Step], new: Sequence[Step]) -> Iterator[Finding]:
-    """Other words are only wording, but no words at all are not."""
-    answered, answers = (any(_answers(steps, Steady())) for steps in (old, new))
-    if answered and not answers:
-        yield Finding("answer_lost", "the agent no longer gives an answer")
-    elif answers and not answered:
-        yield Finding("answer_gained", "the agent now gives an answer")

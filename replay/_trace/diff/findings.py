@@ -13,6 +13,7 @@ Kind = Literal[
     "call_dropped",
     "arguments_changed",
     "order_changed",
+    "turn_changed",
     "now_parallel",
     "no_longer_parallel",
     "write_gained",
@@ -20,6 +21,8 @@ Kind = Literal[
     "write_changed",
     "answer_gained",
     "answer_lost",
+    "output_tool_changed",
+    "unreadable",
     "cassette_removed",
 ]
 
