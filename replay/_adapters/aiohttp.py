@@ -10,7 +10,7 @@ from typing import Any
 
 from aiohttp import BytesPayload
 
-from replay._adapters import aiohttp_errors, aiohttp_responses
+from replay._adapters import aiohttp_errors, aiohttp_responses, websocket
 from replay._adapters.contract import Answer, Handler, Route, Tap, is_live, live
 from replay._adapters.patches import patch
 from replay._adapters.translation import bare_url, from_wire
@@ -51,8 +51,12 @@ class _Middleware:
         is_stream = not isinstance(payload, bytes | BytesPayload)
         teed = is_stream and self._handler.passive
         body = b"" if teed else await _serialise(payload)
-        outcome = await self._handler.abegin(_translate(request, body))
+        seen = _translate(request, body)
+        unrecordable = websocket.HANDSHAKE in seen.headers and websocket.admit(self._handler, seen)
+        outcome = None if unrecordable else await self._handler.abegin(seen)
         if isinstance(outcome, Answer):
+            if outcome.response is not None:
+                _mark_as_sent(request, len(body))
             return await aiohttp_responses.replayed(request, outcome, self._buffer_size)
         if not is_stream or (teed and outcome is None):
             return await self._send(request, send, outcome)
@@ -82,6 +86,14 @@ def _translate(request: Any, body: bytes) -> Request:
         if name.lower() != omitted
     )
     return Request(request.method, bare_url(str(request.url)), headers, body)
+
+
+def _mark_as_sent(request: Any, size: int) -> None:
+    """Since 3.14 a caller may wait on an `UploadTracker`, which would say it was aborted."""
+    if (tracker := getattr(request, "_upload_tracker", None)) is not None:
+        attempt = tracker._attempt_started()
+        tracker._accepted = size
+        tracker._attempt_finished(attempt)
 
 
 def _to_failure(error: BaseException, request: Any) -> Failure | None:

@@ -1,6 +1,7 @@
 """aiohttp's exceptions, to and from failures."""
 
 import re
+from ast import literal_eval
 from typing import Any
 
 import aiohttp
@@ -30,8 +31,8 @@ _ERRORS: dict[FailureKind, str] = {
 }
 # These classes word their own messages, so the parts have to be taken out again.
 _CANNOT_CONNECT = re.compile(r"Cannot connect to host (.*?):(\d+) ssl:.*? \[(.*)\]", re.DOTALL)
-_CERTIFICATE = re.compile(r"""\w+: \(\d+, ['"](.*)['"]\)""", re.DOTALL)
-_BAD_RESPONSE = re.compile(r"""(\d+), message=['"](.*)['"], url='(.*)'""", re.DOTALL)
+_CERTIFICATE = re.compile(r"""\w+: \(\d+, (['"].*['"])\)""", re.DOTALL)
+_BAD_RESPONSE = re.compile(r"""(\d+), message=(['"].*['"]), url='(.*)'""", re.DOTALL)
 
 
 def to_failure(error: BaseException) -> Failure | None:
@@ -65,9 +66,17 @@ def _build(kind: type[Exception], failure: Failure, request: Any) -> Exception:
         if found := _CANNOT_CONNECT.fullmatch(message):
             key, message = key._replace(host=found[1], port=int(found[2])), found[3]
         if found := _CERTIFICATE.fullmatch(message):
-            message = found[1]
+            message = _unquoted(found[1])
         return kind(key, tls_error(message) if failure.kind == "tls" else OSError(None, message))
     if issubclass(kind, aiohttp.ClientResponseError) and (found := _BAD_RESPONSE.match(message)):
         about = request.request_info._replace(real_url=URL(found[3]))
-        return kind(about, (), status=int(found[1]), message=found[2])
+        return kind(about, (), status=int(found[1]), message=_unquoted(found[2]))
     return kind(*os_arguments(message)) if issubclass(kind, OSError) else kind(message)
+
+
+def _unquoted(quoted: str) -> str:
+    """The text whose `repr` this is."""
+    try:
+        return str(literal_eval(quoted))
+    except (SyntaxError, TypeError, ValueError, MemoryError, RecursionError):  # Edited by hand.
+        return quoted[1:-1]

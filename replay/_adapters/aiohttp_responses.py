@@ -10,17 +10,15 @@ from typing import Any
 from aiohttp import ClientResponse, HttpVersion11, StreamReader
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from replay._adapters import aiohttp_errors
+from replay._adapters import aiohttp_errors, checksums
 from replay._adapters.contract import Answer, Tap
 from replay._adapters.translation import (
     EVENTS_PER_TURN,
     Download,
     from_wire,
-    is_bodiless,
     to_wire,
     wire_bytes,
 )
-from replay._interaction import events
 
 __tracebackhide__ = True
 
@@ -35,7 +33,7 @@ async def replayed(request: Any, answer: Answer, buffer_size: int) -> Any:
     if stored is None:
         assert error
         raise error
-    raw = tuple(to_wire(answer.headers))
+    raw = tuple(to_wire(checksums.mended(request.method, answer)))
     head = SimpleNamespace(
         version=HttpVersion11,
         code=stored.status,
@@ -43,9 +41,9 @@ async def replayed(request: Any, answer: Answer, buffer_size: int) -> Any:
         headers=CIMultiDictProxy(CIMultiDict((_text(name), _text(value)) for name, value in raw)),
         raw_headers=raw,
     )
-    chunks = iter(()) if is_bodiless(request.method, stored.status) else answer.chunks()
+    chunks = answer.chunks(request.method)
     connection = _NoConnection(head, chunks, error, buffer_size)
-    if not (error or stored.abandoned or stored.media_type in events.STREAMS):
+    if not answer.is_open_ended:
         await connection.body.wait_eof()
     return await _unstarted(request).start(connection)
 

@@ -11,14 +11,15 @@ For each request an adapter
 Adapters decide nothing. Whatever `begin` raises goes to the caller as it is.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
 
 from replay._interaction import Failure, Headers, Request, Response, events
 
-LIVE: ContextVar[bool] = ContextVar("replay.live", default=False)
+# Not empty while traffic is being let through. See `live`.
+LIVE: ContextVar[Sized] = ContextVar("replay.live", default=())
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,21 +32,32 @@ class Answer:
     at_end: Callable[[], None] | None = None
 
     @property
-    def headers(self) -> Headers:
-        """With a length that agrees with the body, and none for a stream."""
-        assert self.response
+    def is_open_ended(self) -> bool:
+        """Whether the body is a stream, or stops short of the whole."""
         response = self.response
-        open_ended = self.error or response.abandoned or response.media_type in events.STREAMS
-        if open_ended or response.status in (204, 304) or response.header("content-length"):
+        assert response
+        return bool(self.error) or response.abandoned or response.media_type in events.STREAMS
+
+    def headers(self, method: str) -> Headers:
+        """With a length that agrees with the body, and none for a stream."""
+        response = self.response
+        assert response
+        unmeasured = self.is_open_ended or is_bodiless(method, response.status)
+        if unmeasured or response.header("content-length"):
             return response.headers
         return (*response.headers, ("content-length", str(len(response.body))))
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self, method: str) -> Iterator[bytes]:
         """The body event by event. The adapter raises `error`, if any, after the last."""
         assert self.response
-        yield from events.split(self.response)
-        if self.at_end:
-            self.at_end()
+        if not is_bodiless(method, self.response.status):
+            yield from events.split(self.response)
+            if self.at_end:
+                self.at_end()
+
+
+def is_bodiless(method: str, status: int) -> bool:
+    return method == "HEAD" or status in (204, 304) or status < 200
 
 
 class Tap(Protocol):
@@ -97,12 +109,18 @@ Watch = Callable[[], Watcher | None]
 
 
 class live:
-    """Marks traffic that was let through, which the guard and other adapters then leave alone."""
+    """Marks traffic that was let through, which the guard and other adapters then leave alone.
+
+    A task that starts inside the block inherits the mark and may outlive the block, by whole tests.
+    So the mark is a list that all copies of the context share, and leaving empties it.
+    """
 
     def __enter__(self) -> None:
-        self._token = LIVE.set(True)
+        self._mark = [True]
+        self._token = LIVE.set(self._mark)
 
     def __exit__(self, *_: object) -> None:
+        self._mark.clear()
         LIVE.reset(self._token)
 
 

@@ -1,20 +1,19 @@
 """httpx and httpx2, at their real transports. Mock, ASGI and WSGI transports are left alone."""
 
-import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
 
+from replay._adapters import websocket
 from replay._adapters.contract import Answer, Route, Tap, is_live, live
+from replay._adapters.httpx_streams import Replayed, Tapped, next_turn
 from replay._adapters.patches import patch
 from replay._adapters.translation import (
-    EVENTS_PER_TURN,
     Download,
     bare_url,
     error_class,
     from_wire,
-    is_bodiless,
     is_tls,
     to_wire,
     wire_bytes,
@@ -34,6 +33,8 @@ _ERRORS: dict[FailureKind, str] = {
 
 
 def install(module: ModuleType, route: Route) -> None:
+    if getattr(module.ByteStream(b"body"), "_stream", None) != b"body":
+        raise TypeError("ByteStream keeps its bytes in an unknown place")
     adapter = _Adapter(module, route)
     patch(module.HTTPTransport, "handle_request", adapter.hook)
     patch(module.AsyncHTTPTransport, "handle_async_request", adapter.async_hook)
@@ -44,15 +45,20 @@ class _Adapter:
         self._httpx, self._route = httpx, route
         # Each of the two packages insists on streams that derive from its own classes.
         sync, asynchronous = httpx.SyncByteStream, httpx.AsyncByteStream
-        self._replayed = type("ReplayedStream", (_Replayed, sync, asynchronous), {})
-        self._tapped = type("TappedStream", (_Tapped, sync, asynchronous), {})
+        self._replayed = type("ReplayedStream", (Replayed, sync, asynchronous), {})
+        self._tapped = type("TappedStream", (Tapped, sync, asynchronous), {})
 
     def hook(self, send: Callable[..., Any]) -> Callable[..., Any]:
         def handle_request(transport: Any, request: Any) -> Any:
             if is_live() or (handler := self._route()) is None:
                 return send(transport, request)
-            teed = handler.passive and not isinstance(request.stream, self._httpx.ByteStream)
-            outcome = handler.begin(_translate(request, b"" if teed else request.read()))
+            whole = type(request.stream) is self._httpx.ByteStream
+            teed = handler.passive and not whole
+            if not (whole or teed):
+                self._keep(request, b"".join(request.stream))
+            seen = _translate(request, b"" if teed else request.stream._stream)
+            unrecordable = websocket.HANDSHAKE in seen.headers and websocket.admit(handler, seen)
+            outcome = None if unrecordable else handler.begin(seen)
             if isinstance(outcome, Answer):
                 return self._replay(request, outcome)
             with _Sending(self, request, outcome, teed), live():
@@ -65,12 +71,16 @@ class _Adapter:
         async def handle_async_request(transport: Any, request: Any) -> Any:
             if is_live() or (handler := self._route()) is None:
                 return await send(transport, request)
-            teed = handler.passive and not isinstance(request.stream, self._httpx.ByteStream)
-            body = b"" if teed else await request.aread()
-            outcome = await handler.abegin(_translate(request, body))
+            whole = type(request.stream) is self._httpx.ByteStream
+            teed = handler.passive and not whole
+            if not (whole or teed):
+                self._keep(request, b"".join([piece async for piece in request.stream]))
+            seen = _translate(request, b"" if teed else request.stream._stream)
+            unrecordable = websocket.HANDSHAKE in seen.headers and websocket.admit(handler, seen)
+            outcome = None if unrecordable else await handler.abegin(seen)
             if isinstance(outcome, Answer):
                 # As on a network, a loop that polls must not starve the task that would stop it.
-                await _next_turn()
+                await next_turn()
                 return self._replay(request, outcome)
             with _Sending(self, request, outcome, teed), live():
                 response = await send(transport, request)
@@ -78,17 +88,20 @@ class _Adapter:
 
         return handle_async_request
 
+    def _keep(self, request: Any, body: bytes) -> None:
+        """The stream is what gets sent. `request.read()` is stale once a hook has replaced it."""
+        request.stream = self._httpx.ByteStream(body)
+
     def _replay(self, request: Any, answer: Answer) -> Any:
         response = answer.response
         error = self._error(answer.error, request) if answer.error else None
         if response is None:
             assert error
             raise error
-        bodiless = is_bodiless(request.method, response.status)
         return self._httpx.Response(
             response.status,
-            headers=to_wire(answer.headers),
-            stream=self._replayed(iter(()) if bodiless else answer.chunks(), error),
+            headers=to_wire(answer.headers(request.method)),
+            stream=self._replayed(answer.chunks(request.method), error),
             extensions={"http_version": b"HTTP/1.1", "reason_phrase": wire_bytes(response.phrase)},
         )
 
@@ -148,82 +161,3 @@ class _Sending:
         self._request.stream = self._upload  # A redirect or a retry sends it again.
         if self._tap is not None:
             self._adapter.report(self._tap.fail, error)
-
-
-class _Replayed:
-    def __init__(self, chunks: Iterator[bytes], error: Exception | None) -> None:
-        self._chunks, self._error = chunks, error
-
-    def __iter__(self) -> Iterator[bytes]:
-        yield from self._chunks
-        if self._error:
-            raise self._error
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for number, chunk in enumerate(self, 1):
-            yield chunk
-            if number % EVENTS_PER_TURN == 0:
-                await _next_turn()
-
-
-class _Tapped:
-    """A live stream, passed on as it is."""
-
-    def __init__(
-        self,
-        stream: Any,
-        on_chunk: Callable[[bytes], None],
-        on_end: Callable[[], None],
-        on_error: Callable[[Exception], None],
-    ) -> None:
-        self._stream = stream
-        self._on_chunk, self._on_end, self._on_error = on_chunk, on_end, on_error
-
-    def __iter__(self) -> Iterator[bytes]:
-        try:
-            for chunk in self._stream:
-                self._on_chunk(chunk)
-                yield chunk
-        except Exception as error:
-            self._on_error(error)
-            raise
-        self._on_end()
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        chunks = aiter(self._stream)
-        try:
-            async for chunk in chunks:
-                self._on_chunk(chunk)
-                yield chunk
-        except Exception as error:
-            self._on_error(error)
-            raise
-        finally:
-            # trio warns of a generator that is left to the garbage collector.
-            if hasattr(chunks, "aclose"):
-                await chunks.aclose()
-        self._on_end()
-
-    def close(self) -> None:
-        self._stream.close()
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-
-async def _next_turn() -> None:
-    trio = sys.modules.get("trio")
-    if trio is not None and _is_running(trio):
-        await trio.lowlevel.checkpoint()
-    else:
-        import asyncio
-
-        await asyncio.sleep(0)
-
-
-def _is_running(trio: ModuleType) -> bool:
-    try:
-        trio.lowlevel.current_task()
-    except RuntimeError:
-        return False
-    return True

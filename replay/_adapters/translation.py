@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 
-from replay._adapters.contract import Tap
+from replay._adapters.contract import Tap, is_bodiless
 from replay._interaction import Failure, Headers
 
 # An asynchronous replay lets other tasks, and cancellation, in after this many events.
@@ -50,10 +50,6 @@ class Download:
             self._tap.fail(failure)
 
 
-def is_bodiless(method: str, status: int) -> bool:
-    return method == "HEAD" or status in (204, 304)
-
-
 def _length(headers: Headers) -> int | None:
     length = None
     for name, value in headers:
@@ -69,7 +65,10 @@ def from_wire(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
 
 
 def to_wire(headers: Headers) -> list[tuple[bytes, bytes]]:
-    return [(wire_bytes(name), wire_bytes(value)) for name, value in headers]
+    try:
+        return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
+    except UnicodeEncodeError:
+        return [(wire_bytes(name), wire_bytes(value)) for name, value in headers]
 
 
 def wire_bytes(text: str) -> bytes:
@@ -116,6 +115,10 @@ def os_arguments(message: str) -> tuple[int, str] | tuple[str]:
 def tls_error(message: str) -> OSError:
     import ssl
 
+    if "EOF occurred in violation" in message:
+        return ssl.SSLEOFError(int(ssl.SSL_ERROR_EOF), message)
+    if "connection has been closed (EOF)" in message:
+        return ssl.SSLZeroReturnError(int(ssl.SSL_ERROR_ZERO_RETURN), message)
     rejected = "CERTIFICATE_VERIFY_FAILED" in message
     kind = ssl.SSLCertVerificationError if rejected else ssl.SSLError
     return kind(int(ssl.SSL_ERROR_SSL), message)

@@ -26,8 +26,11 @@ def _hook(route: Route, send: Callable[..., Any]) -> Callable[..., Any]:
     def do_open(opener: Any, http_class: Any, req: Any, **options: Any) -> Any:
         if is_live() or (handler := route()) is None:
             return send(opener, http_class, req, **options)
-        method, upload = req.get_method(), http_client.Upload(req.data, passive=handler.passive)
-        headers = http_client.translate_headers({**req.headers, **req.unredirected_hdrs}.items())
+        method, given = req.get_method(), {**req.headers, **req.unredirected_hdrs}
+        if not handler.passive:
+            http_client.check_head(method, req.selector, given)
+        upload = http_client.Upload(req.data, passive=handler.passive)
+        headers = http_client.translate_headers(given.items())
         outcome = handler.begin(Request(method, bare_url(req.full_url), headers, upload.content))
         if isinstance(outcome, Answer):
             return _replay(req, outcome)

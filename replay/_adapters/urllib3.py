@@ -10,11 +10,11 @@ from inspect import signature
 from types import ModuleType
 from typing import Any
 
-from replay._adapters import http_client
+from replay._adapters import http_client, urllib3_errors
 from replay._adapters.contract import Answer, Route, Tap, is_live, live
 from replay._adapters.patches import patch
-from replay._adapters.translation import bare_url, error_class, tls_error
-from replay._interaction import Failure, FailureKind, Request
+from replay._adapters.translation import bare_url
+from replay._interaction import Request
 
 __tracebackhide__ = True
 
@@ -34,7 +34,7 @@ def install(module: ModuleType, route: Route) -> None:
 
 class _Adapter:
     def __init__(self, urllib3: ModuleType, route: Route) -> None:
-        self._urllib3, self._errors, self._route = urllib3, urllib3.exceptions, route
+        self._urllib3, self._route = urllib3, route
         parameters = list(signature(urllib3.HTTPConnectionPool._make_request).parameters)
         if parameters[1:4] != ["conn", "method", "url"]:
             raise TypeError("HTTPConnectionPool._make_request has an unknown signature")
@@ -63,7 +63,9 @@ class _Adapter:
 
             if is_live() or (handler := self._route()) is None:
                 return send()
-            encoding = "utf-8" if self._wraps else "latin-1"
+            if not handler.passive:
+                http_client.check_head(method, url, options.get("headers") or {})
+            encoding = "utf-8" if self._wraps or options.get("chunked") else "latin-1"
             body = options.get("body")
             upload = http_client.Upload(body, passive=handler.passive, encoding=encoding)
             request = _translate(pool, method, url, options.get("headers"), upload.content)
@@ -71,7 +73,7 @@ class _Adapter:
             if isinstance(outcome, Answer):
                 if outcome.response is None:
                     assert outcome.error
-                    raise self._to_error(outcome.error, pool, conn, url)
+                    raise urllib3_errors.to_error(outcome.error, pool, conn, url)
                 return self._replay(pool, method, url, outcome, options)
             send_upload = partial(send, body=upload.to_send(outcome))
             with live():
@@ -98,7 +100,7 @@ class _Adapter:
             request_url=url,
             **{name: options[name] for name in _RESPONSE_OPTIONS if name in options},
         )
-        response.version_string = "HTTP/1.1"
+        response.version_string, response._sock_shutdown = "HTTP/1.1", lambda _: None
         response._pool, response._connection = pool, options.get("response_conn")
         return response
 
@@ -107,48 +109,13 @@ class _Adapter:
     ) -> Any:
         try:
             response = send(preload_content=False) if self._wraps else send()
-        except (OSError, HTTPException, self._errors.HTTPError) as error:
-            tap.fail(self._to_failure(error, conn))
+        except (OSError, HTTPException, self._urllib3.exceptions.HTTPError) as error:
+            tap.fail(urllib3_errors.to_failure(error, conn))
             raise
         http_client.watch(method, response._original_response if self._wraps else response, tap)
         if self._wraps and options.get("preload_content", True):
             _preload(response)
         return response
-
-    def _to_failure(self, error: Exception, conn: Any) -> Failure:
-        errors, name = self._errors, type(error).__name__
-        if isinstance(error, errors.ProxyError):
-            return Failure("proxy", str(error.original_error), name)
-        if getattr(conn, "proxy", None) and not getattr(conn, "has_connected_to_proxy", True):
-            return Failure("proxy", str(error), "ProxyError")  # The pool is about to wrap it so.
-        if isinstance(error, errors.NewConnectionError):
-            return Failure("refused", str(error), name)
-        if isinstance(error, errors.ConnectTimeoutError):
-            return Failure("connect_timeout", str(error.args[-1]), name)
-        kind: FailureKind = "timeout" if isinstance(error, errors.TimeoutError) else "broken"
-        return http_client.to_failure(error, "tls" if isinstance(error, errors.SSLError) else kind)
-
-    def _to_error(self, failure: Failure, pool: Any, conn: Any, url: str) -> Exception:
-        errors, message = self._errors, failure.message
-        conn._has_connected_to_proxy = True  # Or the pool would blame the proxy for any error.
-        error: Exception
-        match failure.kind:
-            case "refused":
-                same = error_class(errors, failure.name, errors.NewConnectionError)
-                error = _worded(same or errors.NewConnectionError, message, conn=conn)
-            case "connect_timeout":
-                error = errors.ConnectTimeoutError(conn, message)
-            case "timeout":
-                error = _worded(errors.ReadTimeoutError, message, pool=pool, url=url)
-            case "tls":
-                error = errors.SSLError(tls_error(message))
-            case "proxy":
-                refused = _worded(errors.NewConnectionError, message, conn=conn)
-                cause = refused if "Failed to establish" in message else OSError(message)
-                error = errors.ProxyError("Unable to connect to proxy", cause)
-            case "broken":
-                error = http_client.to_error(failure)
-        return error
 
 
 def _translate(pool: Any, method: str, target: str, headers: Any, body: bytes) -> Request:
@@ -176,10 +143,3 @@ def _preload(response: Any) -> None:
     response._pool = response._connection = None
     response._body = response.read()
     response._pool, response._connection = pool, connection
-
-
-def _worded(kind: type[Exception], message: str, **attributes: Any) -> Exception:
-    """The constructor would put the pool's or connection's name before the message once more."""
-    error = kind.__new__(kind, message)
-    vars(error).update(attributes, _message=message, _host="", _reason=message)
-    return error

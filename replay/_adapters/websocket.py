@@ -3,6 +3,7 @@
 So it is for the guard to refuse or permit. As a request it would pass for a harmless read.
 """
 
+from replay._adapters.contract import Handler
 from replay._interaction import Request
 
 __tracebackhide__ = True
@@ -11,7 +12,11 @@ __tracebackhide__ = True
 HANDSHAKE = ("sec-websocket-version", "13")
 
 
-def check(request: Request) -> None:
-    from replay._adapters.guard import gate  # Production never loads the guard.
+def admit(handler: Handler, handshake: Request) -> bool:
+    """Whether to send it and tell the handler nothing. Raises if the guard refuses it."""
+    if handler.passive:  # It refuses nothing, and production never loads the guard.
+        return False
+    from replay._adapters.guard import gate
 
-    gate.check_url(request.url, "it is a WebSocket, which cannot be recorded")
+    gate.check_url(handshake.url, "it is a WebSocket, which cannot be recorded")
+    return True

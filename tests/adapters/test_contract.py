@@ -97,6 +97,16 @@ def test_a_response_without_a_body_is_whole_though_never_read(
     assert method != "HEAD" or got.header("content-length") == ["5"]
 
 
+def test_no_length_is_made_up_for_a_head_request(client, server, twice):
+    server.respond = lambda _: Reply(iter([]))
+
+    def length():
+        with client() as opened:
+            return opened.fetch(server.url, "HEAD").header("content-length")
+
+    assert twice(length) == []
+
+
 def test_a_body_is_whole_once_its_last_byte_is_read(client, server, recording):
     server.respond = lambda _: b"12345"
     with recording(), client() as opened, opened.stream(server.url) as got:

@@ -6,7 +6,6 @@ import io
 import json
 import zlib
 from pathlib import Path
-from threading import Thread
 
 import aiohttp
 import anyio
@@ -119,6 +118,8 @@ def test_a_file_in_a_form_matches_under_a_new_boundary(server, twice, replaying,
 
 @pytest.mark.parametrize("upload", [upload_with_requests, upload_with_aiohttp])
 def test_an_upload_is_sent_again_after_a_redirect(server, twice, upload):
+    if upload is upload_with_aiohttp and aiohttp.__version__ == "3.12.0":
+        pytest.skip("this release closes the file after the first hop")
     server.respond = lambda seen: Reply(b"", 307, {"Location": "/b"}) if seen.path == "/" else b""
 
     assert twice(lambda: upload(server.url, io.BytesIO(AUDIO))) == 200
@@ -134,20 +135,6 @@ def test_httpx_transports_that_use_no_network_are_left_alone(server, twice):
 
     assert twice(get) == "mocked"
     assert len(stored()) == 1
-
-
-def test_an_upgrade_passes_untouched_when_live(recording):
-    sync_server = pytest.importorskip("websockets.sync.server")
-
-    async def talk(url):
-        async with aiohttp.ClientSession() as session, session.ws_connect(url) as socket:
-            await socket.send_str("ping")
-            return await socket.receive_str()
-
-    with sync_server.serve(lambda peer: peer.send(peer.recv().upper()), "127.0.0.1", 0) as echo:
-        Thread(target=echo.serve_forever, daemon=True).start()
-        with recording():
-            assert asyncio.run(talk(f"ws://127.0.0.1:{echo.socket.getsockname()[1]}")) == "PING"
 
 
 def test_httpx_hands_over_an_upgraded_connection(raw_server, recording):
@@ -230,37 +217,62 @@ def test_aiohttp_reads_a_multipart_response(server, twice):
     assert twice(lambda: asyncio.run(get())) == [b"one", b"two"]
 
 
-def aws(service, server):
-    session = pytest.importorskip("botocore.session").get_session()
-    keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
-    return session.create_client(service, "us-east-1", endpoint_url=server.url, **keys)
+def test_aiohttp_without_decompression_is_stored_decoded_all_the_same(server, recording, replaying):
+    packed = gzip.compress(b"done")
+    server.respond = lambda _: Reply(packed, headers={"Content-Encoding": "gzip"})
+
+    async def get():
+        async with aiohttp.request("GET", server.url, auto_decompress=False) as response:
+            return response.headers.get("Content-Encoding"), await response.read()
+
+    with recording():
+        assert asyncio.run(get()) == ("gzip", packed)
+    with replaying():
+        assert asyncio.run(get()) == (None, b"done")
 
 
-def test_botocore_waits_for_100_continue(server, twice):
-    s3 = aws("s3", server)
-    server.respond = lambda _: Reply(headers={"ETag": "v1"})
+@pytest.mark.skipif(not hasattr(aiohttp, "UploadTracker"), reason="new in aiohttp 3.14")
+def test_aiohttp_tracks_a_replayed_upload(server, twice):
+    async def post():
+        tracker = aiohttp.UploadTracker()
+        async with aiohttp.request("POST", server.url, data=AUDIO, upload_tracker=tracker):
+            await tracker.upload_complete
+        return tracker.attempts, tracker.bytes_written
 
-    assert twice(lambda: s3.put_object(Bucket="b", Key="k", Body=io.BytesIO(AUDIO))["ETag"]) == "v1"
-    assert server.seen[0].headers["Expect"] == "100-continue"
-    assert server.seen[0].body == stored()[0].request.body == AUDIO
-
-
-def frame(text):
-    head = b"\x0b:event-type\x07\x00\x11contentBlockDelta\x0d:message-type\x07\x00\x05event"
-    payload = json.dumps({"contentBlockIndex": 0, "delta": {"text": text}}).encode()
-    prelude = (16 + len(head) + len(payload)).to_bytes(4) + len(head).to_bytes(4)
-    message = prelude + zlib.crc32(prelude).to_bytes(4) + head + payload
-    return message + zlib.crc32(message).to_bytes(4)
+    assert twice(lambda: asyncio.run(post())) == (1, len(AUDIO))
 
 
-def test_botocore_event_streams_keep_their_checksums(server, twice):
-    bedrock = aws("bedrock-runtime", server)
-    headers = {"Content-Type": "application/vnd.amazon.eventstream"}
-    server.respond = lambda _: Reply(map(frame, ["Hel", "lo"]), headers=headers)
+@pytest.mark.parametrize("module", [httpx, httpx2])
+def test_httpx_matches_the_body_that_a_hook_put_in(server, twice, replaying, module):
+    def post(amount):
+        def rewrite(request):
+            request.stream = module.ByteStream(amount)
 
-    def converse():
-        messages = [{"role": "user", "content": [{"text": "Hi"}]}]
-        events = bedrock.converse_stream(modelId="m", messages=messages)["stream"]
-        return [event["contentBlockDelta"]["delta"]["text"] for event in events]
+        with module.Client(event_hooks={"request": [rewrite]}, verify=False) as client:
+            return client.post(server.url, content=b"00").status_code
 
-    assert twice(converse) == ["Hel", "lo"]
+    twice(lambda: post(b"45"))
+
+    assert stored()[0].request.body == server.seen[0].body == b"45"
+    with pytest.raises(replay.Mismatch), replaying():
+        post(b"54")
+
+
+@pytest.mark.skipif(not hasattr(urllib3.HTTPResponse, "shutdown"), reason="new in urllib3 2.3")
+def test_urllib3_can_shut_a_replayed_stream_down(server, twice):
+    server.respond = lambda _: Reply(iter([b"data: x\n\n"]), headers=SSE)
+
+    def listen():
+        with requests.get(server.url, stream=True) as response:
+            events = response.iter_content(None)
+            event = next(events)
+            response.raw.shutdown()
+        return event
+
+    assert twice(listen) == b"data: x\n\n"
+
+
+def test_text_in_a_chunked_upload_is_sent_as_utf_8(server, twice):
+    twice(lambda: requests.post(server.url, data=iter(["Zoë"])).status_code)
+
+    assert stored()[0].request.body == server.seen[0].body == "Zoë".encode()

@@ -2,12 +2,16 @@
 
 import re
 import socket
+from functools import wraps
+from http.client import InvalidURL
 from pathlib import Path
+from socketserver import BaseRequestHandler, TCPServer
+from threading import Thread
 
 import pytest
 
 import replay
-from tests.adapters.clients import CLIENTS
+from tests.adapters.clients import CLIENTS, Requests, Urllib, Urllib3
 from tests.adapters.proxy import Proxy
 
 
@@ -58,6 +62,57 @@ def test_a_server_that_hangs_up(client, raw_server, twice):
     twice(lambda: failure(client, url))
 
     assert kinds() == {"broken"}
+
+
+def test_a_server_that_hangs_up_in_the_handshake(client, twice):
+    class HangUp(BaseRequestHandler):
+        def handle(self):
+            self.request.recv(2**16)
+
+    with TCPServer(("127.0.0.1", 0), HangUp) as listener:
+        Thread(target=listener.handle_request, daemon=True).start()
+        twice(lambda: failure(client, f"https://127.0.0.1:{listener.server_address[1]}"))
+
+
+def test_a_server_that_speaks_no_http(client, raw_server, twice):
+    url = raw_server(b"SSH-2.0-OpenSSH\r\n\r\n")
+
+    twice(lambda: failure(client, url))
+
+
+def test_a_name_that_is_not_found(client, closed, twice, monkeypatch):
+    def not_found(*_, **__):
+        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+
+    with replay.use("cassette.json", record="all"):  # So that the guard has the real one.
+        pass
+    monkeypatch.setattr(socket, "getaddrinfo", wraps(socket.getaddrinfo)(not_found))
+
+    _, message = twice(lambda: failure(client, closed.replace("127.0.0.1", "localhost")))
+
+    assert "not known" in message
+
+
+@pytest.mark.parametrize(
+    ("client", "rest", "headers"),
+    [
+        (Urllib, "/New York", {}),
+        (Urllib, "/Zürich", {}),
+        (Urllib, "x/", {}),
+        (Urllib, "/", {"X-Note": "two\nlines"}),
+        (Urllib3, "/", {"X-Note": "two\nlines"}),
+        (Requests, "/", {"X-Note": "返金"}),
+    ],
+)
+def test_a_request_that_cannot_be_written_fails_as_it_does_without_a_run(
+    client, rest, headers, server, twice
+):
+    def send():
+        with client() as opened, pytest.raises((ValueError, InvalidURL)) as raised:
+            opened.fetch(server.url + rest, headers=headers)
+        return raised.type, str(raised.value)
+
+    assert twice(send) == send()
 
 
 def test_a_proxy_that_forbids_the_tunnel(client, secure, twice):

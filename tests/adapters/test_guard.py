@@ -79,6 +79,7 @@ def test_datagrams_are_guarded(watcher, send):
         lambda: socket.gethostbyname("localhost"),
         lambda: socket.gethostbyname_ex("localhost"),
         lambda: socket.gethostbyaddr("localhost"),
+        lambda: socket.getnameinfo(("localhost", 0), 0),
     ],
 )
 def test_look_ups_are_guarded(watcher, look_up):
@@ -99,6 +100,68 @@ def test_event_loops_are_guarded(server, watcher, loop, host):
 
     assert [asked[:2] for asked in watcher.asked] == [(host, server.port)]
     assert watcher.caller.startswith(__file__)
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_a_loops_sock_connect_is_guarded(server, watcher, loop):
+    async def connect():
+        with socket.socket() as sock:
+            sock.setblocking(False)
+            await asyncio.get_running_loop().sock_connect(sock, (HOME, server.port))
+
+    watcher.refuses = False
+    pytest.importorskip(loop).run(connect())
+
+    assert (HOME, server.port, False) in watcher.asked
+
+
+@pytest.mark.parametrize("way", ["connected", "by the caller", "by the protocol"])
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_a_loops_datagrams_are_guarded(watcher, loop, way):
+    class Sender(asyncio.DatagramProtocol):
+        def connection_made(self, transport):
+            self.transport = transport
+
+    async def send(to):
+        where = {"remote_addr": to} if way == "connected" else {"local_addr": (HOME, 0)}
+        transport, sender = await asyncio.get_running_loop().create_datagram_endpoint(
+            Sender, **where
+        )
+        assert type(sender) is Sender
+        (sender.transport if way == "by the protocol" else transport).sendto(b"x", to)
+        transport.close()
+
+    watcher.refuses = False
+    with socket.socket(type=socket.SOCK_DGRAM) as receiver:
+        receiver.bind((HOME, 0))
+        receiver.settimeout(5)
+        pytest.importorskip(loop).run(send(receiver.getsockname()))
+
+        assert receiver.recv(1) == b"x"
+        assert watcher.asked == [(*receiver.getsockname(), False)]
+
+
+def test_a_task_that_outlives_a_live_call_is_not_live(server):
+    async def main():
+        async def worker():
+            await wanted.wait()
+            urlopen(server.url, b"refund")
+
+        @replay.frozen
+        async def start_worker():
+            tasks.append(asyncio.create_task(worker()))
+
+        wanted, tasks = asyncio.Event(), []
+        async with replay.use("first.json", record="all"):
+            await start_worker()
+        async with replay.use("second.json", record="none"):
+            wanted.set()
+            await tasks[0]
+
+    with pytest.raises(replay.Mismatch):
+        asyncio.run(main())
+
+    assert server.seen == []
 
 
 def test_what_stays_on_this_machine_or_was_let_through_is_left_alone(server, watcher):
@@ -158,6 +221,15 @@ def test_a_frozen_run_leaves_loopback_open_unless_it_is_the_proxy(server, monkey
         visit()
 
 
+def test_a_socks_proxy_has_a_default_port_of_its_own(watcher, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks5://localhost")
+    watcher.refuses = False
+
+    gate.check(HOME, 1080)
+
+    assert "ALL_PROXY" in watcher.suspect
+
+
 def test_each_child_process_is_named_once_and_without_its_arguments(watcher):
     python = os.path.basename(sys.executable)
     subprocess.run([sys.executable, "-Sc", "'secret'"], close_fds=False)  # Uses posix_spawn.
@@ -182,11 +254,12 @@ def test_curl_cffi_is_suspect(server, watcher):
     assert server.seen == []
 
 
-def test_pycurl_is_suspect_and_works_if_allowed(server, watcher):
+@pytest.mark.parametrize("setopt", ["setopt", "setopt_string"])
+def test_pycurl_is_suspect_and_works_if_allowed(server, watcher, setopt):
     curl = pytest.importorskip("pycurl").Curl()
     watcher.refuses = False
 
-    curl.setopt(curl.URL, server.url)
+    getattr(curl, setopt)(curl.URL, server.url)
 
     assert b"GET" in curl.perform_rb()
     assert watcher.asked == [(HOME, server.port, False)]
@@ -199,5 +272,19 @@ def test_a_grpc_channel_is_a_connection(server, watcher, scheme):
 
     with pytest.raises(Refused):
         grpc.insecure_channel(f"{scheme}{HOME}:{server.port}")
+
+    assert watcher.asked == [(HOME, server.port, False)]
+
+
+@pytest.mark.parametrize("kind", ["unary_unary", "unary_stream", "stream_unary", "stream_stream"])
+@pytest.mark.parametrize("api", ["grpc", "grpc.aio"])
+def test_a_call_on_a_grpc_channel_from_before_the_run_is_too(server, watcher, api, kind):
+    async def call():
+        with live():
+            channel = pytest.importorskip(api).insecure_channel(f"{HOME}:{server.port}")
+        with pytest.raises(Refused):
+            getattr(channel, kind)("/Shop/Refund")(b"" if kind.startswith("unary") else iter([]))
+
+    asyncio.run(call())
 
     assert watcher.asked == [(HOME, server.port, False)]

@@ -88,3 +88,28 @@ def test_a_client_whose_adapter_is_broken_is_refused_and_the_others_work(
 
     assert f"the adapter for {adapter} could not install itself" in run(server, script)
     assert len(server.seen) == 1
+
+
+def test_pycurl_is_guarded_under_a_name_from_before_the_run(server):
+    pytest.importorskip("pycurl")
+    script = """
+        from pycurl import URL, Curl
+        try:
+            with replay.use("cassette.json", record="none"):
+                Curl().setopt(URL, url)
+        except replay.Mismatch as miss:
+            print(miss)
+    """
+
+    assert "pycurl is a native client" in run(server, script)
+
+
+def test_a_native_client_that_cannot_be_guarded_is_flagged(server):
+    script = """
+        import types, warnings
+        sys.modules["curl_cffi"] = types.ModuleType("curl_cffi")
+        with warnings.catch_warnings(record=True) as seen, replay.use("cassette.json"):
+            print(*[warning.message for warning in seen])
+    """
+
+    assert "cannot guard this version of curl_cffi" in run(server, script)

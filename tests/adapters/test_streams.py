@@ -1,12 +1,14 @@
 """Streams, through every client: slow, endless, abandoned and broken."""
 
 import gzip
+from dataclasses import replace
 from itertools import count, islice
 
 import pytest
+import urllib3
 
 import replay
-from tests.adapters.clients import CLIENTS, Urllib
+from tests.adapters.clients import CLIENTS, Requests, Urllib
 from tests.servers import Reply
 
 SSE = {"Content-Type": "text/event-stream"}
@@ -83,6 +85,23 @@ def test_reading_more_of_a_download_than_was_recorded_is_a_miss(
         take(client, server.url)
 
 
+def test_an_abandoned_download_announces_the_length_that_it_has_stored(
+    client, server, recording, replaying
+):
+    server.respond = lambda _: Reply(b"x" * 10**7)
+    with recording(), client() as opened, opened.stream(server.url):
+        pass
+    cassette = replay.load("cassette.json")
+    (recorded,) = cassette.interactions
+    response = replace(recorded.response, headers=(("content-length", "10000000"),))
+    replace(cassette, interactions=(replace(recorded, response=response),)).save("cassette.json")
+
+    with replaying(), client() as opened, opened.stream(server.url) as got:
+        assert got.header("content-length") == ["10000000"]
+    with pytest.raises(replay.Mismatch), replaying():
+        take(client, server.url)
+
+
 def breaking(stall):
     yield EVENTS[0]
     stall.wait(5)
@@ -128,6 +147,8 @@ def test_a_stream_that_stalls_times_out_again(client, server, twice, stall):
 
 
 def test_a_body_shorter_than_its_length_fails_again(client, raw_server, twice):
+    if client is Requests and urllib3.__version__.startswith("1."):
+        pytest.skip("requests does not notice on urllib3 1.26")
     url = raw_server(b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n12345")
 
     def read():
