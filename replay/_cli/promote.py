@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
@@ -99,7 +100,7 @@ def command(
         "",
         *notes.redactions(cassette),
         *([""] if remarks else []),
-        *(f"Note: {remark}" for remark in remarks),
+        *(line for remark in remarks for line in _wrapped(f"Note: {remark}")),
         "",
         *_next(place, agent, test, written.blanks),
     ]
@@ -187,12 +188,18 @@ def _next(
     place: project.Project, agent: agents.Agent | None, test: Path, blanks: Sequence[str]
 ) -> Iterator[str]:
     if blanks:
-        yield "The test fails until you fill it in:"
+        yield "The test fails until you replace each pytest.fail:"
         yield from (f"  {blank}" for blank in blanks)
     # Only `python -m` puts the working folder on `sys.path`.
     needs_folder = agent and place.holds(agent.module) and not place.pytest_finds_root()
-    yield "Then run it:" if blanks else "Next, see it fail offline:"
+    yield "Then run it:" if blanks else "Next, run it offline:"
     yield f"  {'python -m ' if needs_folder else ''}pytest {shlex.quote(_shown(test))}"
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(
+        text, 100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
 
 
 def _shown(path: Path) -> str:

@@ -37,6 +37,10 @@ class Query:
             and not any(tool in tools for tool in self.not_called)
         )
 
+    def is_only_text(self) -> bool:
+        others = (self.tags, self.called, self.not_called, self.failed)
+        return self.text is not None and not any(others)
+
     def fits_text(self, origin: Origin, steps: Sequence[Step]) -> bool:
         return self.text is None or any(map(self.text.search, _said(origin, steps)))
 

@@ -30,7 +30,8 @@ class Search:
             first = names.stamp(query.since)
             self.paths = [p for p in self.paths if not (n := names.read(p)) or n.stamp >= first]
         # A summary knows nothing of the endpoints that this project counts as a model's.
-        self._to_skim = set(() if settings.model_urls else self.paths[:-_READ_WHOLE])
+        may_skim = not settings.model_urls and not query.is_only_text()
+        self._to_skim = set(self.paths[:-_READ_WHOLE] if may_skim else ())
         self._faults: list[str] = []
         self._tools: set[str] = set()
 

@@ -15,7 +15,7 @@ from replay._cassette.damage import Damage
 from replay._cassette.provenance import Origin
 from replay._cassette.reading import FORMAT
 
-_CALL = re.compile(r"(call|parallel call|hosted call): ([\w.:/-]{1,100})(?:\(|$)")
+_CALL = re.compile(r"(call|parallel call|hosted call): ([\w.:/-]{1,100})(?:\((?:\)|[^=(]+=)|$)")
 _OTHER = ("  ", "[", "user: ", "says: ", "answer: ", "output: ", "model error: ")
 # More in a row than this may be those of two steps.
 _SURELY_ONE_STEP = 3

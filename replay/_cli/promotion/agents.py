@@ -169,6 +169,8 @@ def _parameters(given: ast.arguments) -> Iterator[Parameter]:
         yield Parameter("*", False, is_keyword=False)
     for each, default in zip(given.kwonlyargs, given.kw_defaults, strict=True):
         yield Parameter(each.arg, default is None, is_positional=False)
+    if given.kwarg:
+        yield Parameter("**", False, is_positional=False)
 
 
 def _yields(node: ast.AST) -> bool:

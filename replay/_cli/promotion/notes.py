@@ -63,13 +63,14 @@ def on_agent(draft: Draft, own: int) -> Iterator[str]:
             f"The definition of {agent.module}:{agent.function} was not found, so the test calls "
             "it as a plain function. If it is async, wrap the call in asyncio.run(...)."
         )
-    if any(turn.history for turn in draft.turns):
-        left_out = f", without the first {plural(own, 'message')}, taken for the prompt's own"
-        if own or draft.turns[0].history:
-            yield (
-                f"The history is what the model was sent{left_out if own else ''}. "
-                "Delete from it whatever else the agent adds by itself."
-            )
+    if draft.turns[0].history:
+        left_out = (
+            f" Its first {plural(own, 'message')} seemed the prompt's own, and were left out."
+        )
+        yield (
+            f"HISTORY is from the request to the model.{left_out if own else ''} "
+            "Delete from it anything that the agent adds by itself."
+        )
     if id := draft.turns[0].continues:
         yield f"The provider kept the earlier history. Have the agent continue from {shorten(id)}."
     if any(origin.input is None for origin in draft.origins):
@@ -99,12 +100,14 @@ def on_outcome(draft: Draft, cassette: Cassette, steps: Sequence[Step]) -> Itera
         yield f"It holds an error from the model ({', '.join(map(str, statuses))})."
     elif not steps:
         yield "It holds no answer from a model, so there is no trace to assert on yet."
-    called, offered = {call.name for call in queries.calls_of(steps)}, queries.offered_in(steps)
+    called, offered = [call.name for call in queries.calls_of(steps)], queries.offered_in(steps)
     for tool in draft.expected:
         if tool in called:
-            advice = "Assert on its arguments or result too"
+            advice = "Assert on its arguments or its result too"
             if draft.turns[1:]:
-                advice = "Promote the file of the turn that went wrong, or add times="
-            yield f"{tool} was called in production, so that assertion catches no bug. {advice}."
+                advice = (
+                    f"If one more turn should have called it, add times={called.count(tool) + 1}"
+                )
+            yield f"{tool} was called in production, so that assertion passes as it is. {advice}."
         elif steps and tool not in offered:
             yield f"{tool} was never offered to the model.{did_you_mean(tool, offered)}"

@@ -13,7 +13,9 @@ from replay._cli.promotion.literals import INDENT, Call, Code
 from replay._cli.promotion.turns import Turn
 
 # An agent of such a name would be collected as a test, or hide a name that the test uses.
-_TAKEN = re.compile(r"[Tt]est.*|pytest|asyncio|agent_run|list|converse|_|HISTORY.*|INPUT.*")
+_TAKEN = re.compile(
+    r"[Tt]est.*|pytest|asyncio|agent_run|list|converse|instance|_|HISTORY.*|INPUT.*"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,28 +39,7 @@ class Source:
 
 
 def write(draft: Draft) -> Source:
-    constants, histories = _histories(draft.turns)
-    blanks: list[str] = []
-    agent, acting = draft.agent, []
-    if agent is None:
-        inputs = [turn.input for turn in draft.turns]
-        given = {"INPUTS": inputs} if inputs[1:] else {"INPUT": inputs[0]}
-        constants = given | constants
-        how = "each of INPUTS in turn" if inputs[1:] else "INPUT"
-        blanks.append(f"call the agent with {' and '.join([how, *list(constants)[1:]])}")
-    else:
-        id = draft.origins[0].id
-        bindings = [
-            calls.bind(agent, turn.input, history, id)
-            for turn, history in zip(draft.turns, histories, strict=True)
-        ]
-        if missing := dict.fromkeys(name for each in bindings for name in each.missing):
-            blanks.append(f"pass {', '.join(missing)} to {agent.function}")
-        if histories[0] and not bindings[0].takes_history:
-            blanks.append(f"give {agent.function} the conversation so far, {histories[0].text}")
-        elif not any(each.takes_history for each in bindings):
-            constants = {}  # The agent remembers the turns that the test plays.
-        acting = list(_acting(draft, agent, bindings))
+    constants, blanks, acting = _playing(draft)
     body = [line for blank in blanks for line in _fail(blank, draft.width)] + acting + [""]
     for tool in draft.expected:
         check = Call("agent_run.trace.assert_called", [("", tool)])
@@ -76,6 +57,32 @@ def write(draft: Draft) -> Source:
     )
     test += [f'{INDENT}"""{_docstring(draft.origins[0])}"""', *body]
     return Source("\n\n".join(map("\n".join, head)) + "\n\n\n" + "\n".join(test) + "\n", blanks)
+
+
+def _playing(draft: Draft) -> tuple[dict[str, Any], list[str], list[str]]:
+    """The constants, what is left to fill in, and the lines that call the agent."""
+    constants, histories = _histories(draft.turns)
+    agent, inputs = draft.agent, [turn.input for turn in draft.turns]
+    given = {"INPUTS": inputs} if inputs[1:] else {"INPUT": inputs[0]}
+    what = "each of INPUTS" if inputs[1:] else "INPUT"
+    if agent is None:
+        return given | constants, [f"call the agent with {' and '.join([what, *constants])}"], []
+    bindings = [
+        calls.bind(agent, each, history, draft.origins[0].id)
+        for each, history in zip(inputs, histories, strict=True)
+    ]
+    blanks = []
+    if missing := dict.fromkeys(name for each in bindings for name in each.missing):
+        blanks.append(f"pass {', '.join(missing)} to {agent.function}")
+    if histories[0] and not bindings[0].takes_history:
+        name = histories[0].text.removesuffix(".copy()")
+        blanks.append(f"give {agent.function} the conversation so far, {name}")
+    elif not any(each.takes_history for each in bindings):
+        constants = {}  # The agent remembers the turns that the test plays.
+    if not all(each.takes_input for each in bindings):
+        constants = given | constants
+        blanks.append(f"give {agent.function} {what}")
+    return constants, blanks, list(_acting(draft, agent, bindings))
 
 
 def _histories(turns: Sequence[Turn]) -> tuple[dict[str, Any], list[Code | None]]:
@@ -158,5 +165,5 @@ def _docstring(origin: Origin) -> str:
 
 
 def _fail(blank: str, width: int) -> list[str]:
-    message = f"Fill in: {blank}. Then delete this line."
+    message = f"Fill in: {blank}."
     return literals.lines(Call("pytest.fail", [("", message)]), width, INDENT)

@@ -50,14 +50,15 @@ def read(
     """
     openings = [_opening(part) for part in parts]
     first = next((each for each in openings if each.question is not None), openings[0])
-    own = first.messages[: _count_own(first, others, sources)] if first.messages else []
+    count = _count_own(first, parts[0].origin.id, others, sources) if first.messages else 0
+    own = first.messages[:count]
     turns = []
     for part, opening in zip(parts, openings, strict=True):
         given = opening.question if part.origin.input is None else part.origin.input
         start = _shared(own, opening.messages)
         history = [] if _holds(given, opening.messages[start:]) else opening.items[start:]
         turns.append(Turn(given, history, opening.continues))
-    return turns, len(own)
+    return turns, count
 
 
 def _opening(capture: Cassette) -> _Opening:
@@ -114,17 +115,21 @@ def _has(messages: Sequence[Message], question: str) -> bool:
 
 def _count_own(
     opening: _Opening,
+    id: str | None,
     others: Callable[[], Iterable[Cassette]],
     sources: Callable[[], Iterable[str]],
 ) -> int:
-    messages = opening.messages
-    alike = [o for o in map(_opening, others()) if o.question and o.tools == opening.tools]
-    # One that opens otherwise had another prompt, or there are no examples, which the rest shows.
-    counts = [_shared(messages, other.messages) for other in alike]
-    questions = {other.question for other in alike}
-    if counts and min(counts) and len(questions) >= _MANY_QUESTIONS:
-        return max(end for end in (0, *_ends(messages)) if end <= min(counts))
+    messages, counts, questions = opening.messages, [], {}
+    for capture in others():
+        other = _opening(capture)
+        if other.question and other.tools == opening.tools:
+            counts.append(_shared(messages, other.messages))
+            if capture.origin.id != id:  # This conversation's later turns share all of its history.
+                questions[capture.origin.id] = other.question
+    # One that shares nothing had another prompt, or else there are no examples.
     most = min([len(messages), *(count for count in counts if count)])
+    if all(counts) and len(set(questions.values())) >= _MANY_QUESTIONS:
+        return max(end for end in (0, *_ends(messages)) if end <= most)
     texts, own = list(sources()), 0
     for end in _ends(messages):
         if end > most or not any(_is_written(messages[own:end], text) for text in texts):
