@@ -1,4 +1,4 @@
-"""Two traces, row by row. What counts as behaviour is the comparison's word, never decided here."""
+"""Two traces, row by row."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,28 +8,12 @@ from typing import Literal
 from replay._interaction import urls
 from replay._reports.changes import CassetteDiff
 from replay._reports.html.beats import Beat, Card, beats
+from replay._reports.html.marks import PARTNERLESS, Marks
 from replay._reports.html.words import Pieces, changed_words
-from replay._reports.timeline import Moment
 from replay._trace.diff import threads
 from replay._trace.diff.align import align, gaps, pair
-from replay._trace.diff.findings import Finding, Kind
 from replay._trace.reading import Step
 
-_MARKS: dict[Kind, str] = {
-    "call_added": "added",
-    "call_dropped": "dropped",
-    "arguments_changed": "other arguments",
-    "order_changed": "reordered",
-    "now_parallel": "regrouped",
-    "no_longer_parallel": "regrouped",
-    "write_gained": "added",
-    "write_lost": "dropped",
-    "write_changed": "other content",
-    "answer_gained": "added",
-    "answer_lost": "dropped",
-}
-_SILENCES = ("answer_gained", "answer_lost")
-_PARTNERLESS = {"added", "dropped", "reordered"}
 # Equal rows that stay in sight beside a difference, and the fewest that are worth a fold.
 _CONTEXT, _LEAST_FOLDED = 2, 3
 
@@ -72,8 +56,9 @@ def stretches(diff: CassetteDiff) -> list[Stretch]:
 def rows(diff: CassetteDiff) -> list[Row]:
     assert diff.old and diff.new
     before, after = threads.in_step(diff.old.steps, diff.new.steps)
-    old = _cells(_in_order(beats(diff.old), before), diff.comparison.behaviour)
-    new = _cells(_in_order(beats(diff.new), after), diff.comparison.behaviour)
+    marks = Marks(diff.comparison.behaviour, before, after)
+    old = [_cell(beat, marks) for beat in _in_order(beats(diff.old), before)]
+    new = [_cell(beat, marks) for beat in _in_order(beats(diff.new), after)]
     found = [_row(*both) for both in _paired(old, new, _content, _role)]
     # An edited prompt comes first on the page, but it is the cause and not the divergence.
     for status in ("behaviour", "wording"):
@@ -93,20 +78,8 @@ def _in_order(found: Iterator[Beat], steps: Sequence[Step]) -> list[Beat]:
     return [beat for _, beat in sorted(ranked, key=lambda both: both[0])]
 
 
-def _cells(found: Sequence[Beat], findings: Sequence[Finding]) -> list[Cell]:
-    marks = {id(it): _MARKS.get(each.kind, "changed") for each in findings for it in each.about}
-    # Where one side is silent, every answer is on the other.
-    silence = next((_MARKS[each.kind] for each in findings if each.kind in _SILENCES), None)
-
-    def mark(moment: Moment) -> str | None:
-        if moment.kind in ("answer", "output"):
-            return silence if moment.text else None
-        return None if moment.kind == "result" else marks.get(id(moment.call or moment.request))
-
-    return [
-        Cell(beat, {card: word for card in beat.cards if (word := mark(card.moment))})
-        for beat in found
-    ]
+def _cell(beat: Beat, marks: Marks) -> Cell:
+    return Cell(beat, {card: word for card in beat.cards if (word := marks.of(card.moment))})
 
 
 def _paired(
@@ -124,7 +97,7 @@ def _paired(
 
 
 def _content(cell: Cell) -> Hashable:
-    """Sorted, since calls of one step have no order and their requests race."""
+    """Sorted, since the requests of parallel calls race."""
     return _role(cell), tuple(sorted(map(_said, cell.beat.cards)))
 
 
@@ -135,7 +108,7 @@ def _said(card: Card) -> tuple[str, ...]:
 
 
 def _role(cell: Cell) -> Hashable:
-    if _PARTNERLESS.intersection(cell.marks.values()):
+    if PARTNERLESS.intersection(cell.marks.values()):
         return cell
     return tuple(sorted(map(_part, cell.beat.model or cell.beat.world)))
 

@@ -10,7 +10,7 @@ from replay._reports.changes import CassetteDiff
 from replay._reports.html.aligned import Stretch, stretches
 from replay._reports.html.beats import Beat, beats
 from replay._reports.html.rendering import render
-from replay._reports.suite import SuiteReport
+from replay._reports.suite import CaseReport, SuiteReport
 from replay._trace.phrases import shorten
 
 _MOST_CAUSE_LINES = 40
@@ -38,6 +38,10 @@ class _Changed:
     timeline: _Timeline | None
 
     @property
+    def totals(self) -> list[str]:
+        return [transcript.totals(side) for side in (self.diff.old, self.diff.new) if side]
+
+    @property
     def diverges(self) -> bool:
         return any(row.is_first_divergence for each in self.stretches for row in each.rows)
 
@@ -49,6 +53,8 @@ class _Changes:
     # Each with its title, its signed lines, and the cassettes that have it.
     causes: Sequence[tuple[str, Sequence[str], Sequence[str]]]
     compared: int
+    # Whether each change says which cassette it is in.
+    are_named: bool
 
     @property
     def behaviour_changed(self) -> bool:
@@ -60,15 +66,19 @@ def cassette_page(name: str, account: Account) -> str:
 
 
 def diff_page(diffs: Sequence[CassetteDiff]) -> str:
-    return render("diff.html", changes=_changes(diffs))
+    return render("diff.html", changes=_changes(diffs, are_named=len(diffs) > 1))
 
 
 def suite_page(report: SuiteReport, diffs: Sequence[CassetteDiff]) -> str:
     cases = [
         (case, _timeline(account_of(case.traffic, Settings())) if case.traffic else None)
-        for case in sorted(report.cases, key=lambda case: case.outcome == "passed")
+        for case in sorted(report.cases, key=_urgency)
     ]
-    return render("suite.html", report=report, cases=cases, changes=_changes(diffs))
+    return render("suite.html", report=report, cases=cases, changes=_changes(diffs, are_named=True))
+
+
+def _urgency(case: CaseReport) -> int:
+    return {"failed": 0, "passed": 2}.get(case.outcome, 1)
 
 
 def _timeline(account: Account) -> _Timeline:
@@ -80,7 +90,7 @@ def _timeline(account: Account) -> _Timeline:
     return _Timeline(list(beats(account)), facts, totals, len(steps), path or "no tool calls")
 
 
-def _changes(diffs: Sequence[CassetteDiff]) -> _Changes:
+def _changes(diffs: Sequence[CassetteDiff], *, are_named: bool) -> _Changes:
     differing = [each for each in diffs if each.status != "same"]
     differing.sort(key=lambda each: not each.behaviour_changed)
     causes = [
@@ -88,7 +98,7 @@ def _changes(diffs: Sequence[CassetteDiff]) -> _Changes:
         for cause, names in changes.shared_causes(diffs)
     ]
     cassettes = [_changed(f"diff-{number}", each) for number, each in enumerate(differing, 1)]
-    return _Changes(changes.verdict(diffs), cassettes, causes, len(diffs))
+    return _Changes(changes.verdict(diffs), cassettes, causes, len(diffs), are_named)
 
 
 def _changed(anchor: str, diff: CassetteDiff) -> _Changed:
