@@ -1,7 +1,6 @@
 """Each place where a credential can be, and what only looks like one."""
 
 import base64
-import json
 import re
 
 import pytest
