@@ -35,6 +35,8 @@ def command(source: Path, destination: str, to: str | None) -> None:
     The suffix chooses .json, .msgpack or vcrpy's .yaml. Credentials are removed on the way.
     """
     converter, target = _Converter(config.resolve().settings), Path(destination)
+    if not source.exists():
+        raise ReplayError(f"{source} does not exist. Give a cassette or a folder of them.")
     if not source.is_dir():
         converter.convert(source, _file_target(source, destination, to), named=True)
         return

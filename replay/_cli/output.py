@@ -57,13 +57,17 @@ def styled(lines: Iterable[Line]) -> None:
     from rich.text import Text
 
     console = Console(soft_wrap=True, highlight=False)
-    texts = (Text.assemble(*((text, _COLOURS[style]) for text, style in line)) for line in lines)
+    texts = [Text.assemble(*((text, _COLOURS[style]) for text, style in line)) for line in lines]
+    for text in texts:
+        text.rstrip()
     console.print(Text().join(text + "\n" for text in texts), end="")
 
 
 def as_json(value: Any) -> None:
     """In ASCII, which every locale can carry and no terminal obeys."""
-    sys.stdout.write(json.dumps(value, indent=2, default=str) + "\n")
+    # A number past a float's range is written as Infinity, which is not JSON unless it is quoted.
+    finite = json.loads(json.dumps(value, default=str), parse_constant=str)
+    sys.stdout.write(json.dumps(finite, indent=2) + "\n")
 
 
 def as_markdown(text: str) -> None:

@@ -81,10 +81,9 @@ def _of_yaml(data: bytes) -> Nature:
         kinds = {type(event) for event in events}
     except yaml.YAMLError:
         return "other" if _DIALECT.search(data) else "unclear"
-    is_bare_text = yaml.ScalarEvent in kinds and kinds.isdisjoint(
-        (yaml.MappingStartEvent, yaml.SequenceStartEvent)
-    )
-    return "unclear" if is_bare_text else "other"
+    has_structure = not kinds.isdisjoint((yaml.MappingStartEvent, yaml.SequenceStartEvent))
+    # Bare text, or an empty collection, could be what is left of anything. Comments alone are not.
+    return "unclear" if (yaml.ScalarEvent in kinds) != has_structure else "other"
 
 
 def _of_msgpack(data: bytes) -> Nature:

@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import pytest
+
+import replay
+from tests import agent
+from tests.cli.commands import record, run
+from tests.servers import call
+
+TAKE = Path(".replay/takes/cassettes/a.json")
+
+
+@pytest.fixture
+def keep(model, shop):
+    """Records a cassette, and then fails a re-recording in which the agent skips its tool."""
+
+    def keep(name="cassettes/a.json"):
+        model.script = [call("status", order_id="1"), "Paid."]
+        record(name, model, shop)
+        model.script = ["Paid, I expect."]
+        with pytest.raises(AssertionError), replay.use(name, record="changed") as running:
+            agent.reply(model.base_url, shop.url, system="Be brief.")
+            running.trace.assert_called("status")
+        return Path(name)
+
+    return keep
+
+
+@pytest.mark.parametrize("given", [TAKE, TAKE.parent, ".replay", "."])
+def test_an_accepted_take_replays(keep, model, shop, given):
+    path = keep()
+    done = run("accept", given)
+    assert done.exit_code == 0
+    assert 'status(order_id="1") is no longer called' in done.stdout
+    assert done.stdout.endswith("\nAccepted as cassettes/a.json, revision 2.\n")
+    assert not TAKE.exists()
+
+    model.seen.clear()
+    with replay.use(path):
+        assert agent.reply(model.base_url, shop.url, system="Be brief.") == "Paid, I expect."
+    assert model.seen == []
+
+
+@pytest.mark.parametrize("given", [TAKE, ".replay/takes", ".replay"])
+def test_diff_shows_what_accepting_would_change(keep, given):
+    keep()
+    done = run("diff", given)
+    assert done.exit_code == 1
+    assert 'cassettes/a.json\n  status(order_id="1") is no longer called' in done.stdout
+    assert TAKE.exists()
+
+
+def test_several_at_once(keep):
+    paths = keep(), keep("cassettes/b.msgpack")
+    assert run("accept", ".replay", TAKE).stdout.endswith("2 takes accepted.\n")
+    assert [replay.load(path).revision for path in paths] == [2, 2]
+
+
+def test_one_damaged_take_leaves_everything_as_it_was(keep):
+    path = keep()
+    TAKE.with_name("z.json").write_text("{")
+    done = run("accept", ".replay")
+    assert (done.exit_code, "z.json cannot be loaded" in done.stderr) == (2, True)
+    assert (replay.load(path).revision, TAKE.exists()) == (1, True)
+
+
+def test_a_take_older_than_its_cassette(keep):
+    path = keep()
+    path.write_text(path.read_text().replace('"revision": 1', '"revision": 5'))
+    assert "revision 6.\n  The cassette had changed since" in run("accept", TAKE).stdout
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ("cassettes/a.json", f"is a cassette, not a take. Its take is {TAKE}"),
+        ("other.json", "other.json is not a kept take"),
+        ("cassettes", "cassettes holds no kept take"),
+        (TAKE.with_name("typo.json"), "typo.json does not exist"),
+    ],
+)
+def test_what_is_no_take(keep, given, words):
+    keep()
+    done = run("accept", given)
+    assert (done.exit_code, words in done.stderr) == (2, True)
