@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from types import SimpleNamespace
 from urllib.request import _proxy_bypass_macosx_sysconf, urlopen
 
@@ -288,3 +289,13 @@ def test_a_call_on_a_grpc_channel_from_before_the_run_is_too(server, watcher, ap
     asyncio.run(call())
 
     assert watcher.asked == [(HOME, server.port, False)]
+
+
+def test_a_grpc_call_whose_target_is_hidden_is_flagged(server, watcher):
+    with live():
+        channel = pytest.importorskip("grpc").insecure_channel(f"{HOME}:{server.port}")
+    refund = channel.unary_unary("/Shop/Refund")
+    refund._channel, refund._target = None, None  # As in grpcio 1.60, which tells no target.
+
+    with channel, pytest.warns(UserWarning, match="Upgrade grpcio"), suppress(Exception):
+        refund(b"")

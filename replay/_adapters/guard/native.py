@@ -72,26 +72,31 @@ def _grpc(module: ModuleType) -> None:
         patch(owner, "insecure_channel", _grpc_channel)
         patch(owner, "secure_channel", _grpc_channel)
     # An SDK's client, and so its channel, is often made at import, before any run.
-    _hook_grpc_calls("grpc._channel", lambda method: method._target)
-    _hook_grpc_calls("grpc.aio._channel", lambda method: method._channel.target)
+    for name in ("grpc._channel", "grpc.aio._channel"):
+        members = vars(import_module(name))
+        kinds = [kind for title, kind in members.items() if title.endswith("MultiCallable")]
+        if not kinds:
+            raise TypeError(f"{name} has no MultiCallable")
+        for kind in kinds:
+            for call in vars(kind).keys() & _GRPC_CALLS:
+                patch(kind, call, _grpc_call)
 
 
-def _hook_grpc_calls(module: str, target: Callable[[Any], bytes]) -> None:
-    def hook(original: _Function) -> _Function:
-        def call(method: Any, /, *args: Any, **options: Any) -> Any:
-            if gate.watcher():
-                _check_grpc_target(os.fsdecode(target(method)))
-            return original(method, *args, **options)
+def _grpc_call(original: _Function) -> _Function:
+    def call(method: Any, /, *args: Any, **options: Any) -> Any:
+        if gate.watcher():
+            channel = getattr(method, "_channel", None)
+            if target := getattr(method, "_target", None) or getattr(channel, "target", None):
+                _check_grpc_target(os.fsdecode(target))
+            else:
+                warnings.warn(
+                    "This version of grpcio does not say where a call goes, so a channel that was "
+                    "made before the run is live. Upgrade grpcio, or make it inside the run.",
+                    stacklevel=2,
+                )
+        return original(method, *args, **options)
 
-        return call
-
-    members = vars(import_module(module))
-    kinds = [kind for name, kind in members.items() if name.endswith("MultiCallable")]
-    if not kinds:
-        raise TypeError(f"{module} has no MultiCallable")
-    for kind in kinds:
-        for name in vars(kind).keys() & _GRPC_CALLS:
-            patch(kind, name, hook)
+    return call
 
 
 def _grpc_channel(original: _Function) -> _Function:
