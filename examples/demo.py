@@ -1,9 +1,11 @@
 """The three workflows, with real commands. Run it with scripts/demo."""
 
-import re
-
 from examples.stage import act
 
+PREFACE = """\
+Each command really runs, in a temporary copy of examples/, and its key lines of output follow it.
+The cassettes of part 1 are a real model's (SmolLM2-135M), except that of test_two_questions.
+In parts 2 and 3 a script stands in for the model, so that no key and no network are needed."""
 BUG = "cassettes/examples/invented_status.json"
 CAUGHT = "AssertionError: check_refund_status was never called"
 
@@ -22,21 +24,25 @@ def replay_offline(stage):
 
 def bug_to_test(stage):
     stage.env["REFUND_PROMPT"] = "loose"
-    stage.say("Production runs a loose prompt under replay.Recorder. The model is now scripted.")
+    stage.say(
+        "Twenty conversations are captured by replay.Recorder, under a loose prompt.\n"
+        "Scripted: the model skips the check in every fifth."
+    )
     with stage.live_model(), stage.live_backend():
         stage.run("python -m examples.customers captures")
     stage.run("replay find captures --paths", quote=["16 .*check_refund_status", "4 .*no tool"])
 
     stage.say("A conversation that skipped the check becomes a test, which is red offline.")
+    test = "tests/test_skipped_check.py"
     stage.run(
         "replay promote captures --id chat-5 --name skipped_check --bug SHOP-2"
         " --agent examples.agent:reply --expect-call check_refund_status",
-        quote=[r"test_skipped_check\.py"],
+        quote=["Wrote .*\nWrote "],
     )
-    test = "tests/test_skipped_check.py"
+    stage.run(f"cat {test}", quote=[r"(?s:@pytest.*\))"])
     stage.run(f"pytest {test}", exits=1, quote=[CAUGHT])
 
-    stage.say("Fix the prompt and re-record. The model is live, and the world stays production's.")
+    stage.say("Fix the prompt and re-record. The scripted model is live; the world stays frozen.")
     call = 'call = { tool = "check_refund_status", order_id = "2293" }'
     stage.edit("examples/prompts/loose.toml", 'order 2293?"', f'order 2293?"\n{call}')
     rerecord = f"pytest {test} --replay-record=changed"
@@ -44,9 +50,8 @@ def bug_to_test(stage):
         stage.run(rerecord, exits=1, quote=["cannot answer GET", r"agent_run\.world\.stub"])
 
         stage.say("Production never made that request, so the test says what the shop answers.")
-        signature = re.search("def test_.*", (stage.folder / test).read_text("utf-8"))[0]
         stub = '"GET", "http://127.0.0.1/orders/4821/refund", json={"status": "rejected"}'
-        stage.edit(test, signature, f"{signature}\n    agent_run.world.stub({stub})")
+        stage.edit(test, "    reply(", f"    agent_run.world.stub({stub})\n    reply(")
         stage.run(rerecord, quote=["1 written", "1 passed"])
 
     stage.say("It stays green with every server stopped.")
@@ -54,7 +59,10 @@ def bug_to_test(stage):
 
 
 def prompt_change(stage):
-    stage.say("An edit for tone. Re-recording asks only the model; the backend is not running.")
+    stage.say(
+        "An edit for tone. Re-recording asks only the model; the backend is not running.\n"
+        "Scripted: told to be brief, the model takes two questions in the opposite order."
+    )
     stage.edit("examples/prompts/fixed.toml", "Be thorough and formal.", "Be brief.")
     with stage.live_model():
         stage.run(
@@ -84,7 +92,7 @@ ACTS = {
 
 
 def main():
-    print("Each command runs in a temporary copy of examples/. Its key lines of output follow it.")
+    print(PREFACE)
     for title, play in ACTS.items():
         with act(title) as stage:
             play(stage)

@@ -33,7 +33,7 @@ class Stage:
         self.env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONUTF8": "1", "COLUMNS": "100"}
 
     def say(self, text):
-        print(f"\n{styled('# ' + text, '36')}")
+        print("", *(styled(f"# {line}", "36") for line in text.splitlines()), sep="\n")
 
     def run(self, command, *, exits=0, quote=()):
         """Print the part of the output that each regex of `quote` matches, and return it all."""

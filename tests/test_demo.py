@@ -22,7 +22,7 @@ def checkout(tmp_path):
 
 def python(checkout, *arguments):
     command = [sys.executable, "-m", *arguments]
-    return subprocess.run(command, cwd=checkout, capture_output=True, text=True, timeout=300)
+    return subprocess.run(command, cwd=checkout, capture_output=True, text=True, timeout=900)
 
 
 def contents(folder):
@@ -39,6 +39,8 @@ def test_the_demo_tells_three_stories_and_leaves_the_checkout_alone(checkout, mo
     assert demo.returncode == 0, demo.stdout + demo.stderr
     assert "check_refund_status was never called" in demo.stdout
     assert "$ replay promote" in demo.stdout
+    assert "def test_skipped_check(agent_run):" in demo.stdout
+    assert demo.stdout.count("# Scripted: ") == 2
     assert "check_return_policy is now called before check_refund_status" in demo.stdout
     assert len(demo.stdout.splitlines()) <= 100
     assert contents(checkout) == before

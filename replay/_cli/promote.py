@@ -144,7 +144,7 @@ def _conversation(place: str, id: str) -> tuple[Store, dict[str, Cassette]]:
             f"List them with: replay find {shlex.quote(store.address())}"
         )
     last = datetime.max.replace(tzinfo=UTC)
-    return store, dict(sorted(found.items(), key=lambda p: queries.time_of(p[1].origin) or last))
+    return store, dict(sorted(found.items(), key=lambda p: p[1].origin.recorded_at or last))
 
 
 def _others(store: Store, chosen: Mapping[str, Cassette]) -> Iterator[Cassette]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from replay._cassette.cassette import Cassette
@@ -28,7 +28,7 @@ class Query:
 
     def fits(self, origin: Origin, tools: Sequence[str]) -> bool:
         """All but `text`, which needs the whole trace."""
-        time = time_of(origin)
+        time = origin.recorded_at
         return (
             (not self.failed or origin.exception is not None)
             and (self.since is None or (time is not None and time >= self.since))
@@ -43,11 +43,6 @@ class Query:
 
     def fits_text(self, origin: Origin, steps: Sequence[Step]) -> bool:
         return self.text is None or any(map(self.text.search, _said(origin, steps)))
-
-
-def time_of(origin: Origin) -> datetime | None:
-    time = origin.recorded_at
-    return time.replace(tzinfo=UTC) if time and time.tzinfo is None else time
 
 
 def steps_of(cassette: Cassette, settings: Settings) -> list[Step]:

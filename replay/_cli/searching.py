@@ -66,7 +66,7 @@ class Search:
         return Found(
             file=store.address(path),
             id=origin.id,
-            time=queries.time_of(origin),
+            time=origin.recorded_at,
             tags=dict(origin.tags),
             input=origin.input,
             tools=tools,

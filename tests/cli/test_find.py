@@ -158,7 +158,8 @@ def test_a_renamed_file_is_known_by_its_content(store):
     assert ids() == ["checked", "skipped", "refunded", "raised"]
 
     old = files.load(file)
-    files.write(replace(old, origin=replace(old.origin, recorded_at=datetime(2001, 1, 1))), file)
+    origin = replace(old.origin, recorded_at=datetime(2001, 1, 1, tzinfo=UTC))
+    files.write(replace(old, origin=origin), file)
     assert "skipped" not in ids("--since", "2002-01-01T00:00Z")
 
 
