@@ -36,7 +36,7 @@ def dumps(document: dict[str, Any]) -> bytes:
 def _write(value: Any, margin: str, taken: int = 0) -> str:
     """`margin` starts a line at this depth, and `taken` is the room that the value's key needs."""
     if isinstance(value, str):
-        if "\n" not in value or value.index("\n") == len(value) - 1:
+        if "\n" not in value or value.index("\n") == len(value) - 1 or value.isspace():
             return _quote(value)
         return f'{{"$lines": {_write_list(Column(value.split(chr(10))), margin, taken)}}}'
     if isinstance(value, dict):
