@@ -96,10 +96,11 @@ def redacted(
 
     # A key for each conversation, so that nobody learns another's stand-ins by having their own.
     stand_ins = StandIns(personal, key=names.digest(capture.id, key, b"stand-ins"))
-    told = {name: redactor.value(value) for name, value in told.items()}
+    # Each in a list, since a pattern could take a bare `null` or `true` for text.
+    told = {name: redactor.value([value])[0] for name, value in told.items()}
     stand_ins.value(told)
     interactions = stand_ins.interactions(interactions)
-    told = {name: stand_ins.value(value) for name, value in told.items()}
+    told = {name: stand_ins.value([value])[0] for name, value in told.items()}
 
     id, mark = stand_ins.text(redactor.text(capture.id)), names.mark(capture.id)
     if id != capture.id:

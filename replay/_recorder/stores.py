@@ -106,7 +106,8 @@ class Folder:
         target = os.path.join(self._root, path)
         with _trying(self, "", "written to"):
             for folder in (self._root, os.path.dirname(target)):
-                os.makedirs(folder, mode=0o700, exist_ok=True)
+                with suppress(FileExistsError):  # A file in the way is reported below.
+                    os.makedirs(folder, mode=0o700)
         write_atomically(target, data, private=True, overwrite=False)
 
     def keys(self) -> list[bytes]:

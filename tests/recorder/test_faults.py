@@ -88,7 +88,7 @@ def test_a_store_that_is_no_folder(recorder, get, caplog):
     STORE.touch()
     converse(recorder, get)
     assert counts(recorder) == {"failed": 1}
-    assert "captures cannot be written to" in caplog.text
+    assert "captures cannot be written to: Not a directory" in caplog.text
 
 
 def test_an_oversized_capture_keeps_its_beginning_and_says_so(server, get, caplog):

@@ -119,3 +119,12 @@ def test_the_users_own_rules(model, shop):
         r"Hello (\w+ \w+), or (\w+-\d{6})\.", capture.trace.final_text
     ).groups()
     assert capture.origin.input["text"].startswith(f"I am {name}, {number}, ")
+
+
+@pytest.mark.parametrize("argument", ["personal", "redact_text"])
+def test_a_pattern_that_matches_jsons_own_words_loses_no_capture(argument):
+    recorder = replay.Recorder(STORE, **{argument: [r"\b[a-z]{4}\b"]})
+    with recorder.capture("one", input=True):
+        pass
+    [capture] = captures(recorder)
+    assert (capture.origin.input, capture.origin.exception) == (True, None)
