@@ -97,7 +97,9 @@ def _examine(
     if places := leaks.find(data, str(path), cassette, redactor):
         more = f"; and {len(places) - _MOST_PLACES:,} more" if places[_MOST_PLACES:] else ""
         name = shlex.quote(str(path))
-        remedy = f"Remove it with `replay convert {name} {name}`" if cassette else "Remove it"
+        # Rewriting a file of vcrpy's would change its dialect, which its own tests may need.
+        is_ours = cassette and not recognising.is_vcrpys(data, str(path))
+        remedy = f"Remove it with `replay convert {name} {name}`" if is_ours else "Remove it"
         faults.append(
             f"holds a credential ({'; '.join(places[:_MOST_PLACES])}{more}). "
             f"{remedy}, and revoke it if the file was shared."

@@ -34,7 +34,8 @@ def command(source: Path, destination: str, to: str | None) -> None:
 
     The suffix chooses .json, .msgpack or vcrpy's .yaml. Credentials are removed on the way.
     """
-    converter, target = _Converter(config.resolve().settings), Path(destination)
+    target = Path(destination)
+    converter = _Converter(config.resolve().settings, target)
     if not source.exists():
         raise ReplayError(f"{source} does not exist. Give a cassette or a folder of them.")
     if not source.is_dir():
@@ -81,8 +82,8 @@ def _sources(source: Path, target: Path) -> list[Path]:
 
 
 class _Converter:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, destination: Path) -> None:
+        self._settings, self._destination = settings, destination
         self._source_of: dict[Path, Path] = {}
 
     def convert(self, source: Path, target: Path, *, named: bool = False) -> bool:
@@ -112,6 +113,12 @@ class _Converter:
         if exists and not os.path.samefile(source, target):
             raise ReplayError(
                 f"{source} was not converted: {target} exists and differs. Delete it to replace it."
+            )
+        is_named = target == self._destination
+        if exists and not is_named and recognising.is_vcrpys(recognising.read(source), str(source)):
+            raise ReplayError(
+                f"{source} was not converted: that would replace vcrpy's own file. "
+                "Give another folder, or name the file as both SRC and DST."
             )
         # A capture is readable by its owner alone, and so is its copy.
         private = os.name == "posix" and not source.stat().st_mode & 0o077

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
-from replay._cassette import files
+from replay._cassette import files, json_text
 from replay._cassette.cassette import Cassette
 from replay._cassette.limits import MAX_FILE_BYTES
 from replay._errors import ReplayError
@@ -36,6 +36,14 @@ def if_cassette(data: bytes, name: str, *, named: bool) -> Cassette | None:
         if not named and nature(data, name) == "other":
             return None
         raise
+
+
+def is_vcrpys(data: bytes, name: str) -> bool:
+    """Of a file that loads. Its origin cannot tell, since a converted file keeps that."""
+    from replay._cassette.vcr import is_vcr
+
+    suffix = files.check_suffix(name)
+    return is_vcr(json_text.loads(data)) if suffix == ".json" else suffix != ".msgpack"
 
 
 def nature(data: bytes, name: str) -> Nature:

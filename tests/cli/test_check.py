@@ -34,7 +34,7 @@ def test_the_default_folder_is_the_projects(monkeypatch):
     assert run("check").stdout.startswith("1 cassette checked")
 
 
-@pytest.mark.parametrize("name", ["a.json", "a.msgpack", "a.yaml"])
+@pytest.mark.parametrize("name", ["a.json", "a b.msgpack"])
 def test_a_credential_is_placed_and_the_advice_removes_it(name):
     put(name, scene(http("GET", "/a", headers=(("authorization", f"Bearer {KEY}"),))))
     done = run("check", name)
@@ -51,7 +51,7 @@ def test_a_credential_outside_the_traffic():
     ours = put("a.json", scene("Hi."))
     ours.write_text(json.dumps(json.loads(ours.read_text()) | {"summary": [KEY]}))
     found = run("check", ".").stdout
-    assert "a.yaml: holds a credential (line 1)" in found
+    assert "a.yaml: holds a credential (line 1). Remove it, and revoke" in found
     assert "a.json: holds a credential (summary)" in found
 
 

@@ -92,6 +92,16 @@ def test_another_file_is_never_overwritten(arguments):
     assert tree("in") == before
 
 
+def test_vcrpys_own_file_is_rewritten_only_if_it_is_named(server):
+    with vcr.use_cassette("in/a.json", serializer="json"):
+        httpx.get(server.url)
+    before = tree("in")
+    done = run("convert", "in", "in")
+    assert (done.exit_code, "would replace vcrpy's own file" in done.stderr) == (2, True)
+    assert tree("in") == before
+    assert "(rewritten in place)" in run("convert", "in/a.json", "in/a.json").stdout
+
+
 def test_a_damaged_file_does_not_stop_the_rest():
     put("in/b.yaml", scene("One."))
     Path("in/a.yaml").write_text("interactions:\n- request: [")

@@ -19,7 +19,8 @@ def lines_run(work):
     def trace(frame, event, arg):
         nonlocal count
         count += 1
-        return trace
+        # Tracing every line of the layers below would take long. Their calls still count.
+        return trace if "diff" in frame.f_code.co_filename else None
 
     before = sys.gettrace()
     sys.settrace(trace)
