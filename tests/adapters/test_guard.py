@@ -295,7 +295,7 @@ def test_a_grpc_call_whose_target_is_hidden_is_flagged(server, watcher):
     with live():
         channel = pytest.importorskip("grpc").insecure_channel(f"{HOME}:{server.port}")
     refund = channel.unary_unary("/Shop/Refund")
-    refund._channel, refund._target = None, None  # As in grpcio 1.60, which tells no target.
+    refund._channel, refund._target = None, None  # As with `grpc.aio` in 1.60.
 
     with channel, pytest.warns(UserWarning, match="Upgrade grpcio"), suppress(Exception):
         refund(b"")

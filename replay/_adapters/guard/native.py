@@ -87,7 +87,7 @@ def _grpc_call(original: _Function) -> _Function:
         if gate.watcher():
             channel = getattr(method, "_channel", None)
             if target := getattr(method, "_target", None) or getattr(channel, "target", None):
-                _check_grpc_target(os.fsdecode(target))
+                _check_grpc_target(os.fsdecode(target() if callable(target) else target))
             else:
                 warnings.warn(
                     "This version of grpcio does not say where a call goes, so a channel that was "
