@@ -34,9 +34,9 @@ def command(
     settings = config.resolve().settings
     diffs = [changes.compare(*each, settings) for each in _versions(paths, base)]
     if page:
-        from replay._reports import html
+        from replay._reports.html import diff_page
 
-        pages.write(page, html.diff_page(diffs))
+        pages.write(page, diff_page(diffs))
     if as_json:
         output.as_json(documents.of_diffs(diffs))
     elif as_markdown:

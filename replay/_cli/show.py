@@ -20,9 +20,9 @@ def command(file: Path, as_json: bool, page: Path | None) -> None:
     """Print a cassette as a timeline."""
     account = account_of(files.load(file), config.resolve().settings)
     if page:
-        from replay._reports import html
+        from replay._reports.html import cassette_page
 
-        pages.write(page, html.cassette_page(str(file), account))
+        pages.write(page, cassette_page(str(file), account))
     if as_json:
         output.as_json(documents.of_cassette(str(file), account))
     else:
