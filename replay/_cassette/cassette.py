@@ -1,14 +1,15 @@
 """The stored interactions of one case."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 from replay._cassette.provenance import Origin
 from replay._interaction import Interaction
 from replay._redaction import Redactor
 from replay._trace.trace import Trace
+
+_TOLD = ("bug", "id", "input", "exception", "cut_short")
 
 
 @dataclass(frozen=True)
@@ -33,4 +34,15 @@ class Cassette:
         """Write in the encoding that the suffix names, with credentials removed."""
         from replay._cassette import files
 
-        files.save(self, Path(path))
+        files.check_suffix(path)
+        files.write(redacted(self, Redactor()), path)
+
+
+def redacted(cassette: Cassette, redactor: Redactor) -> Cassette:
+    origin = cassette.origin
+    told = {name: getattr(origin, name) for name in _TOLD} | {"tags": dict(origin.tags)}
+    redactor.value(told)  # A secret named here may stand unnamed in the traffic, and the reverse.
+    interactions = redactor.interactions(cassette.interactions)
+    return replace(
+        cassette, interactions=interactions, origin=replace(origin, **redactor.value(told))
+    )

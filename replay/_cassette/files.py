@@ -3,7 +3,6 @@
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from replay._cassette import json_text
@@ -13,7 +12,6 @@ from replay._cassette.damage import Damage
 from replay._cassette.limits import check_size
 from replay._cassette.reading import from_document
 from replay._errors import ReplayError
-from replay._redaction import Redactor
 
 __all__ = [
     "LARGE_BYTES",
@@ -23,7 +21,6 @@ __all__ = [
     "find_cassettes",
     "load",
     "loads",
-    "save",
     "write",
     "write_atomically",
 ]
@@ -144,20 +141,6 @@ def _encode(cassette: Cassette, suffix: str) -> bytes:
 def write(cassette: Cassette, path: StrPath) -> None:
     """Write a cassette that is already redacted."""
     write_atomically(path, dumps(cassette, path))
-
-
-def save(cassette: Cassette, path: StrPath) -> None:
-    """Remove credentials, then write."""
-    check_suffix(path)
-    redactor, origin = Redactor(), cassette.origin
-    told = {
-        name: getattr(origin, name) for name in ("bug", "id", "input", "exception", "cut_short")
-    }
-    told["tags"] = dict(origin.tags)
-    redactor.value(told)  # A secret named here may stand unnamed in the traffic, and the reverse.
-    interactions = redactor.interactions(cassette.interactions)
-    origin = replace(origin, **redactor.value(told))
-    write(replace(cassette, interactions=interactions, origin=origin), path)
 
 
 def find_cassettes(paths: Iterable[StrPath]) -> list[Path]:

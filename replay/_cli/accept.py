@@ -7,12 +7,12 @@ from pathlib import Path
 import click
 
 from replay._cassette import files
-from replay._cassette.cassette import Cassette
+from replay._cassette.cassette import Cassette, redacted
 from replay._cli import kept, mishaps, output
 from replay._errors import ReplayError
 from replay._playback.settings import Settings
 from replay._reports import changes
-from replay._reports.account import redacted, redactor_for
+from replay._reports.account import redactor_for
 from replay._run import config
 from replay._trace.phrases import plural
 

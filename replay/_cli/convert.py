@@ -9,12 +9,12 @@ from pathlib import Path
 import click
 
 from replay._cassette import files
-from replay._cassette.cassette import Cassette
+from replay._cassette.cassette import Cassette, redacted
 from replay._cli import output, recognising
 from replay._errors import ReplayError
 from replay._playback.reads import CALL
 from replay._playback.settings import Settings
-from replay._reports.account import in_lanes, redacted, redactor_for
+from replay._reports.account import in_lanes, redactor_for
 from replay._run import config
 from replay._trace.phrases import plural
 

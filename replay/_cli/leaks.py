@@ -10,11 +10,10 @@ from io import BytesIO
 from typing import Any
 
 from replay._cassette import files, json_text
-from replay._cassette.cassette import Cassette
+from replay._cassette.cassette import Cassette, redacted
 from replay._cassette.limits import MAX_FILE_BYTES
 from replay._interaction import Interaction, Request, Response
 from replay._redaction import Redactor, find_credentials, shapes
-from replay._reports.account import redacted
 
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 

@@ -10,6 +10,7 @@ from replay._interaction.messages import Headers
 
 MAX_DECODED_BYTES = 256 * 2**20
 _STEP = 2**20
+_SLICE = 2**14
 
 
 def decode(headers: Headers, body: bytes) -> tuple[Headers, bytes]:
@@ -52,14 +53,16 @@ def decompress(coding: str, data: bytes) -> bytes:
 
 
 def _inflate(data: bytes, window: int) -> Iterator[bytes]:
-    stream = zlib.decompressobj(window)
-    while piece := stream.decompress(data, _STEP):
-        yield piece
-        data = stream.unconsumed_tail
-        if stream.eof:
-            if not stream.unused_data.startswith(b"\x1f\x8b"):
-                return
-            data, stream = stream.unused_data, zlib.decompressobj(window)  # The next gzip member.
+    """Fed in slices, since zlib copies all the input that it has not used at each call."""
+    stream, at = zlib.decompressobj(window), 0
+    while True:
+        fed = data[at : at + _SLICE]
+        yield (piece := stream.decompress(fed, _STEP))
+        at += len(fed) - len(stream.unused_data if stream.eof else stream.unconsumed_tail)
+        if stream.eof and data.startswith(b"\x1f\x8b", at):
+            stream = zlib.decompressobj(window)  # The next gzip member.
+        elif stream.eof or not (piece or fed):
+            return
 
 
 def _gzip(data: bytes) -> Iterator[bytes]:

@@ -15,7 +15,13 @@ Headers = tuple[tuple[str, str], ...]
 # What every client can express; each adapter maps these to and from its own exceptions.
 FailureKind = Literal["refused", "connect_timeout", "timeout", "broken", "tls", "proxy"]
 
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+# Python 3.13 reworded these, and a cassette must mean the same under every version.
+_PHRASES = {status.value: status.phrase for status in HTTPStatus} | {
+    413: "Request Entity Too Large",
+    414: "Request-URI Too Long",
+    416: "Requested Range Not Satisfiable",
+    422: "Unprocessable Entity",
+}
 
 
 class _Message:

@@ -33,8 +33,8 @@ def without_noise(interaction: Interaction, keep: Collection[str] = ()) -> Inter
     """`keep` names request headers that are stored regardless, because they are matched."""
     request, response = interaction.request, interaction.response
     if response is not None:
-        # The length of a body that is not sent cannot be worked out again.
-        length = ("content-length",) if request.method == "HEAD" else ()
+        # The length of a body that was not sent, or not read, cannot be worked out again.
+        length = ("content-length",) if request.method == "HEAD" or response.abandoned else ()
         response = replace(response, headers=_quiet(response.headers, length))
     after = interaction.after and tuple(_quiet_request(write, keep) for write in interaction.after)
     return replace(

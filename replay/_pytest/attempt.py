@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from replay._cassette.cassette import Cassette
+from replay._cassette.cassette import Cassette, redacted
 from replay._errors import Mismatch, ReplayError
 from replay._interaction.noise import without_noise
 from replay._pytest import failures, keys, names
@@ -16,6 +16,8 @@ from replay._run.case import Case
 from replay._run.saving import Saved
 from replay._run.use import pytest_command
 from replay._trace.reading import Step, read, total_usage
+
+_FOR_THE_DIFF = ("reads", "ignore", "ignore_text", "match_headers", "hosts", "model_urls")
 
 
 class Attempt:
@@ -125,8 +127,10 @@ class Attempt:
             facts.after = pack(take)
         if saved.what == "kept" and saved.path:
             facts.kept_take, facts.failed_take = str(saved.path), pack(take)
-        if facts.after or facts.failed_take:
-            facts.before, facts.reads = pack(self.case.cassette), list(self.case.settings.reads)
+        if (facts.after or facts.failed_take) and self.case.cassette:
+            # The old cassette may hold what the test has since asked to have redacted.
+            facts.before = pack(redacted(self.case.cassette, self.case.traffic.redactor))
+            facts.settings = {name: getattr(self.case.settings, name) for name in _FOR_THE_DIFF}
 
     def facts(self) -> Facts:
         case = self.case

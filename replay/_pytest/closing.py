@@ -29,8 +29,7 @@ def diffs(cases: Sequence[Facts]) -> list["CassetteDiff"]:
             if take and case.before:
                 from replay._reports.changes import compare
 
-                # The old cassette may hold what the project has since asked to have redacted.
-                settings = replace(_settings(case), reads=tuple(case.reads))
+                settings = Settings(**case.settings)
                 name = _shown(case.cassette) + label
                 found.append(compare(name, unpack(case.before), unpack(take), settings))
     return found
@@ -85,6 +84,8 @@ def write_report(
     items: Sequence[GateItem],
     coverage: Mapping[str, int],
     changes: Sequence["CassetteDiff"],
+    *,
+    stopped: bool,
 ) -> None:
     from replay._cassette import files
     from replay._reports.account import redactor_for
@@ -116,13 +117,9 @@ def write_report(
         replace(item, faults=list(map(hide, item.faults)), remarks=list(map(hide, item.remarks)))
         for item in items
     ]
-    report = SuiteReport(cases, items, coverage, sorted(map(hide, failures)))
+    report = SuiteReport(cases, items, coverage, sorted(map(hide, failures)), stopped)
     page = suite_page(report, [replace(each, name=hide(each.name)) for each in changes])
     files.write_atomically(path, page.encode())
-
-
-def _settings(case: Facts) -> Settings:
-    return config.resolve(start=Path(case.cassette).parent if case.cassette else None).settings
 
 
 def _spending(cases: Sequence[Facts]) -> str:

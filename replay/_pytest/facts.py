@@ -32,7 +32,7 @@ class Facts:
     before: str | None = None
     after: str | None = None
     failed_take: str | None = None
-    reads: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
     # The fields of `Samples`.
     samples: dict[str, Any] | None = None
 

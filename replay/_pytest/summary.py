@@ -22,6 +22,10 @@ class Summary:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._results.add(report)
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._results.failures[f"{report.nodeid} (not collected)"] = report.longreprtext
+
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         options = self._options
@@ -48,7 +52,9 @@ class Summary:
             if not all(item.met for item in items):
                 _fail(session)
         if options.report:
-            closing.write_report(options.report, results, items, gate.coverage(cases), diffs)
+            stopped = session.exitstatus == pytest.ExitCode.INTERRUPTED
+            coverage = gate.coverage(cases)
+            closing.write_report(options.report, results, items, coverage, diffs, stopped=stopped)
             yield from ("", f"report: {places.shown(options.report)}")
 
     def _orphans(self, session: pytest.Session) -> Iterator[str]:

@@ -92,7 +92,7 @@ class Recorder:
     def _open(self, id: object, input: Any, tags: Any) -> Capture:
         capture = Capture(str(id), self._limit, self._tally)
         # A run takes every request, and a test must not write to production's store.
-        capture.is_in_run = bool(routing._open)
+        capture.is_in_run = routing.has_open_run()
         try:
             copied = snapshots.tags(tags)
             if capture.take_room(sum(map(len, [*copied, *copied.values()])), "its tags are"):

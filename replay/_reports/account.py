@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from replay._cassette.cassette import Cassette
+from replay._cassette.cassette import Cassette, redacted
 from replay._cassette.provenance import Origin
 from replay._interaction import Interaction
 from replay._playback import background
@@ -13,8 +13,6 @@ from replay._redaction import Redactor
 from replay._trace import wires
 from replay._trace.reading import Entry, Step, WorldRequest, read, total_usage
 from replay._trace.turns import Usage
-
-_TOLD = ("bug", "id", "input", "exception", "cut_short")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -55,16 +53,6 @@ class Account:
 
 def redactor_for(settings: Settings) -> Redactor:
     return Redactor(settings.redact, settings.redact_text)
-
-
-def redacted(cassette: Cassette, redactor: Redactor) -> Cassette:
-    origin = cassette.origin
-    told = {name: getattr(origin, name) for name in _TOLD} | {"tags": dict(origin.tags)}
-    redactor.value(told)  # A secret named here may stand unnamed in the traffic, and the reverse.
-    interactions = redactor.interactions(cassette.interactions)
-    return replace(
-        cassette, interactions=interactions, origin=replace(origin, **redactor.value(told))
-    )
 
 
 def in_lanes(interactions: Sequence[Interaction], settings: Settings) -> list[Interaction]:

@@ -60,3 +60,5 @@ class SuiteReport:
     coverage: Mapping[str, int] = field(default_factory=dict)
     # Tests that failed and are not cases, so that a red run never has a green page.
     other_failures: Sequence[str] = ()
+    # The run was interrupted, so there may be cases that it never reached.
+    stopped: bool = False

@@ -40,7 +40,7 @@ class Exchange:
         if self._head:
             status, headers, reason = self._head
             headers, body = compression.decode(headers, b"".join(self._chunks))
-            unusual = reason if reason and reason != usual_phrase(status) else None
+            unusual = reason if reason != usual_phrase(status) else None
             response = Response(status, headers, body, unusual, abandoned=not is_over)
         interaction = Interaction(self.request, response, error, self.lane)
         if is_over:

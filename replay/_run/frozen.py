@@ -14,6 +14,7 @@ from replay._adapters.contract import Answer, Handler, Tap, is_live, live
 from replay._errors import ReplayError
 from replay._interaction import Request, Response
 from replay._interaction.jsonbody import writer
+from replay._interaction.messages import usual_phrase
 from replay._interaction.urls import FUNCTION
 from replay._playback.reads import CALL
 from replay._run import classes, routing
@@ -141,7 +142,7 @@ class _Tool:
         except Exception as error:
             self._refuse(keeper, "its result" if status == _RETURNED else "its exception", error)
             return
-        tap.head(status, _JSON, "")
+        tap.head(status, _JSON, usual_phrase(status))
         tap.chunk(body)
         tap.end()
 

@@ -92,6 +92,10 @@ def leave(run: Destination, token: Token[Claim | None]) -> None:
         outside.disown(run)
 
 
+def has_open_run() -> bool:
+    return bool(_open)
+
+
 def has_context() -> bool:
     return _CLAIM.get() is not None
 

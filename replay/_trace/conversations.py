@@ -207,6 +207,8 @@ def _owner(result: Result, echo: Call | None, place: Place) -> tuple[Place, int]
                 return asker, index
     assert place.parent
     for index, call in waiting(place.parent):
+        if not (result.id or name):  # Ollama takes such results, in the order of the calls.
+            return place.parent, index
         if call.name == name and (echo.args == call.args if echo else not (call.id and result.id)):
             return place.parent, index
     return None

@@ -77,10 +77,11 @@ def test_a_cassette_replays_through_every_other_client(client, server, recording
             assert fetch(other, *request) == (201, "Made", EVERY_BYTE[::-1])
 
 
-def test_an_error_status_keeps_its_phrase(client, server, twice):
-    server.respond = lambda _: Reply(b"no", 404, reason="No Such Order")
+@pytest.mark.parametrize("phrase", ["No Such Order", ""])
+def test_an_error_status_keeps_its_phrase(client, server, twice, phrase):
+    server.respond = lambda _: Reply(b"no", 404, reason=phrase)
 
-    assert twice(lambda: fetch(client, server.url)) == (404, "No Such Order", b"no")
+    assert twice(lambda: fetch(client, server.url)) == (404, phrase, b"no")
 
 
 @pytest.mark.parametrize(("method", "status"), [("HEAD", 200), ("GET", 204), ("GET", 200)])

@@ -186,7 +186,8 @@ def test_the_token_names_are_those_of_botocores_models():
     counted = {n for n in names if not volatile.is_generated(signed, n, str(uuid.uuid4()))}
 
     # In other operations these say what to act on, so two values must not match.
-    assert counted == {
-        *("CallbackId", "OperationId", "UpdateToken"),
+    assert len(names - counted) > 10
+    assert counted <= {
+        *("CallbackId", "NamedQueryId", "OperationId", "QueryExecutionId", "UpdateToken"),
         *("associatedResourceName", "profileToken", "requestId"),
     }

@@ -65,9 +65,14 @@ def test_a_frame_with_a_wrong_checksum_is_not_read():
     assert frames.read(bytes(frame).replace(b"{}", b"[]")) is None
 
 
+def test_a_status_has_the_same_phrase_under_every_python():
+    assert Response(422).phrase == "Unprocessable Entity"
+
+
 CODINGS = [
     ("gzip", gzip.compress),
     ("gzip", lambda data: gzip.compress(data[:3]) + gzip.compress(data[3:])),
+    ("gzip", lambda data: gzip.compress(data, 0) + gzip.compress(b"") * 2000),
     ("deflate", zlib.compress),
     ("deflate", lambda data: zlib.compress(data, wbits=-15)),
     ("br", lambda data: brotli.compress(data, quality=1)),

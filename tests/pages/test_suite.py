@@ -77,6 +77,21 @@ def test_a_run_that_fails_outside_its_cases_is_not_green(report):
     assert "test_plain" in text
 
 
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        ("import nothing_by_this_name", "not collected"),
+        ("def test_b(): pytest.exit('')", "stopped"),
+    ],
+)
+def test_a_run_that_is_not_whole_is_not_green(report, other, words):
+    report.project.tests("def test_case(agent_run): ...")
+    report.project.tests(other, "tests/test_b.py")
+    text = report("--replay-record=new", "--continue-on-collection-errors")
+    assert "verdict notice" in text
+    assert words in text
+
+
 def test_the_page_never_takes_a_cassette_s_place(report):
     report.project.tests("def test_case(agent_run): reply()")
     report.project.write("a.json", "kept")

@@ -44,8 +44,8 @@ def reply(question="Where is order 1?"):
                 order = json.loads(made["function"]["arguments"])["order_id"]
                 url = f"{os.environ['SHOP_URL']}/orders/{order}"
                 is_refund = made["function"]["name"] == "refund"
-                result = client.post(f"{url}/refund") if is_refund else client.get(url)
-                messages.append({"role": "tool", "tool_call_id": made["id"], "content": result.text})
+                got = client.post(f"{url}/refund") if is_refund else client.get(url)
+                messages.append({"role": "tool", "tool_call_id": made["id"], "content": got.text})
 """
 
 

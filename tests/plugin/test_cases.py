@@ -337,6 +337,20 @@ def test_re_recording_ends_with_what_changed_failed_takes_included(project, mode
     assert (project.root / CASSETTE).read_bytes() == before
 
 
+def test_the_closing_diff_follows_the_settings_of_the_marker(project):
+    project.write("prompt.txt", "The door code is door-4711.\nIt is day 1.")
+    record(project)
+    project.write("prompt.txt", "Be brief.\nIt is day 2.")
+    marker = r'@pytest.mark.replay(redact_text=["door-[0-9]+"], ignore_text=["day [0-9]"])'
+    project.tests(marker + STATUS)
+
+    result = project.pytest("--replay-record=changed", "-n1", plugins=["xdist"], subprocess=True)
+
+    result.stdout.fnmatch_lines(["*- The door code is *", "*+ Be brief."])
+    assert "door-4711" not in result.stdout.str()
+    assert "+ It is day" not in result.stdout.str()
+
+
 def test_xdist_workers_share_a_cassette(project, model):
     tests = """
         @pytest.mark.replay("cassettes/shared.json")

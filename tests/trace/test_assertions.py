@@ -215,3 +215,16 @@ def test_bad_arguments_are_kept_and_control_codes_are_spelled_out(talk):
     talk(user(), Reply({"choices": [{"message": {"tool_calls": [made]}}]}))
     assert talk.run.trace.tool_calls[0].args == '{"order\x1b[2J'
     assert r'not JSON: {"order\x1b[2J' in fails(talk.run.trace.assert_called, "status", {"a": 1})
+
+
+def test_results_with_no_id_and_no_name_answer_the_calls_in_order(server):
+    calls = [{"function": {"name": name, "arguments": {}}} for name in ("status", "policy")]
+    turn = {"role": "assistant", "content": "", "tool_calls": calls}
+    server.respond = lambda _: Reply(json.dumps({"message": turn, "done": True}).encode())
+    results = [{"role": "tool", "content": text} for text in ("paid", "30 days")]
+
+    with replay.use("c.json", record="all") as run:
+        for messages in (user(), [*user(), turn, *results]):
+            httpx.post(f"{server.url}/api/chat", json={"model": "m", "messages": messages})
+
+    assert [made.result for made in run.trace.tool_calls[:2]] == ["paid", "30 days"]

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from replay._cassette.cassette import Cassette
+from replay._cassette.cassette import Cassette, redacted
 from replay._playback import takes
 from replay._redaction import Redactor
-from replay._reports.account import redacted
 
 
 def cleaned(parts: Sequence[Cassette], redactor: Redactor) -> list[Cassette]:
