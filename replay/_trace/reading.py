@@ -108,7 +108,7 @@ def _read_one(
         failure = FailedStep(f"{response.status} {response.phrase}".strip())
     else:
         reply = wire.read_reply(response)
-        if not reply.error or reply.text or reply.calls:
+        if not reply.error or reply.text or reply.calls or reply.hosted_calls:
             return conversations.add(wire, request, reply)
         failure = FailedStep(reply.error)
     conversations.add(wire, request, None)

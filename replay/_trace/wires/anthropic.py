@@ -21,7 +21,7 @@ from replay._trace.wires.lenient import (
 from replay._trace.wires.wire import Wire
 
 # Types of tool that Anthropic defines and the agent runs.
-_OWN = ("custom", "bash_", "browser_", "computer_", "memory_", "text_editor_")
+_OWN = ("custom", "bash_", "browser_", "computer_", "memory_", "text_editor_", "wait_")
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _CLOUD_PATH = re.compile(
     r"/publishers/anthropic/models/(?!count-tokens:)([^/]+):(?:rawPredict|streamRawPredict)$"
@@ -76,7 +76,8 @@ def read_message(item: object) -> Message:
     results = tuple(
         Result(result_text(block.get("content")), string(block.get("tool_use_id")) or None)
         for block in objs(content)
-        if block.get("type") == "tool_result"
+        # One that is still running only holds the place of a result that comes later.
+        if block.get("type") == "tool_result" and block.get("status") != "running"
     )
     return Message("user", text_of(content), results=results)
 
@@ -98,7 +99,7 @@ def assemble(payloads: list[Object]) -> Reply:
             drafts.pop(index, None)  # The API withdraws the block, and the SDK drops it.
         used |= present(event.get("usage"))
         finished = finished or kind in ("message", "message_stop")
-    blocks = [draft.finish() for draft in drafts.values()]
+    blocks = [draft.finish() for draft in drafts.values() if not draft.is_withdrawn]
     sent = sum(count(used.get(name)) for name in _INPUT_TOKENS)
     return Reply(
         text=text_of(blocks) or None,
@@ -114,6 +115,10 @@ def assemble(payloads: list[Object]) -> Reply:
 class _Draft:
     block: Object
     pieces: list[str] = field(default_factory=list)
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return string(self.block.get("type")).startswith("incomplete_")
 
     def add(self, delta: Object) -> None:
         self.pieces.append(string(delta.get("text") or delta.get("partial_json")))

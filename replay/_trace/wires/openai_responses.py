@@ -24,6 +24,7 @@ from replay._trace.wires.wire import Wire
 
 # Tools that the agent runs. A shell runs on either side, and others say so in `execution`.
 _OWN = ("function", "custom", "custom_tool", "computer", "local_shell", "apply_patch")
+_ADDING_TOOLS = ("additional_tools", "tool_search_output")
 _CLOSING = ("response.completed", "response.incomplete", "response.failed", "error")
 # Fields of a built-in tool's call that are its result, and others that are not its arguments.
 _OUTCOME = ("output", "outputs", "result", "results", "tools", "error")
@@ -52,7 +53,9 @@ def resembles(fields: Object) -> bool:
 def read_prompt(fields: Object, path: str) -> Prompt:
     given = fields.get("input")
     history = [{"role": "user", "content": given}] if isinstance(given, str) else seq(given)
-    offered = objs(fields.get("tools"))
+    adding = [item for item in history if type(item) is dict and "tools" in item]
+    holders = [fields, *(item for item in adding if item.get("type") in _ADDING_TOOLS)]
+    offered = [tool for holder in holders for tool in objs(holder.get("tools"))]
     offered += [inner for tool in offered for inner in objs(tool.get("tools"))]  # Namespaces
     tools: Object = {}
     hosted: Object = {}
@@ -78,7 +81,7 @@ def _references(fields: Object, history: list[Any]) -> Iterator[Any]:
     yield fields.get("previous_response_id")
     conversation = fields.get("conversation")
     yield obj(conversation).get("id", conversation)
-    # The one look at the history. A reference has an id and at most a type, so it is a quick one.
+    # A reference has an id and at most a type, which rules most of the history out quickly.
     short = [item for item in history if type(item) is dict and len(item) <= 2 and "id" in item]
     yield from (item["id"] for item in short if item.get("type") in (None, "item_reference"))
 

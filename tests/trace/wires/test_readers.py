@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay._interaction import Response
+from replay._interaction import Interaction, Request, Response
 from replay._trace import wires
+from replay._trace.reading import read
 from replay._trace.turns import Call, Result, Usage
 from replay._trace.wires import anthropic, converse, gemini, ollama, openai_chat, openai_responses
 from tests.providers import frame
@@ -328,3 +329,31 @@ def test_readers_take_any_type_in_any_place(sound):
 def test_readers_take_any_bytes(noise, start):
     for wire in wires.WIRES:
         assert wire.read_reply(Response(200, (), start + noise)).calls == ()
+
+
+def test_a_result_that_is_still_running_has_not_reached_the_model():
+    running = {"type": "tool_result", "tool_use_id": "1", "content": "...", "status": "running"}
+    assert anthropic.read_message({"role": "user", "content": [running]}).results == ()
+
+
+def test_anthropics_wait_tool_is_the_agents_and_a_withdrawn_call_is_no_ones():
+    tools = [{"type": "wait_20261101", "name": "wait"}]
+    assert list(anthropic.read_prompt({"tools": tools}, "").tools) == ["wait"]
+    block = {"type": "incomplete_tool_use", "name": "refund", "tool_use_id": "1"}
+    reply = whole(anthropic, {"type": "message", "content": [block]})
+    assert reply.calls == reply.hosted_calls == ()
+
+
+@pytest.mark.parametrize("kind", ["additional_tools", "tool_search_output"])
+def test_tools_that_the_history_adds_are_offered(kind):
+    tools = [{"type": "function", "name": "a"}, {"type": "mcp", "server_label": "shop"}]
+    prompt = openai_responses.read_prompt({"input": [{"type": kind, "tools": tools}]}, "")
+    assert (list(prompt.tools), prompt.offers_mcp) == (["a"], True)
+
+
+def test_a_hosted_call_counts_though_its_response_then_failed():
+    call = {"type": "mcp_call", "name": "refund", "arguments": "{}"}
+    body = json.dumps({"output": [call], "error": {"message": "overloaded"}}).encode()
+    request = Request("POST", "http://127.0.0.1/v1/responses", (), b'{"model":"m","input":"Hi"}')
+    [step] = read([Interaction(request, Response(200, (), body), lane="model")])
+    assert [made.name for made in step.hosted_calls] == ["refund"]
