@@ -29,6 +29,9 @@ print(
     f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}; {packages}"
 )
 with tempfile.TemporaryDirectory() as folder:
+    # Every side runs from cached bytecode, as an installed package does.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = os.path.join(folder, "bytecode")
     bench = Bench(Path(folder), rounds=given.rounds, cap=given.cap, peers=not given.no_peers)
     try:
         for name in given.only or TABLES:

@@ -5,6 +5,7 @@ import gzip
 import json
 import uuid
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
@@ -112,12 +113,7 @@ OPERATIONS = {
     "json": ("secretsmanager", "create_secret", {"Name": "a"}, "ClientRequestToken"),
     "query string": ("amp", "delete_workspace", {"workspaceId": "a"}, "clientToken"),
     "form": ("ec2", "create_route_table", {"VpcId": "a"}, "ClientToken"),
-    "xml": (
-        "route53",
-        "create_health_check_source",
-        {"HealthCheckSourceConfig": {"VpcId": "a", "SubnetConfigurationList": []}},
-        "CallerReference",
-    ),
+    "xml": ("s3control", "create_job", {"AccountId": "1"}, "ClientRequestToken"),
     "cbor": ("eventbridgev2", "create_event_bus", {"Name": "a"}, "ClientToken"),
 }
 
@@ -129,6 +125,12 @@ def test_an_idempotency_token_counts_only_if_the_caller_chose_it(place, server):
     empty = {"form": b"<a></a>", "xml": b"<a></a>", "cbor": b"\xa0"}.get(place, b"{}")
     server.respond = lambda _: Reply(empty)
     client = on_sdks.aws_client(service, server.url, parameter_validation=False)
+
+    def to_the_server(request, **_):
+        """S3 Control puts the account in front of the endpoint's host, which has to be undone."""
+        request.url = urlsplit(request.url)._replace(netloc=urlsplit(server.url).netloc).geturl()
+
+    client.meta.events.register_first("request-created", to_the_server)
     send = getattr(client, operation)
     with replay.use("a.json", record="all"):
         send(**arguments)
