@@ -246,3 +246,20 @@ def test_re_recording_another_operation_rewrites_the_file(shop):
         with replay.use("c.json", record="all"):
             httpx.get(f"{shop.url}/orders/1", headers={"X-Amz-Target": operation})
     assert replay.load("c.json").revision == 2
+
+
+def test_a_field_that_an_sdk_adds_is_named_and_can_be_ignored_without_re_recording(model):
+    def ask(**more):
+        messages = [{"role": "user", "content": [{"type": "text", "text": "Hi", **more}]}]
+        body = {"model": "scripted", "messages": messages}
+        return httpx.post(f"{model.base_url}/chat/completions", json=body, verify=False).json()
+
+    with replay.use("c.json", record="all"):
+        recorded = ask()
+    saved = Path("c.json").read_bytes()
+
+    with pytest.raises(replay.Mismatch, match="cache_control"), replay.use("c.json"):
+        ask(cache_control={"type": "ephemeral"})
+    with replay.use("c.json", ignore=["$..cache_control"]):
+        assert ask(cache_control={"type": "ephemeral"}) == recorded
+    assert (Path("c.json").read_bytes(), len(model.seen)) == (saved, 1)

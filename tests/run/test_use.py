@@ -1,5 +1,6 @@
 import asyncio
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import pytest
 import time_machine
 
 import replay
+from replay._cassette import files
 from tests import agent
 from tests.servers import Reply, call
 
@@ -195,3 +197,29 @@ def test_the_clock_goes_back_to_the_recording_in_its_zone(server):
     with replay.use(path, clock=True, allow_unplayed=True):
         assert str(datetime.now()) == "2020-01-01 23:30:00"
     assert datetime.now().year > 2020
+
+
+def test_a_large_download_is_stored_once_and_points_to_msgpack(server):
+    archive = random.Random(0).randbytes(files.LARGE_BYTES)
+    server.respond = lambda _: Reply(archive)
+    warning = pytest.warns(replay.ReplayWarning, match=r"is large .*\.msgpack")
+    with warning, replay.use("c.json", record="all"):
+        for mirror in "abc":
+            httpx.get(f"{server.url}/{mirror}.zip", verify=False)
+
+    assert Path("c.json").stat().st_size < 1.5 * len(archive)
+    with replay.use("c.json"):
+        for mirror in "abc":
+            assert httpx.get(f"{server.url}/{mirror}.zip", verify=False).content == archive
+
+
+@pytest.mark.parametrize("mode", ["none", "new", "changed"])
+def test_old_age_alone_sends_nothing_live(model, shop, mode):
+    with time_machine.travel(datetime(2001, 1, 1, tzinfo=UTC)), replay.use("c.json", record="all"):
+        agent.reply(model.base_url, shop.url)
+    saved = Path("c.json").read_bytes()
+    assert b"2001-01-01" in saved
+
+    with replay.use("c.json", record=mode):
+        assert agent.reply(model.base_url, shop.url) == "Hello!"
+    assert (Path("c.json").read_bytes(), len(model.seen)) == (saved, 1)
