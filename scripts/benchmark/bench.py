@@ -11,8 +11,8 @@ from benchmark import server
 SUFFIXES = {"replay": ".json", "vcrpy": ".yaml", "cassetter": ".yaml", "cassetter TOML": ".toml"}
 
 
-class OverCap(Exception):
-    pass
+class NoResult(Exception):
+    """A peer ran past the cap, or failed. `Bench.excuses` says which."""
 
 
 class Bench:
@@ -20,6 +20,7 @@ class Bench:
         self.folder, self.rounds, self.cap = folder, rounds, cap
         self.tools = list(SUFFIXES) if peers else ["replay"]
         self.server = server.start()
+        self.excuses = {}
         self._workers = {}
 
     def path(self, tool, name):
@@ -36,10 +37,15 @@ class Bench:
         worker = self._workers[tool]
         print(json.dumps([job, traced, options], default=str), file=worker.stdin, flush=True)
         is_peer = tool not in ("replay", "floor")
-        if not select.select([worker.stdout], [], [], self.cap if is_peer else None)[0]:
-            self.stop(tool)
-            raise OverCap
-        return SimpleNamespace(**json.loads(worker.stdout.readline()))
+        in_time = select.select([worker.stdout], [], [], self.cap if is_peer else None)[0]
+        if in_time and (line := worker.stdout.readline()):
+            return SimpleNamespace(**json.loads(line))
+        self.stop(tool)
+        if not is_peer:
+            raise SystemExit(f"{tool} failed")
+        doing = "record" if options.get("mode") == "all" else "replay"
+        self.excuses[tool] = f"{'fails' if in_time else f'over {self.cap} s'} to {doing}"
+        raise NoResult
 
     def record(self, tool, workload, size, *, name=None, **options):
         path = self.path(tool, name or f"{workload}-{size}")

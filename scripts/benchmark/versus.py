@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from statistics import median
 
-from benchmark.bench import OverCap, table, verdict
+from benchmark.bench import NoResult, table, verdict
 
 REPLAYS = [
     ("agent, 10 turns", "agent", 10, 2),
@@ -28,14 +28,13 @@ def interleaved(bench, tools, measure):
                 try:
                     spent[tool] += (seconds := measure(tool))
                     ratios[tool].append(seconds / floors[-1])
-                except OverCap:
+                except NoResult:
                     spent[tool] = PEER_SECONDS
     return {tool: median(each) for tool, each in ratios.items()}, median(floors)
 
 
-def cells(bench, values, form, otherwise=""):
-    capped = otherwise or f"over {bench.cap} s"
-    return [form(values[tool]) if tool in values else capped for tool in bench.tools]
+def cells(bench, values, form):
+    return [form(values[tool]) if tool in values else bench.excuses[tool] for tool in bench.tools]
 
 
 def times(ratio):
@@ -49,17 +48,12 @@ def replays(bench):
             try:
                 bench.record(tool, workload, size)
                 tools.append(tool)
-            except OverCap:
+            except NoResult:
                 continue
         ratios, floor = interleaved(
             bench, tools, lambda tool: bench.replay(tool, workload, size, expected).seconds
         )
-        row = [
-            times(ratios[tool])
-            if tool in ratios
-            else f"over {bench.cap} s to {'replay' if tool in tools else 'record'}"
-            for tool in bench.tools
-        ]
+        row = cells(bench, ratios, times)
         return [name, f"{floor * 1000:.1f} ms", *row, verdict(ratios["replay"], target, "×")]
 
     table(["load + replay", "floor", *bench.tools, "target"], (row(*each) for each in REPLAYS))
@@ -78,7 +72,7 @@ def recording(bench):
             try:
                 before = bench.record(tool, "agent", 2).rss
                 memory[tool] = (bench.record(tool, "agent", 500).rss - before) / 1e6
-            except OverCap:
+            except NoResult:
                 continue
         extra = {tool: max(peak - memory["floor"], 0) for tool, peak in memory.items()}
         shown = cells(bench, extra, "{:.0f} MB".format)
