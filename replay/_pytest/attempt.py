@@ -127,6 +127,7 @@ class Attempt:
             facts.after = pack(take)
         if saved.what == "kept" and saved.path:
             facts.kept_take, facts.failed_take = str(saved.path), pack(take)
+            facts.take_has_miss = isinstance(self.case.problem(finished=False), Mismatch)
         if (facts.after or facts.failed_take) and self.case.cassette:
             # The old cassette may hold what the test has since asked to have redacted.
             facts.before = pack(redacted(self.case.cassette, self.case.traffic.redactor))

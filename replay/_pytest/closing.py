@@ -25,7 +25,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 def diffs(cases: Sequence[Facts]) -> list["CassetteDiff"]:
     found = []
     for case in cases:
-        for take, label in ((case.after, ""), (case.failed_take, " (failed take)")):
+        failed = " (failed take, cut short by a miss)" if case.take_has_miss else " (failed take)"
+        for take, label in ((case.after, ""), (case.failed_take, failed)):
             if take and case.before:
                 from replay._reports.changes import compare
 
@@ -56,9 +57,9 @@ def traffic(cases: Sequence[Facts], changes: Sequence["CassetteDiff"]) -> Iterat
     for case in cases:
         if samples := _samples_of(case):
             yield from ("", *_sampled(case.test, samples))
-    if kept:
+    if whole := [case for case in kept if not case.take_has_miss]:
         yield from ("", "If a failed take is the intended behaviour, accept it and mend the test:")
-        yield f"  replay accept {shlex.quote(_shown(kept[0].kept_take))}"
+        yield f"  replay accept {shlex.quote(_shown(whole[0].kept_take))}"
     if notes := [f"warning: {note}" for case in cases for note in case.notes]:
         yield from ("", *notes)
 

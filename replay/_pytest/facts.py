@@ -24,6 +24,8 @@ class Facts:
     written: bool = False
     unchanged: bool = False
     kept_take: str | None = None
+    # The kept take lacks whatever the agent would have done after a miss.
+    take_has_miss: bool = False
     live_model_calls: int = 0
     live_world_calls: int = 0
     live_tokens: int = 0

@@ -337,6 +337,16 @@ def test_re_recording_ends_with_what_changed_failed_takes_included(project, mode
     assert (project.root / CASSETTE).read_bytes() == before
 
 
+def test_a_take_that_a_miss_cut_short_says_so_and_is_not_offered_for_accepting(project, model):
+    record(project)
+    project.write("prompt.txt", "Be brief.")
+    model.script = [call("status", order_id="2"), "It is paid."]
+    result = project.pytest("--replay-record=changed")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines([f"{CASSETTE} (failed take, cut short by a miss)"])
+    result.stdout.no_fnmatch_line("*replay accept*")
+
+
 def test_the_closing_diff_follows_the_settings_of_the_marker(project):
     project.write("prompt.txt", "The door code is door-4711.\nIt is day 1.")
     record(project)
