@@ -32,6 +32,7 @@ def each(pages):
 def test_python_examples_run_as_the_examples_own_tests(page, tmp_path):
     for part in ("examples", "cassettes"):
         shutil.copytree(ROOT / part, tmp_path / part)
+    (tmp_path / "pytest.ini").touch()  # Or a file above it would decide the rootdir.
     code = "\n\n".join(blocks(page, "python"))
     if "def test_" not in code:
         code += "\n\ndef test_the_examples_above_ran():\n    pass\n"

@@ -148,7 +148,8 @@ def _syntax_error(text: str, error: json.JSONDecodeError) -> Damage:
     if ran_out and error.msg != "Extra data" and text.lstrip().startswith("{"):
         return Damage(f"it is cut short at line {error.lineno}.")
     cause = error.msg.removesuffix(" at")
-    if text[: error.pos].rstrip().endswith(",") and rest.startswith(("]", "}")):
+    follows_comma = text[: error.pos].rstrip().endswith(",") and rest.startswith(("]", "}"))
+    if follows_comma or "trailing comma" in cause:  # Python says so itself from 3.13.
         cause = "a comma comes before the closing bracket"
     return Damage(
         f"line {error.lineno}, column {error.colno} is not valid JSON: "

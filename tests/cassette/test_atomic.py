@@ -51,7 +51,11 @@ from replay._cassette import files
 data = files.dumps(replay.load("new.json"), "case.json")
 os.path.realpath = os.fspath  # The folders above the test's are closed to other users.
 if os.geteuid() == 0:
-    os.seteuid(65534)
+    try:
+        os.seteuid(65534)
+    except OSError:  # A Linux user namespace that maps only root, who can give up all capabilities.
+        from ctypes import CDLL, c_uint32
+        assert CDLL(None).capset((c_uint32 * 2)(0x20080522, 0), (c_uint32 * 6)()) == 0
 files.write_atomically("case.json", data)
 """
 OVER_AND_OVER = """
