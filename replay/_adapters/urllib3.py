@@ -15,12 +15,12 @@ from replay._adapters.contract import Answer, Route, Tap, is_live, live
 from replay._adapters.patches import patch
 from replay._adapters.translation import bare_url
 from replay._interaction import Request
+from replay._interaction.urls import DEFAULT_PORTS
 
 __tracebackhide__ = True
 
 _Function = Callable[..., Any]
 
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 _SKIP_HEADER = "@@@SKIP_HEADER@@@"
 _PENDING_TUNNEL = "_replay_pending_tunnel"
 _RESPONSE_OPTIONS = ("retries", "preload_content", "decode_content", "enforce_content_length")
@@ -123,7 +123,8 @@ def _translate(pool: Any, method: str, target: str, headers: Any, body: bytes) -
         url = bare_url(target)
     else:
         host = f"[{pool.host}]" if ":" in pool.host else pool.host
-        port = "" if pool.port in (None, _DEFAULT_PORTS.get(pool.scheme)) else f":{pool.port}"
+        is_usual = pool.port is None or str(pool.port) == DEFAULT_PORTS.get(pool.scheme)
+        port = "" if is_usual else f":{pool.port}"
         url = f"{pool.scheme}://{host}{port}{target}"
     translated = http_client.translate_headers((headers or {}).items())
     return Request(method.upper(), url, tuple(h for h in translated if h[1] != _SKIP_HEADER), body)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from replay._cassette.damage import Damage, field, strings
 from replay._cassette.json_text import Row
 from replay._cassette.limits import Budget, check_value
+from replay._cassette.parts import PartTexts, Texts
 
 _EARLIER = "$earlier"
 _LIKE_EARLIER = re.compile(r"\$+earlier")
@@ -25,9 +26,6 @@ _REACH = 3
 _WORTHWHILE_BYTES = 256
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
-
-# Each part as its JSON text, in which true is not 1. Equal texts are one object.
-_Texts = dict[str, str | list[str]]
 
 
 class _Run(NamedTuple):
@@ -50,18 +48,13 @@ class Deltas:
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._bodies: dict[int, _Texts] = {}
+        self._bodies: dict[int, Texts] = {}
         self._holders: dict[str, deque[int]] = {}
-        self._by_identity: dict[int, str] = {}
-        self._interned: dict[str, str] = {}
-        self._alive: list[Any] = []  # An id means one object only while that object lives.
+        self._parts = PartTexts(_encode)  # As JSON text, in which true is not 1.
 
     def add(self, index: int, body: dict[str, Any]) -> tuple[int | None, dict[str, Any]]:
         """The index of the base, if any is worth having, and the keys to store."""
-        texts: _Texts = {
-            name: self._texts(value) if isinstance(value, list) else self._texts([value])[0]
-            for name, value in body.items()
-        }
+        texts = self._parts.of(body)
         plans = [_plan(texts, self._bodies[base], base) for base in self._candidates(texts)]
         plan = min(filter(None, plans), key=lambda p: (p.stored_bytes, -p.base), default=None)
         self._remember(index, texts, plan.changed if plan else dict.fromkeys(texts))
@@ -69,24 +62,14 @@ class Deltas:
             return None, {"json": body}
         return plan.base, self._write(body, self._bodies[plan.base], plan)
 
-    def _texts(self, values: list[Any]) -> list[str]:
-        texts: list[Any] = list(map(self._by_identity.get, map(id, values)))
-        if not all(texts):
-            for at in [at for at, text in enumerate(texts) if text is None]:
-                text = _encode(values[at])
-                texts[at] = self._interned.setdefault(text, text)
-                self._by_identity[id(values[at])] = texts[at]
-                self._alive.append(values[at])
-        return texts
-
-    def _candidates(self, texts: _Texts) -> set[int]:
+    def _candidates(self, texts: Texts) -> set[int]:
         found = set(islice(reversed(self._bodies), 1))
         for parts in texts.values():
             known = filter(None, map(self._holders.get, reversed(_as_list(parts))))
             found.update(*islice(known, _REACH))
         return found
 
-    def _remember(self, index: int, texts: _Texts, changed: dict[str, list[_Run] | None]) -> None:
+    def _remember(self, index: int, texts: Texts, changed: dict[str, list[_Run] | None]) -> None:
         self._bodies[index] = texts
         for name, runs in changed.items():
             parts = _as_list(texts[name])
@@ -94,7 +77,7 @@ class Deltas:
             for part in {*new, *parts[-1:]} if runs else set(parts):
                 self._holders.setdefault(part, deque(maxlen=_REACH)).append(index)
 
-    def _write(self, body: dict[str, Any], base: _Texts, plan: _Plan) -> dict[str, Any]:
+    def _write(self, body: dict[str, Any], base: Texts, plan: _Plan) -> dict[str, Any]:
         self._budget.share(keys=len(base))
         changed = {}
         for name, runs in plan.changed.items():
@@ -119,7 +102,7 @@ def _slice(items: list[Any], run: _Run) -> list[Any]:
     return items[run.start : run.stop]
 
 
-def _plan(texts: _Texts, base: _Texts, index: int) -> _Plan | None:
+def _plan(texts: Texts, base: Texts, index: int) -> _Plan | None:
     changed: dict[str, list[_Run] | None] = {}
     stored, worthwhile, shared = 0, False, 0
     for name, new in texts.items():

@@ -10,12 +10,17 @@ from replay._interaction import Headers
 def write(headers: Headers) -> dict[str, Any] | list[list[str]]:
     if len(plain := dict(headers)) == len(headers):
         return plain
-    grouped: dict[str, list[str]] = {}
-    for name, value in headers:
-        grouped.setdefault(name, []).append(value)
+    grouped = by_name(headers)
     if [name for name, values in grouped.items() for _ in values] != [name for name, _ in headers]:
         return [list(pair) for pair in headers]  # An object would lose how the names alternate.
     return {name: values if len(values) > 1 else values[0] for name, values in grouped.items()}
+
+
+def by_name(headers: Headers) -> dict[str, list[str]]:
+    grouped: dict[str, list[str]] = {}
+    for name, value in headers:
+        grouped.setdefault(name, []).append(value)
+    return grouped
 
 
 def read(stored: object) -> Headers:
@@ -40,7 +45,7 @@ def _read_items(items: tuple[tuple[Any, Any], ...]) -> Headers:
         if type(values) not in (str, list):
             raise wrong_type(values, "a string", "headers", name)
         for value in [values] if type(values) is str else strings(values, "headers", name):
-            headers.append((_on_the_wire(name.lower()), _on_the_wire(value)))
+            headers.append((on_the_wire(name.lower()), on_the_wire(value)))
     return tuple(headers)
 
 
@@ -48,7 +53,7 @@ def _read_items(items: tuple[tuple[Any, Any], ...]) -> Headers:
 _read_usual = lru_cache(maxsize=128)(_read_items)
 
 
-def _on_the_wire(text: str) -> str:
+def on_the_wire(text: str) -> str:
     """Headers are held as Latin-1. What a person typed beyond that is sent as UTF-8."""
     if text.isascii() or max(text) <= "\xff":
         return text

@@ -6,6 +6,7 @@ from base64 import b64decode
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from replay._cassette.parts import PartTexts
 from replay._interaction import (
     Failure,
     Interaction,
@@ -57,10 +58,8 @@ class _Essence:
         self._ports = ports
         self._matched = ALWAYS_MATCHED.union(name.lower() for name in match_headers)
         self._histories = Histories()
-        self._parts: dict[int, str] = {}
-        self._interned: dict[str, str] = {}
+        self._parts = PartTexts(lambda part: self._without_ports(_encode(part)))
         self._writes: dict[int, object] = {}
-        self._alive: list[Any] = []  # An id means one object only while that object lives.
 
     def of(self, interaction: Interaction) -> object:
         is_model, response = interaction.lane == "model", interaction.response
@@ -88,20 +87,8 @@ class _Essence:
         if is_model and isinstance(content, bytes):
             content = self._histories.read(content)
         if is_model and isinstance(content, Json) and isinstance(content.value, dict):
-            return head, {
-                name: self._texts(value) if isinstance(value, list) else self._texts([value])[0]
-                for name, value in content.value.items()
-            }
+            return head, self._parts.of(content.value)
         return head, self._body(request)
-
-    def _texts(self, values: list[Any]) -> list[str]:
-        texts: list[Any] = list(map(self._parts.get, map(id, values)))
-        if not all(texts):
-            for at in [at for at, text in enumerate(texts) if text is None]:
-                text = self._without_ports(_encode(values[at]))
-                texts[at] = self._parts[id(values[at])] = self._interned.setdefault(text, text)
-                self._alive.append(values[at])
-        return texts
 
     def _without_ports(self, text: str) -> str:
         return _PORT.sub(lambda found: found[1] if found[2] in self._ports else found[0], text)

@@ -72,7 +72,7 @@ def command(paths: Sequence[Path], max_age: timedelta | None, max_size: int | No
         cassette, faults = _examine(path, path in paths, project.settings, limits)
         checked += bool(cassette or faults)
         faulty += bool(faults)
-        undated += bool(cassette and max_age and not _date(cassette))
+        undated += bool(cassette and max_age and not cassette.origin.date)
         output.styled(line((f"{path}: ", "strong"), fault) for fault in faults)
     if undated:
         output.say(f"The age of {plural(undated, 'cassette')} is unknown: there is no date in it.")
@@ -122,11 +122,6 @@ def _in_content(cassette: Cassette, settings: Settings, limits: _Limits) -> Iter
     advice = f"Re-record it with --replay-record={mode}."
     if errors := ", ".join(mishaps.of_model(asked)):
         yield f"holds an error from the model ({errors}). {advice}"
-    if limits.age and (date := _date(cassette)) and limits.now - date > limits.age:
+    if limits.age and (date := cassette.origin.date) and limits.now - date > limits.age:
         limit = plural(limits.age.days, "day")
         yield f"is too old (from {date:%Y-%m-%d}, more than {limit} ago). {advice}"
-
-
-def _date(cassette: Cassette) -> datetime | None:
-    date = cassette.origin.checked_at or cassette.origin.recorded_at
-    return date.replace(tzinfo=UTC) if date and date.tzinfo is None else date

@@ -11,7 +11,7 @@ from replay._interaction.forms import read_query
 
 _URL = re.compile(r"(?:([a-zA-Z][\w+.-]*)://([^/?#]*))?([^?#]*)(?:\?([^#]*))?", re.DOTALL)
 _AUTHORITY = re.compile(r"(?:.*@)?(?:\[(.*)\]|(.*?))(?::(\d*))?", re.DOTALL)
-_DEFAULT_PORTS = {"http": "80", "https": "443"}
+DEFAULT_PORTS = {"http": "80", "https": "443"}
 _LOCALHOST = frozenset({"localhost", "127.0.0.1", "::1"})
 _ESCAPES = re.compile(r"(?:%(?!2[fF5])[0-9a-fA-F]{2})+")
 _WILDCARD = re.compile(r"(\{[A-Za-z_]\w*\}|\*)")
@@ -43,7 +43,7 @@ def split(url: str) -> Url:
         path = _ESCAPES.sub(lambda run: unquote(run[0], errors="surrogateescape"), path)
         path = path.replace("%2f", "%2F")
     host, port = _host_and_port(authority)
-    return Url(scheme, host, "" if port == _DEFAULT_PORTS.get(scheme) else port, path or "/", query)
+    return Url(scheme, host, "" if port == DEFAULT_PORTS.get(scheme) else port, path or "/", query)
 
 
 @lru_cache(maxsize=256)
@@ -75,7 +75,7 @@ class Hosts:
     def _key(origin: str) -> tuple[str, str]:
         url = split(origin if "://" in origin else f"any://{origin}")
         host = "localhost" if url.host in _LOCALHOST else url.host
-        return host, "" if is_loopback(host) or url.port in _DEFAULT_PORTS.values() else url.port
+        return host, "" if is_loopback(host) or url.port in DEFAULT_PORTS.values() else url.port
 
     def origin(self, url: Url) -> str:
         host = "localhost" if url.host in _LOCALHOST else url.host
@@ -140,7 +140,7 @@ class UrlPattern:
         if origin is None:
             return True
         if self._scheme in ("", "*"):
-            default = origin.port == _DEFAULT_PORTS.get(url.scheme)
+            default = origin.port == DEFAULT_PORTS.get(url.scheme)
             origin = origin._replace(scheme=url.scheme, port="" if default else origin.port)
         if not self._scheme and not origin.port:
             origin = origin._replace(port=url.port)
@@ -150,10 +150,14 @@ class UrlPattern:
         return self._hosts.origin(origin) == self._hosts.origin(url)
 
 
+def without_loopback_port(url: str) -> str:
+    return LOOPBACK_PORT.sub(r"\1", url, count=1)
+
+
 def as_pattern(url: str) -> str:
     """A pattern for this very URL, without what changes from run to run."""
     literal = re.sub(r"[*{}]", lambda char: quote(char[0]), url)
-    return LOOPBACK_PORT.sub(r"\1", literal, count=1) if is_loopback(split(url).host) else literal
+    return without_loopback_port(literal) if is_loopback(split(url).host) else literal
 
 
 def _as_list(values: str | list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 
 import pytest
 
@@ -150,8 +151,13 @@ class Attempt:
         facts.live_world_calls += len(live) - len(model)
         facts.live_tokens += usage.input_tokens + usage.output_tokens
 
+    @cached_property
+    def _steps(self) -> list[Step]:
+        """Only for when the run is over."""
+        return self.case.run.trace.steps
+
     def path_of_calls(self) -> tuple[str, ...]:
-        return tuple(call.name for step in self.case.run.trace.steps for call in step.calls)
+        return tuple(call.name for step in self._steps for call in step.calls)
 
     def _add_review(self, facts: Facts) -> None:
         case, traffic = self.case, self.case.traffic
@@ -159,8 +165,7 @@ class Attempt:
         from_production = "production" if origin and origin.source == "production" else None
         facts.bug = case.settings.bug or (origin and origin.bug) or from_production
         facts.uses = sorted(traffic.trace_uses)
-        steps = case.run.trace.steps
-        offered = {name for step in steps for name in step.prompt.tools}
+        offered = {name for step in self._steps for name in step.prompt.tools}
         facts.offered = sorted(offered.difference(case.settings.output_tools))
         facts.called = sorted(set(self.path_of_calls()))
         facts.live_hosts = sorted({*traffic.watcher.allowed, *self._declared_hosts})

@@ -5,7 +5,6 @@ from typing import Any
 
 from replay._interaction import Interaction, Request, Response
 from replay._redaction.credentials import Credentials
-from replay._redaction.names import Secrecy
 from replay._redaction.traffic import Rewriter
 
 
@@ -14,8 +13,7 @@ class Redactor:
 
     def __init__(self, names: Iterable[str] = (), patterns: Iterable[str] = ()) -> None:
         """`names` and `patterns` are the settings `redact` and `redact_text`."""
-        self._rules = Credentials(names, patterns)
-        self._rewriter = Rewriter(self._rules)
+        self._rewriter = Rewriter(Credentials(names, patterns))
 
     def learn(self, interactions: Iterable[Interaction]) -> None:
         """Remember the long secrets in this traffic, to remove them wherever else they appear."""
@@ -36,11 +34,6 @@ class Redactor:
     def value(self, value: Any) -> Any:
         """Redact a JSON-like value. If any of it changes, all comes back as JSON's types."""
         return self._rewriter.value(value)
-
-    def is_secret_name(self, name: str) -> bool:
-        """Whether a header, a field or an argument of this name holds a credential."""
-        secrecy = self._rules.names.secrecy(name, "field")
-        return secrecy >= Secrecy.SECRET or name.lower() == "authorization"
 
 
 def find_credentials(interactions: Sequence[Interaction], redactor: Redactor) -> list[str]:

@@ -49,7 +49,7 @@ class Steadying:
             }
         query = _pruned(shape.query, shape.ignore)
         content = {"query": query or {}, "header": shape.headers, "body": body}
-        url = urls.LOOPBACK_PORT.sub(r"\1", request.url, count=1)
+        url = urls.without_loopback_port(request.url)
         is_call = request.method == CALL
         label = f"{url.removeprefix(urls.FUNCTION)}()" if is_call else f"{request.method} {url}"
         return Sent(

@@ -51,18 +51,14 @@ _lock = threading.Lock()
 # Each open run, with those that it was opened inside. Replaced and never changed, for readers.
 _open: dict[Destination, frozenset[Destination]] = {}
 _tests: list[Destination] = []
-_handing_over = False
 
 
 def install() -> None:
-    global _handing_over
+    from concurrent.futures import ThreadPoolExecutor
+
     _adapters.install(route)
     with _lock:
-        if not _handing_over:
-            from concurrent.futures import ThreadPoolExecutor
-
-            patches.patch(ThreadPoolExecutor, "submit", _submit)
-            _handing_over = True
+        patches.patch(ThreadPoolExecutor, "submit", _submit)
 
 
 def enter(run: Destination, *, is_test: bool) -> Token[Claim | None]:

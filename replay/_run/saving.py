@@ -29,8 +29,7 @@ class Saved:
 def save(take: Cassette, old: Cassette | None, path: Path, root: Path, settings: Settings) -> Saved:
     if old is not None and _is_same(take, old, settings):
         saved = Saved("unchanged", path)
-        checked, now = old.origin.checked_at or old.origin.recorded_at, take.origin.checked_at
-        now = now or take.origin.recorded_at
+        checked, now = old.origin.date, take.origin.date
         if checked and now and now - checked >= _DATE_STANDS_FOR:
             files.write(replace(old, origin=replace(old.origin, checked_at=now)), path)
     else:

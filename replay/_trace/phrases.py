@@ -58,7 +58,7 @@ class Phrases:
     def request(self, request: WorldRequest) -> str:
         error = request.interaction.error
         outcome = request.status or (error.kind if error else "no response")
-        url = urls.LOOPBACK_PORT.sub(r"\1", request.url, count=1)
+        url = urls.without_loopback_port(request.url)
         return f"{self.text(request.method)} {self.text(url, 160)} -> {outcome}"
 
     def outline(self, entries: Sequence[Entry], *, results: bool = True) -> list[str]:
@@ -104,7 +104,7 @@ class Phrases:
 def last_input(step: Step) -> str | None:
     """What the user said to bring this step about, unless a tool's result did."""
     for message in reversed(step.messages):
-        if message.role != "user" or message.results:
+        if not message.is_input:
             return None
         if message.text:
             return message.text

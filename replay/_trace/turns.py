@@ -33,6 +33,11 @@ class Message:
     calls: tuple[Call, ...] = ()
     results: tuple[Result, ...] = ()
 
+    @property
+    def is_input(self) -> bool:
+        """From the user, and not a tool's result in the user's name."""
+        return self.role == "user" and not self.results
+
 
 @dataclass(frozen=True, slots=True)
 class Prompt:

@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from replay._cassette.damage import Damage, expect, field, wrong_type
+from replay._cassette.headers import on_the_wire
 from replay._interaction import Headers, Request, Response, forms
 from replay._interaction.messages import usual_phrase
+from replay._interaction.urls import DEFAULT_PORTS
 
 T = TypeVar("T")
 Place = tuple[str | int, ...]
-
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def is_vcr(document: Any) -> bool:
@@ -85,7 +85,7 @@ def _request(stored: dict[str, Any]) -> Request:
 
 def _legacy_url(stored: dict[str, Any]) -> str:
     scheme, port = field(stored, "protocol", str), field(stored, "port", int)
-    shown = "" if port == _DEFAULT_PORTS.get(scheme) else f":{port}"
+    shown = "" if str(port) == DEFAULT_PORTS.get(scheme) else f":{port}"
     return f"{scheme}://{field(stored, 'host', str)}{shown}{field(stored, 'path', str)}"
 
 
@@ -170,6 +170,4 @@ def _header_text(value: Any, *place: str) -> str:
     if isinstance(value, dict | list):
         raise wrong_type(value, "a string", *place)
     text = value.decode("latin-1") if isinstance(value, bytes) else str(value)
-    if not text.isascii() and max(text) > "\xff":
-        text = _bytes(text).decode("latin-1")
-    return text.replace("\r", "").replace("\n", " ").strip(" \t")
+    return on_the_wire(text).replace("\r", "").replace("\n", " ").strip(" \t")

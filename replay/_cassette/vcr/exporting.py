@@ -5,9 +5,10 @@ from typing import Any
 
 import yaml
 
+from replay._cassette.headers import by_name
 from replay._cassette.limits import check_size
 from replay._cassette.vcr.importing import is_text
-from replay._interaction import Headers, Interaction, Request, Response
+from replay._interaction import Interaction, Request, Response
 
 _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
@@ -30,7 +31,7 @@ def _request(request: Request) -> dict[str, Any]:
         "method": request.method,
         # An undecodable byte in a URL is held as half a surrogate pair, which YAML lacks.
         "uri": request.url.encode(errors="backslashreplace").decode(),
-        "headers": _headers(request.headers),
+        "headers": by_name(request.headers),
         "body": _body(request.body) or None,
     }
 
@@ -38,16 +39,9 @@ def _request(request: Request) -> dict[str, Any]:
 def _response(response: Response) -> dict[str, Any]:
     return {
         "status": {"code": response.status, "message": response.phrase},
-        "headers": _headers(response.headers),
+        "headers": by_name(response.headers),
         "body": {"string": _body(response.body)},
     }
-
-
-def _headers(headers: Headers) -> dict[str, list[str]]:
-    grouped: dict[str, list[str]] = {}
-    for name, value in headers:
-        grouped.setdefault(name, []).append(value)
-    return grouped
 
 
 def _body(body: bytes) -> str | bytes:

@@ -95,22 +95,18 @@ def _split(
     pairs: list[tuple[Any, Message]], tools: frozenset[str], continues: str | None
 ) -> _Opening:
     pairs = [pair for pair in pairs if pair[1].role != "system"]
-    asked = max((at for at, (_, message) in enumerate(pairs) if _asks(message)), default=None)
+    asked = max((at for at, (_, message) in enumerate(pairs) if message.is_input), default=None)
     if asked is None:
         return _Opening([], [], None, tools, continues)
     # What stands between the last answer and the question is context that the agent looked up.
-    answers = (at + 1 for at in range(asked) if not _asks(pairs[at][1]))
+    answers = (at + 1 for at in range(asked) if not pairs[at][1].is_input)
     earlier = pairs[: max(answers, default=0)]
     items, messages = [item for item, _ in earlier], [message for _, message in earlier]
     return _Opening(items, messages, pairs[asked][1].text, tools, continues)
 
 
-def _asks(message: Message) -> bool:
-    return message.role == "user" and not message.results
-
-
 def _has(messages: Sequence[Message], question: str) -> bool:
-    return any(_asks(message) and message.text == question for message in messages)
+    return any(message.is_input and message.text == question for message in messages)
 
 
 def _count_own(
@@ -141,7 +137,7 @@ def _count_own(
 def _ends(messages: Sequence[Message]) -> Iterator[int]:
     """Where each question with its answer ends."""
     for at in range(1, len(messages)):
-        if _asks(messages[at]) and not _asks(messages[at - 1]):
+        if messages[at].is_input and not messages[at - 1].is_input:
             yield at
     yield len(messages)
 

@@ -104,7 +104,7 @@ def _content(cell: Cell) -> Hashable:
 def _said(card: Card) -> tuple[str, ...]:
     folded = (payload.text for payload in card.payloads if not payload.is_incidental)
     url = card.moment.request.url if card.moment.request else ""
-    return card.moment.kind, card.text, urls.LOOPBACK_PORT.sub(r"\1", url, count=1), *folded
+    return card.moment.kind, card.text, urls.without_loopback_port(url), *folded
 
 
 def _role(cell: Cell) -> Hashable:

@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import Any
 
 from replay._trace.diff.align import longest_rising, pair
-from replay._trace.diff.findings import Finding, Kind, altered, listed, times
+from replay._trace.diff.findings import Finding, Kind, altered, listed, recounted
 from replay._trace.diff.user_turns import Turn
 from replay._trace.diff.values import Steady, fingerprint, steadied
 from replay._trace.phrases import Phrases, shorten
@@ -74,14 +74,8 @@ class Calls:
         here, there = (Counter(made.key for made in each) for each in (side, other))
         for group in _groups((m for m in side if m not in paired), lambda made: made.key):
             first = group[0]
-            counts = times(here[first.key]), times(there[first.key])
-            now, was = counts if kind == "call_added" else counts[::-1]
-            if there[first.key]:
-                words = f"is now called {now}, not {was}"
-            elif kind == "call_added":
-                words = "is now called" if len(group) == 1 else f"is now called {now}"
-            else:
-                words = "is no longer called"
+            counts = len(group), here[first.key], there[first.key]
+            words = recounted("called", *counts, is_gain=kind == "call_added")
             about = tuple(made.call for made in group)
             yield Finding(kind, f"{_slot(first)} {words}", (in_full(first.call),), about)
 

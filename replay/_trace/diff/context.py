@@ -9,7 +9,7 @@ def context_of(step: Step) -> tuple[Message, ...]:
     """All that comes before the user's last words. Nothing, for a step that continues another."""
     messages = step.messages if step.place.parent is None else ()
     end = len(messages)
-    while end and messages[end - 1].role == "user" and not messages[end - 1].results:
+    while end and messages[end - 1].is_input:
         end -= 1
     return messages[:end]
 

@@ -72,5 +72,15 @@ def altered(old: Any, new: Any) -> tuple[str, tuple[str, ...]]:
     return "; ".join(words), tuple(quoted)
 
 
-def times(count: int) -> str:
+def recounted(verb: str, unpaired: int, here: int, there: int, *, is_gain: bool) -> str:
+    """Words for what has no partner. `here` and `there` count its like on each side."""
+    now, was = map(_times, (here, there) if is_gain else (there, here))
+    if there:
+        return f"is now {verb} {now}, not {was}"
+    if not is_gain:
+        return f"is no longer {verb}"
+    return f"is now {verb}" if unpaired == 1 else f"is now {verb} {now}"
+
+
+def _times(count: int) -> str:
     return {1: "once", 2: "twice"}.get(count, f"{count:,} times")

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from replay._trace.diff.align import pair
-from replay._trace.diff.findings import Finding, Kind, altered, times
+from replay._trace.diff.findings import Finding, Kind, altered, recounted
 from replay._trace.diff.values import fingerprint
 from replay._trace.reading import WorldRequest
 
@@ -51,13 +51,7 @@ def _alone(
         if index not in paired:
             groups.setdefault(sent.target, []).append(sent)
     for target, group in groups.items():
-        counts = times(here[target]), times(there[target])
-        now, was = counts if kind == "write_gained" else counts[::-1]
-        if there[target]:
-            words = f"is now sent {now}, not {was}"
-        elif kind == "write_gained":
-            words = "is now sent" if len(group) == 1 else f"is now sent {now}"
-        else:
-            words = "is no longer sent"
+        counts = len(group), here[target], there[target]
+        words = recounted("sent", *counts, is_gain=kind == "write_gained")
         about = tuple(sent.request for sent in group)
         yield Finding(kind, f"the write {{}} {words}", (group[0].label,), about)

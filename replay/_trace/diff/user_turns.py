@@ -12,7 +12,6 @@ from replay._trace.diff.findings import Finding, listed
 from replay._trace.diff.threads import Steps
 from replay._trace.phrases import last_input, shorten
 from replay._trace.reading import Step
-from replay._trace.turns import Message
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,14 +91,10 @@ def _split(steps: Steps) -> list[list[Step]]:
     turns: list[list[Step]] = []
     for step in steps:
         parent = step.place.parent
-        if parent is None or (not parent.calls and any(map(_is_input, step.messages))):
+        if parent is None or (not parent.calls and any(m.is_input for m in step.messages)):
             turns.append([])
         turns[-1].append(step)
     return turns
-
-
-def _is_input(message: Message) -> bool:
-    return message.role == "user" and not message.results
 
 
 def _said(steps: Steps) -> str:
