@@ -7,14 +7,14 @@ from importlib import import_module as _import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from replay._adapters.function import frozen
+    from replay._captures.recorder import Recorder
     from replay._cassette.cassette import Cassette
     from replay._cassette.files import load
+    from replay._engine.run import Run
     from replay._errors import Mismatch, ReplayError, ReplayWarning
-    from replay._recorder.recorder import Recorder
-    from replay._run.frozen import frozen
-    from replay._run.run import Run
     from replay._run.use import use
-    from replay._trace.reading import ToolCall
+    from replay._trace.steps import ToolCall
     from replay._trace.trace import Trace
 else:
 
@@ -47,13 +47,13 @@ __all__ = [
 _HOMES = {
     "Cassette": "_cassette.cassette",
     "Mismatch": "_errors",
-    "Recorder": "_recorder.recorder",
+    "Recorder": "_captures.recorder",
     "ReplayError": "_errors",
     "ReplayWarning": "_errors",
-    "Run": "_run.run",
-    "ToolCall": "_trace.reading",
+    "Run": "_engine.run",
+    "ToolCall": "_trace.steps",
     "Trace": "_trace.trace",
-    "frozen": "_run.frozen",
+    "frozen": "_adapters.function",
     "load": "_cassette.files",
     "use": "_run.use",
 }

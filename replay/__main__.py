@@ -1,4 +1,4 @@
-from replay._cli import main
+from replay._cli.main import main
 
 if __name__ == "__main__":
     main()

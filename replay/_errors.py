@@ -18,10 +18,6 @@ class Mismatch(BaseException):
     __module__ = "replay"
 
 
-# The class to raise for a miss. pytest puts in one that it also knows as a failure.
-mismatch_class: type[Mismatch] = Mismatch
-
-
 class ReplayError(Exception):
     """A setting, a file or the installation is at fault; the message says which."""
 

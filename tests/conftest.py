@@ -1,10 +1,14 @@
+import importlib
 import os
+import pkgutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import loopback_only
-from tests.servers import Model, Server, Shop
+import replay
+from tests.support import loopback_only
+from tests.support.project import AGENT, Project, usual_script
+from tests.support.servers import Model, Server, Shop
 
 loopback_only.enforce()
 
@@ -44,3 +48,25 @@ def model():
 def shop():
     with Shop() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def everything_imported():
+    """pytester forgets the modules that its runs import, but their hooks would stay."""
+    for name in ("httpx", "httpx2", "time_machine"):
+        importlib.import_module(name)
+    for module in pkgutil.walk_packages(replay.__path__, "replay."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
+
+
+@pytest.fixture
+def project(everything_imported, pytester, monkeypatch, model, shop):
+    model.script = usual_script
+    monkeypatch.setenv("MODEL_URL", model.base_url)
+    monkeypatch.setenv("SHOP_URL", shop.url)
+    project = Project(pytester)
+    project.write("pyproject.toml", '[tool.pytest.ini_options]\npythonpath = ["."]\n')
+    project.write("shop_agent.py", AGENT)
+    project.write("prompt.txt", "You help.\nBe thorough.")
+    return project

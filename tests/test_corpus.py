@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 import replay
-from replay._trace import wires
-from replay._trace.wires import payloads
+from replay._providers import payloads, registry
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 if not CORPUS.is_dir():
@@ -31,13 +30,13 @@ def original(name):
 
 def turns(cassette):
     for interaction in cassette.interactions:
-        if wire := wires.wire_of(interaction.request):
+        if wire := registry.provider_of(interaction.request):
             yield wire.name, interaction.response
 
 
 def reported_usage(response):
     usage = {}
-    for payload in payloads.read(response)[0]:
+    for payload in payloads.read_payloads(response)[0]:
         for holder in (payload, payload.get("message"), payload.get("metadata")):
             if isinstance(holder, dict):
                 usage |= holder.get("usage") or holder.get("usageMetadata") or {}

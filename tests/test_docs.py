@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from replay._playback.settings import READERS, checked
+from replay._settings import READERS, validate_settings
 from tests.test_surface import COMMANDS, FLAGS
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -47,7 +47,7 @@ def test_python_examples_run_as_the_examples_own_tests(page, tmp_path):
 def test_settings_in_examples_are_valid(page):
     for block in blocks(page, "toml"):
         table = tomllib.loads(block).get("tool", {}).get("replay", {})
-        assert checked(table, page.name).keys() == table.keys()
+        assert validate_settings(table, page.name).keys() == table.keys()
 
 
 @each(PAGES)

@@ -4,13 +4,12 @@ import dataclasses
 import inspect
 import subprocess
 import sys
-from importlib import import_module
 
 import pytest
 
 import replay
-from replay._cli import group
-from replay._playback.settings import READERS, Settings
+from replay._cli import main
+from replay._settings import READERS, Settings
 
 NAMES = [
     "Cassette",
@@ -153,10 +152,10 @@ def test_pytest_flags(pytestconfig):
 
 def test_commands():
     def flags(name):
-        parameters = import_module(f"replay._cli.{name}").command.params
+        parameters = main.group.get_command(None, name).params
         return [flag for each in parameters for flag in each.opts if flag.startswith("-")]
 
-    assert {name: flags(name) for name in group.COMMANDS} == COMMANDS
+    assert {name: flags(name) for name in main.COMMANDS} == COMMANDS
 
 
 @pytest.mark.parametrize(

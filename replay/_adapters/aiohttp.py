@@ -1,22 +1,287 @@
 """aiohttp 3.12 and later, as the innermost client middleware: below cookies and redirects."""
 
 import asyncio
+import re
+from ast import literal_eval
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from inspect import signature
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from aiohttp import BytesPayload
+import aiohttp
+from aiohttp import BytesPayload, ClientResponse, HttpVersion11, StreamReader
+from multidict import CIMultiDict, CIMultiDictProxy
+from yarl import URL
 
-from replay._adapters import aiohttp_errors, aiohttp_responses, websocket
-from replay._adapters.contract import Answer, Handler, Route, Tap, is_live, live
-from replay._adapters.patches import patch
-from replay._adapters.translation import bare_url, from_wire
-from replay._interaction import Failure, Request
+from replay._adapters import translate
+from replay._adapters.hooks import patch
+from replay._adapters.translate import (
+    EVENTS_PER_TURN,
+    ResponseObserver,
+    error_class,
+    from_wire,
+    os_arguments,
+    tls_error,
+    to_wire,
+    wire_bytes,
+)
+from replay._engine.handler import Answer, Handler, Route, Tap, is_live, live
+from replay._interaction.messages import Failure, FailureKind, Request
+from replay._interaction.urls import bare_url
 
 __tracebackhide__ = True
+
+
+# aiohttp's exceptions, to and from failures.
+
+
+# The first that fits says the kind.
+_KINDS: dict[str, FailureKind] = {
+    "ConnectionTimeoutError": "connect_timeout",
+    "ServerTimeoutError": "timeout",
+    "ClientProxyConnectionError": "proxy",
+    "ClientHttpProxyError": "proxy",
+    "ClientSSLError": "tls",
+    "ServerFingerprintMismatch": "tls",
+    "ClientConnectorError": "refused",
+    "ClientError": "broken",
+}
+_ERRORS: dict[FailureKind, str] = {
+    "connect_timeout": "ConnectionTimeoutError",
+    "timeout": "SocketTimeoutError",
+    "proxy": "ClientProxyConnectionError",
+    "tls": "ClientConnectorSSLError",
+    "refused": "ClientConnectorError",
+    "broken": "ServerDisconnectedError",
+}
+# These classes word their own messages, so the parts have to be taken out again.
+_CANNOT_CONNECT = re.compile(r"Cannot connect to host (.*?):(\d+) ssl:.*? \[(.*)\]", re.DOTALL)
+_CERTIFICATE = re.compile(r"""\w+: \(\d+, (['"].*['"])\)""", re.DOTALL)
+_BAD_RESPONSE = re.compile(r"""(\d+), message=(['"].*['"]), url='(.*)'""", re.DOTALL)
+
+
+def to_failure(error: BaseException) -> Failure | None:
+    """`None` for cancellation, and for an error in the caller's own code."""
+    for name, kind in _KINDS.items():
+        if isinstance(error, getattr(aiohttp, name)):
+            return Failure(kind, str(error), type(error).__name__)
+    if isinstance(error, TimeoutError):
+        return Failure("timeout", str(error), "TimeoutError")
+    if isinstance(error, OSError):  # The session is about to wrap it so.
+        return Failure("broken", str(error), "ClientOSError")
+    return None
+
+
+def to_error(failure: Failure, request: Any, *, in_body: bool) -> Exception:
+    # The total timeout is a plain error without words, unlike a socket's of the same name.
+    if failure.name == "TimeoutError" and not failure.message:
+        return TimeoutError()
+    usual = "ClientPayloadError" if in_body and failure.kind == "broken" else _ERRORS[failure.kind]
+    same = error_class(aiohttp, failure.name, aiohttp.ClientError)
+    try:
+        return _build(same or getattr(aiohttp, usual), failure, request)
+    except TypeError:  # It takes more than a message.
+        return _build(getattr(aiohttp, usual), failure, request)
+
+
+def _build(kind: type[Exception], failure: Failure, request: Any) -> Exception:
+    message = failure.message
+    if issubclass(kind, aiohttp.ClientConnectorError):
+        key = request.connection_key
+        if found := _CANNOT_CONNECT.fullmatch(message):
+            key, message = key._replace(host=found[1], port=int(found[2])), found[3]
+        if found := _CERTIFICATE.fullmatch(message):
+            message = _unquoted(found[1])
+        return kind(key, tls_error(message) if failure.kind == "tls" else OSError(None, message))
+    if issubclass(kind, aiohttp.ClientResponseError) and (found := _BAD_RESPONSE.match(message)):
+        about = request.request_info._replace(real_url=URL(found[3]))
+        return kind(about, (), status=int(found[1]), message=_unquoted(found[2]))
+    return kind(*os_arguments(message)) if issubclass(kind, OSError) else kind(message)
+
+
+def _unquoted(quoted: str) -> str:
+    """The text whose `repr` this is."""
+    try:
+        return str(literal_eval(quoted))
+    except (SyntaxError, TypeError, ValueError, MemoryError, RecursionError):  # Edited by hand.
+        return quoted[1:-1]
+
+
+# aiohttp's responses: building a replayed one, and watching a live one.
+
+
+_DECODED = ("gzip", "deflate", "br", "zstd")
+_READS = ("read", "readany", "readchunk", "readuntil")
+
+
+async def replayed(request: Any, answer: Answer, buffer_size: int) -> Any:
+    await asyncio.sleep(0)  # As on a network, a loop that polls must not starve other tasks.
+    stored, failure = answer.response, answer.error
+    error = to_error(failure, request, in_body=bool(stored)) if failure else None
+    if stored is None:
+        assert error
+        raise error
+    raw = tuple(to_wire(translate.with_checksums(request.method, answer)))
+    head = SimpleNamespace(
+        version=HttpVersion11,
+        code=stored.status,
+        reason=_text(wire_bytes(stored.phrase)),
+        headers=CIMultiDictProxy(CIMultiDict((_text(name), _text(value)) for name, value in raw)),
+        raw_headers=raw,
+    )
+    chunks = answer.chunks(request.method)
+    connection = _NoConnection(head, chunks, error, buffer_size)
+    if not answer.is_open_ended:
+        await connection.body.wait_eof()
+    return await _unstarted(request).start(connection)
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode("utf-8", "surrogateescape")
+
+
+def _unstarted(request: Any) -> Any:
+    return request.response_class(
+        request.method,
+        request.original_url,
+        writer=None,
+        continue100=None,
+        timer=request._timer,
+        request_info=request.request_info,
+        traces=request._traces,
+        loop=request.loop,
+        session=request.session,
+        **_newer_arguments(),
+    )
+
+
+@cache
+def _newer_arguments() -> dict[str, Any]:
+    needed = "stream_writer" in signature(ClientResponse.__init__).parameters  # Since 3.14.
+    return {"stream_writer": SimpleNamespace(output_size=0)} if needed else {}
+
+
+class _NoConnection:
+    """Stands in for the connection and its protocol."""
+
+    connected = True
+    upgraded = closed = _reading_paused = False
+    transport = None
+
+    def __init__(
+        self, head: object, chunks: Iterator[bytes], error: Exception | None, buffer_size: int
+    ) -> None:
+        self._head, self.protocol = head, self
+        self.body = _ReplayedBody(self, buffer_size, chunks, error)
+
+    async def read(self) -> tuple[object, StreamReader]:
+        return self._head, self.body
+
+    def add_callback(self, on_release: Callable[[], None]) -> None:
+        on_release()
+
+    def _do_nothing(self, *_: object, **__: object) -> None:
+        pass
+
+    release = close = pause_reading = resume_reading = _do_nothing
+
+
+class _ReplayedBody(StreamReader):
+    """Takes the next event whenever a reader would wait for the network."""
+
+    def __init__(
+        self, protocol: Any, limit: int, chunks: Iterator[bytes], error: Exception | None
+    ) -> None:
+        super().__init__(protocol, limit, loop=asyncio.get_running_loop())
+        self._chunks, self._error, self._taken = chunks, error, 0
+
+    async def _wait(self, func_name: str) -> None:
+        self._taken += 1
+        if self._taken % EVENTS_PER_TURN == 0:
+            await asyncio.sleep(0)
+        if (chunk := next(self._chunks, None)) is not None:
+            self.begin_http_chunk_receiving()
+            self.feed_data(chunk)
+            self.end_http_chunk_receiving()
+        elif self._error:
+            self.set_exception(self._error)
+            raise self._error
+        else:
+            self.feed_eof()
+
+    async def wait_eof(self) -> None:
+        while not self.is_eof():
+            await self._wait("wait_eof")
+
+
+def watch(response: Any, tap: Tap, *, decompresses: bool) -> None:
+    headers = from_wire(response.raw_headers)
+    if decompresses and response.headers.get("content-encoding", "").lower() in _DECODED:
+        # The parser has undone the encoding before any hook can see the bytes.
+        headers = tuple(h for h in headers if h[0] not in ("content-encoding", "content-length"))
+    reason = (response.reason or "").encode(errors="surrogateescape").decode("latin-1")
+    download = ResponseObserver(tap, response.method, response.status, headers, reason)
+    body = response.content
+    if body.at_eof():
+        download.end()
+    elif not download.over:
+        _TappedBody(body, download).attach()
+
+
+class _TappedBody:
+    """Tells of each piece when the caller takes it, and of all the rest once that has arrived."""
+
+    def __init__(self, body: Any, download: ResponseObserver) -> None:
+        self._body, self._download, self._class = body, download, type(body)
+        self._taking = False
+        self._put_back = 0
+
+    def attach(self) -> None:
+        # The parser holds this very object, and its slots leave no room for hooks but in a class.
+        hooks = {name: self._reporting(getattr(self._class, name)) for name in _READS}
+        hooks |= {"_read_nowait_chunk": self._take, "unread_data": self._unread, "__slots__": ()}
+        self._body.__class__ = type(self._class.__name__, (self._class,), hooks)
+        self._body.on_eof(self._finish)
+
+    def _reporting(self, read: Callable[..., Any]) -> Any:
+        async def reporting(*args: Any, **options: Any) -> Any:
+            try:
+                return await read(*args, **options)
+            except Exception as error:
+                failure = to_failure(error)
+                # That one is for a caller who reads what it has itself released.
+                if failure and failure.message != "Connection closed":
+                    self._download.fail(failure)
+                raise
+
+        return reporting
+
+    def _take(self, size: int) -> bytes:
+        self._taking = True  # Taking may resume the parser, which may reach the end.
+        try:
+            data: bytes = self._class._read_nowait_chunk(self._body, size)
+        finally:
+            self._taking = False
+        self._tell(data)
+        if self._body.is_eof():
+            self._finish()
+        return data
+
+    def _unread(self, data: bytes) -> None:
+        self._put_back += len(data)
+        self._class.unread_data(self._body, data)
+
+    def _tell(self, data: bytes) -> None:
+        told, self._put_back = self._put_back, max(0, self._put_back - len(data))
+        self._download.chunk(data[told:])
+
+    def _finish(self) -> None:
+        if not (self._taking or self._download.over):
+            self._tell(b"".join(self._body._buffer)[self._body._buffer_offset :])
+            self._download.end()
+
 
 _Send = Callable[..., Awaitable[Any]]
 
@@ -52,12 +317,14 @@ class _Middleware:
         teed = is_stream and self._handler.passive
         body = b"" if teed else await _serialise(payload)
         seen = _translate(request, body)
-        unrecordable = websocket.HANDSHAKE in seen.headers and websocket.admit(self._handler, seen)
+        unrecordable = translate.WEBSOCKET_HANDSHAKE in seen.headers and translate.admit_websocket(
+            self._handler, seen
+        )
         outcome = None if unrecordable else await self._handler.abegin(seen)
         if isinstance(outcome, Answer):
             if outcome.response is not None:
                 _mark_as_sent(request, len(body))
-            return await aiohttp_responses.replayed(request, outcome, self._buffer_size)
+            return await replayed(request, outcome, self._buffer_size)
         if not is_stream or (teed and outcome is None):
             return await self._send(request, send, outcome)
         write = _tee(payload, outcome) if teed and outcome is not None else partial(_write, body)
@@ -73,7 +340,7 @@ class _Middleware:
                 tap.fail(failure)
             raise
         if tap is not None and response.status != 101:
-            aiohttp_responses.watch(response, tap, decompresses=self._decompresses)
+            watch(response, tap, decompresses=self._decompresses)
         return response
 
 
@@ -100,7 +367,7 @@ def _to_failure(error: BaseException, request: Any) -> Failure | None:
     # The total timeout cancels the task, and turns that into an error only above the middleware.
     if isinstance(error, asyncio.CancelledError) and getattr(request._timer, "_cancelled", False):
         return Failure("connect_timeout", "", "TimeoutError")
-    return aiohttp_errors.to_failure(error)
+    return to_failure(error)
 
 
 class _Writer:

@@ -1,26 +1,110 @@
 """httpx and httpx2, at their real transports. Mock, ASGI and WSGI transports are left alone."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from types import ModuleType
 from typing import Any
 
-from replay._adapters import websocket
-from replay._adapters.contract import Answer, Route, Tap, is_live, live
-from replay._adapters.httpx_streams import Replayed, Tapped, next_turn
-from replay._adapters.patches import patch
-from replay._adapters.translation import (
-    Download,
-    bare_url,
+from replay._adapters import translate
+from replay._adapters.hooks import patch
+from replay._adapters.translate import (
+    EVENTS_PER_TURN,
+    ResponseObserver,
     error_class,
     from_wire,
     is_tls,
     to_wire,
     wire_bytes,
 )
-from replay._interaction import Failure, FailureKind, Request
+from replay._engine.handler import Answer, Route, Tap, is_live, live
+from replay._interaction.messages import Failure, FailureKind, Request
+from replay._interaction.urls import bare_url
 
 __tracebackhide__ = True
+
+
+# httpx's bodies: a replayed one, and a live one that is watched as it passes.
+
+
+class Replayed:
+    def __init__(self, chunks: Iterator[bytes], error: Exception | None) -> None:
+        self._chunks, self._error = chunks, error
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from self._chunks
+        if self._error:
+            raise self._error
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for number, chunk in enumerate(self, 1):
+            yield chunk
+            if number % EVENTS_PER_TURN == 0:
+                await next_turn()
+
+
+class Tapped:
+    """A live stream, passed on as it is."""
+
+    def __init__(
+        self,
+        stream: Any,
+        on_chunk: Callable[[bytes], None],
+        on_end: Callable[[], None],
+        on_error: Callable[[Exception], None],
+    ) -> None:
+        self._stream = stream
+        self._on_chunk, self._on_end, self._on_error = on_chunk, on_end, on_error
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            for chunk in self._stream:
+                self._on_chunk(chunk)
+                yield chunk
+        except Exception as error:
+            self._on_error(error)
+            raise
+        self._on_end()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        chunks = aiter(self._stream)
+        try:
+            async for chunk in chunks:
+                self._on_chunk(chunk)
+                yield chunk
+        except Exception as error:
+            self._on_error(error)
+            raise
+        finally:
+            # trio warns of a generator that is left to the garbage collector.
+            if hasattr(chunks, "aclose"):
+                await chunks.aclose()
+        self._on_end()
+
+    def close(self) -> None:
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+async def next_turn() -> None:
+    trio = sys.modules.get("trio")
+    if trio is not None and _is_running(trio):
+        await trio.lowlevel.checkpoint()
+    else:
+        import asyncio
+
+        await asyncio.sleep(0)
+
+
+def _is_running(trio: ModuleType) -> bool:
+    try:
+        trio.lowlevel.current_task()
+    except RuntimeError:
+        return False
+    return True
+
 
 _ERRORS: dict[FailureKind, str] = {
     "connect_timeout": "ConnectTimeout",
@@ -57,7 +141,10 @@ class _Adapter:
             if not (whole or teed):
                 self._keep(request, b"".join(request.stream))
             seen = _translate(request, b"" if teed else request.stream._stream)
-            unrecordable = websocket.HANDSHAKE in seen.headers and websocket.admit(handler, seen)
+            unrecordable = (
+                translate.WEBSOCKET_HANDSHAKE in seen.headers
+                and translate.admit_websocket(handler, seen)
+            )
             outcome = None if unrecordable else handler.begin(seen)
             if isinstance(outcome, Answer):
                 return self._replay(request, outcome)
@@ -76,7 +163,10 @@ class _Adapter:
             if not (whole or teed):
                 self._keep(request, b"".join([piece async for piece in request.stream]))
             seen = _translate(request, b"" if teed else request.stream._stream)
-            unrecordable = websocket.HANDSHAKE in seen.headers and websocket.admit(handler, seen)
+            unrecordable = (
+                translate.WEBSOCKET_HANDSHAKE in seen.headers
+                and translate.admit_websocket(handler, seen)
+            )
             outcome = None if unrecordable else await handler.abegin(seen)
             if isinstance(outcome, Answer):
                 # As on a network, a loop that polls must not starve the task that would stop it.
@@ -110,7 +200,7 @@ class _Adapter:
         if tap is None or status == 101:
             return response
         headers = from_wire(response.headers.raw)
-        download = Download(tap, request.method, status, headers, response.reason_phrase)
+        download = ResponseObserver(tap, request.method, status, headers, response.reason_phrase)
         on_error = partial(self.report, download.fail)
         response.stream = self._tapped(response.stream, download.chunk, download.end, on_error)
         return response

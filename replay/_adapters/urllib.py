@@ -10,10 +10,10 @@ from typing import Any
 from urllib.error import URLError
 
 from replay._adapters import http_client
-from replay._adapters.contract import Answer, Route, is_live, live
-from replay._adapters.patches import patch
-from replay._adapters.translation import bare_url
-from replay._interaction import Failure, Request
+from replay._adapters.hooks import patch
+from replay._engine.handler import Answer, Route, is_live, live
+from replay._interaction.messages import Failure, Request
+from replay._interaction.urls import bare_url
 
 __tracebackhide__ = True
 

@@ -10,14 +10,73 @@ from inspect import signature
 from types import ModuleType
 from typing import Any
 
-from replay._adapters import http_client, urllib3_errors
-from replay._adapters.contract import Answer, Route, Tap, is_live, live
-from replay._adapters.patches import patch
-from replay._adapters.translation import bare_url
-from replay._interaction import Request
-from replay._interaction.urls import DEFAULT_PORTS
+from urllib3 import exceptions as errors
+
+from replay._adapters import http_client
+from replay._adapters.hooks import patch
+from replay._adapters.translate import error_class, tls_error
+from replay._engine.handler import Answer, Route, Tap, is_live, live
+from replay._interaction.messages import Failure, FailureKind, Request
+from replay._interaction.urls import DEFAULT_PORTS, bare_url
 
 __tracebackhide__ = True
+
+
+# urllib3's exceptions, to and from failures, as they are before the pool wraps or retries.
+
+
+def to_failure(error: Exception, conn: Any) -> Failure:
+    name = type(error).__name__
+    if isinstance(error, errors.ProxyError):
+        return Failure("proxy", str(error.original_error), name)
+    if _blames_proxy(error, conn):
+        return Failure("proxy", str(error), "ProxyError")
+    if isinstance(error, errors.NewConnectionError):
+        return Failure("refused", str(error), name)
+    if isinstance(error, errors.ConnectTimeoutError):
+        return Failure("connect_timeout", str(error.args[-1]), name)
+    kind: FailureKind = "timeout" if isinstance(error, errors.TimeoutError) else "broken"
+    return http_client.to_failure(error, "tls" if isinstance(error, errors.SSLError) else kind)
+
+
+def _blames_proxy(error: Exception, conn: Any) -> bool:
+    """Whether the pool is about to wrap it in a `ProxyError`."""
+    if not getattr(conn, "proxy", None):
+        return False
+    if hasattr(conn, "has_connected_to_proxy"):
+        return not conn.has_connected_to_proxy
+    return isinstance(error, errors.NewConnectionError) or "Tunnel connection failed" in str(error)
+
+
+def to_error(failure: Failure, pool: Any, conn: Any, url: str) -> Exception:
+    message = failure.message
+    conn._has_connected_to_proxy = True  # Or the pool would blame the proxy for any error.
+    match failure.kind:
+        case "refused":
+            same = error_class(errors, failure.name, errors.NewConnectionError)
+            return _worded(same or errors.NewConnectionError, message, conn=conn)
+        case "connect_timeout":
+            return errors.ConnectTimeoutError(conn, message)
+        case "timeout":
+            return _worded(errors.ReadTimeoutError, message, pool=pool, url=url)
+        case "tls":
+            return errors.SSLError(tls_error(message))
+        case "proxy":
+            refused = _worded(errors.NewConnectionError, message, conn=conn)
+            cause = refused if "Failed to establish" in message else OSError(message)
+            if pool.proxy and not hasattr(conn, "has_connected_to_proxy"):
+                return cause  # In 1.26 the pool does the wrapping, and retries only then.
+            return errors.ProxyError("Unable to connect to proxy", cause)
+        case "broken":
+            return http_client.to_error(failure)
+
+
+def _worded(kind: type[Exception], message: str, **attributes: Any) -> Exception:
+    """The constructor would put the pool's or connection's name before the message once more."""
+    error = kind.__new__(kind, message)
+    vars(error).update(attributes, _message=message, _host="", _reason=message)
+    return error
+
 
 _Function = Callable[..., Any]
 
@@ -73,7 +132,7 @@ class _Adapter:
             if isinstance(outcome, Answer):
                 if outcome.response is None:
                     assert outcome.error
-                    raise urllib3_errors.to_error(outcome.error, pool, conn, url)
+                    raise to_error(outcome.error, pool, conn, url)
                 return self._replay(pool, method, url, outcome, options)
             send_upload = partial(send, body=upload.to_send(outcome))
             with live():
@@ -110,7 +169,7 @@ class _Adapter:
         try:
             response = send(preload_content=False) if self._wraps else send()
         except (OSError, HTTPException, self._urllib3.exceptions.HTTPError) as error:
-            tap.fail(urllib3_errors.to_failure(error, conn))
+            tap.fail(to_failure(error, conn))
             raise
         http_client.watch(method, response._original_response if self._wraps else response, tap)
         if self._wraps and options.get("preload_content", True):

@@ -2,15 +2,146 @@
 
 import codecs
 from binascii import a2b_base64
+from collections import deque
 from functools import lru_cache
 from typing import Any
 
-from replay._cassette import key_order
-from replay._cassette.damage import Damage, choice, field, strings, wrong_type
-from replay._cassette.json_text import Column
-from replay._cassette.limits import Budget, check_value, nested_too_deeply
-from replay._interaction import Request, Response, events
-from replay._interaction.jsonbody import MAX_DEPTH, STYLE, as_json, too_deep, writer
+from replay._cassette.encodings import Column, Row
+from replay._cassette.validation import (
+    Budget,
+    FormatError,
+    check_value,
+    choice,
+    expect,
+    nested_too_deeply,
+    read_field,
+    strings,
+    wrong_type,
+)
+from replay._interaction import streams
+from replay._interaction.json_body import MAX_DEPTH, STYLE, as_json, too_deep, writer
+from replay._interaction.messages import Headers, Request, Response
+
+# Getting a body's bytes back from a file whose keys an editor has sorted.
+#
+# The document has a table with one order for each set of keys. A body that departs from it has a
+# list of its own, with one order for each object that has such a set, as they come in the body.
+
+
+Order = tuple[str, ...]
+KeyOrderTable = dict[frozenset[str], Order]
+
+
+def note(value: Any, table: KeyOrderTable) -> list[Row]:
+    """Adds the value's orders to the table, and returns those that the body must carry itself."""
+    orders: list[Order] = []
+    _collect(value, orders)
+    departing = {
+        keys
+        for order in dict.fromkeys(orders)
+        if table.setdefault(keys := frozenset(order), order) != order
+    }
+    if not departing:
+        return []
+    own = [order for order in orders if frozenset(order) in departing]
+    # The last order of a set goes on applying, so a set with only one needs it only once.
+    distinct = dict.fromkeys(own)
+    return [Row(order) for order in (distinct if len(distinct) == len(departing) else own)]
+
+
+def _collect(value: Any, orders: list[Order]) -> None:
+    if type(value) is dict:
+        if len(value) > 1:
+            orders.append(tuple(value))
+        value = value.values()
+    for child in value:
+        if type(child) is dict or type(child) is list:
+            _collect(child, orders)
+
+
+def write_key_order(table: KeyOrderTable) -> list[Row]:
+    return [Row(order) for order in table.values()]
+
+
+def read_key_order(stored: object) -> list[Order]:
+    rows = expect(stored, list, "key_order")
+    return [tuple(dict.fromkeys(strings(row, "key_order", at))) for at, row in enumerate(rows)]
+
+
+def restore(value: Any, table: KeyOrderTable, own: list[Order]) -> Any:
+    waiting: dict[frozenset[str], deque[Order]] = {}
+    for order in own:
+        waiting.setdefault(frozenset(order), deque()).append(order)
+
+    def visit(node: Any) -> Any:
+        if type(node) is list:
+            return [visit(child) for child in node]
+        if type(node) is not dict:
+            return node
+        if queue := waiting.get(keys := frozenset(node)):
+            order = queue.popleft() if len(queue) > 1 else queue[0]
+        else:
+            order = table.get(keys) or tuple(node)
+        return {key: visit(node[key]) for key in order}
+
+    return visit(value)
+
+
+# Headers in a document: an object, with a list of values for a repeated name.
+
+
+def write_headers(headers: Headers) -> dict[str, Any] | list[list[str]]:
+    if len(plain := dict(headers)) == len(headers):
+        return plain
+    grouped = by_name(headers)
+    if [name for name, values in grouped.items() for _ in values] != [name for name, _ in headers]:
+        return [list(pair) for pair in headers]  # An object would lose how the names alternate.
+    return {name: values if len(values) > 1 else values[0] for name, values in grouped.items()}
+
+
+def by_name(headers: Headers) -> dict[str, list[str]]:
+    grouped: dict[str, list[str]] = {}
+    for name, value in headers:
+        grouped.setdefault(name, []).append(value)
+    return grouped
+
+
+def read_headers(stored: object) -> Headers:
+    if type(stored) is dict:
+        try:
+            return _read_usual(tuple(stored.items()))
+        except TypeError:  # A list of values cannot be hashed.
+            return _read_items(tuple(stored.items()))
+    if type(stored) is not list:
+        raise wrong_type(stored, "an object", "headers")
+    for index, pair in enumerate(stored):
+        if len(strings(pair, "headers", index)) != 2:
+            raise FormatError("expected a name and a value.", "headers", index)
+    return _read_items(tuple(stored))
+
+
+def _read_items(items: tuple[tuple[Any, Any], ...]) -> Headers:
+    headers = []
+    for name, values in items:
+        if type(name) is not str:
+            raise wrong_type(name, "a string as a name", "headers")
+        if type(values) not in (str, list):
+            raise wrong_type(values, "a string", "headers", name)
+        for value in [values] if type(values) is str else strings(values, "headers", name):
+            headers.append((on_the_wire(name.lower()), on_the_wire(value)))
+    return tuple(headers)
+
+
+# Most interactions of a cassette have the same headers.
+_read_usual = lru_cache(maxsize=128)(_read_items)
+
+
+def on_the_wire(text: str) -> str:
+    """Headers are held as Latin-1. What a person typed beyond that is sent as UTF-8."""
+    if text.isascii() or max(text) <= "\xff":
+        return text
+    return text.encode(errors="backslashreplace").decode("latin-1")
+
 
 # Each form, with the keys that may go with it.
 _FORMS = {
@@ -27,24 +158,24 @@ _TERMINATORS = ("\n\n", "\r\n\r\n", "\n", "\r\n")
 _NOT_CHARSETS = frozenset({"idna", "punycode", "raw-unicode-escape", "unicode-escape", "undefined"})
 
 
-def write(
-    message: Request | Response, body: bytes, orders: key_order.Table, budget: Budget
+def write_body(
+    message: Request | Response, body: bytes, orders: KeyOrderTable, budget: Budget
 ) -> dict[str, Any]:
     if not body:
         return {}
     media_type = message.media_type
-    if media_type not in events.STREAMS and (parsed := as_json(body)):
+    if media_type not in streams.STREAMS and (parsed := as_json(body)):
         budget.indent(parsed.value, parsed.style)
         stored = {"json": parsed.value}
         if parsed.style:
             stored["style"] = parsed.style
-        if own := key_order.note(parsed.value, orders):
+        if own := note(parsed.value, orders):
             stored["key_order"] = own
         return stored
     if (text := _decode(body, "utf-8")) is not None:
-        if media_type == events.SSE:
+        if media_type == streams.SSE:
             return _write_events(text, "\r\n\r\n" if "\r\n\r\n" in text else "\n\n")
-        if media_type in events.JSON_LINES:
+        if media_type in streams.JSON_LINES:
             return _write_events(text, "\r\n" if "\r\n" in text else "\n")
         return {"text": text}
     if (text := _decode(body, message.charset)) is not None:
@@ -86,16 +217,16 @@ def form(stored: dict[str, Any]) -> str | None:
 def _form(keys: tuple[str, ...]) -> str | None:
     found = [key for key in keys if key in _FORMS]
     if len(found) > 1:
-        raise Damage(f"there are two bodies, {found[0]!r} and {found[1]!r}. Keep one.")
+        raise FormatError(f"there are two bodies, {found[0]!r} and {found[1]!r}. Keep one.")
     for owner, companions in _FORMS.items():
         for key in companions:
             if key in keys and owner not in found:
-                raise Damage(f"the key {key!r} goes only with {owner!r}.")
+                raise FormatError(f"the key {key!r} goes only with {owner!r}.")
     return found[0] if found else None
 
 
-def read(
-    stored: dict[str, Any], key: str | None, orders: key_order.Table | None, budget: Budget
+def read_body(
+    stored: dict[str, Any], key: str | None, orders: KeyOrderTable | None, budget: Budget
 ) -> bytes:
     """`key` is the body's form, and `orders` is `None` unless the file's keys were sorted."""
     if key == "json":
@@ -103,30 +234,32 @@ def read(
     if key == "events":
         return _read_events(stored)
     if key == "text":
-        return _encode(field(stored, key, str), field(stored, "charset", str, "utf-8"), key)
+        return _encode(
+            read_field(stored, key, str), read_field(stored, "charset", str, "utf-8"), key
+        )
     return _read_base64(stored[key]) if key == "base64" else b""
 
 
 def read_style(stored: dict[str, Any], default: str = "") -> str:
-    style = field(stored, "style", str, default)
+    style = read_field(stored, "style", str, default)
     if style and not (STYLE.fullmatch(style) and style.count("indent=") <= 1):
         words = "spaced, indent=N (one, from 1 to 8), ascii, html, newline"
-        raise Damage(f"expected words among: {words}.", "style")
+        raise FormatError(f"expected words among: {words}.", "style")
     return style
 
 
-def _read_json(stored: dict[str, Any], orders: key_order.Table | None, budget: Budget) -> bytes:
+def _read_json(stored: dict[str, Any], orders: KeyOrderTable | None, budget: Budget) -> bytes:
     value, style = stored["json"], read_style(stored)
     budget.indent(value, style)
-    own = key_order.read(stored["key_order"]) if "key_order" in stored else []
+    own = read_key_order(stored["key_order"]) if "key_order" in stored else []
     try:
         if orders is not None:
-            value = key_order.restore(value, orders, own)
+            value = restore(value, orders, own)
         body = writer(style)(value)
     except RecursionError:
         raise nested_too_deeply("json") from None
     except TypeError:
-        raise Damage("there is a value that JSON cannot hold.", "json") from None
+        raise FormatError("there is a value that JSON cannot hold.", "json") from None
     if len(body) > 2 * MAX_DEPTH and too_deep(value, body.decode()):
         raise nested_too_deeply("json")
     if body.find(b"NaN") >= 0 or body.find(b"Infinity") >= 0:  # MessagePack can hold these.
@@ -136,7 +269,7 @@ def _read_json(stored: dict[str, Any], orders: key_order.Table | None, budget: B
 
 def _read_events(stored: dict[str, Any]) -> bytes:
     terminator = choice(stored, "terminator", _TERMINATORS, _TERMINATORS[0])
-    pieces = [*field(stored, "events", list), field(stored, "rest", str, "")]
+    pieces = [*read_field(stored, "events", list), read_field(stored, "rest", str, "")]
     try:
         return _encode(terminator.join(pieces), "utf-8", "events")
     except TypeError:
@@ -148,9 +281,11 @@ def _encode(text: str, charset: str, key: str) -> bytes:
     try:
         return text.encode(_known(charset))
     except UnicodeEncodeError as error:
-        raise Damage(f"character {error.start + 1} cannot be written in {charset}.", key) from None
+        raise FormatError(
+            f"character {error.start + 1} cannot be written in {charset}.", key
+        ) from None
     except (LookupError, ValueError):
-        raise Damage("expected a character set, such as 'iso-8859-1'.", "charset") from None
+        raise FormatError("expected a character set, such as 'iso-8859-1'.", "charset") from None
 
 
 def _read_base64(stored: object) -> bytes:
@@ -161,4 +296,4 @@ def _read_base64(stored: object) -> bytes:
     try:
         return a2b_base64("".join(stored.split()), strict_mode=True)
     except ValueError:
-        raise Damage("the text is not valid base64.", "base64") from None
+        raise FormatError("the text is not valid base64.", "base64") from None

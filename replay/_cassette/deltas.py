@@ -13,10 +13,9 @@ from itertools import compress, count, islice
 from operator import is_not
 from typing import Any, NamedTuple
 
-from replay._cassette.damage import Damage, field, strings
-from replay._cassette.json_text import Row
-from replay._cassette.limits import Budget, check_value
-from replay._cassette.parts import PartTexts, Texts
+from replay._cassette.encodings import Row
+from replay._cassette.validation import Budget, FormatError, check_value, read_field, strings
+from replay._interaction.json_body import PartTexts, Texts
 
 _EARLIER = "$earlier"
 _LIKE_EARLIER = re.compile(r"\$+earlier")
@@ -165,7 +164,7 @@ def _marker(item: Any) -> str | None:
 
 def apply(stored: dict[str, Any], base: dict[str, Any], budget: Budget) -> dict[str, Any]:
     """The body of a stored request that extends `base`, with which it shares its parts."""
-    changed = field(stored, "json", dict, {})
+    changed = read_field(stored, "json", dict, {})
     check_value(changed, "json")
     budget.share(keys=len(base))
     body = dict(base)
@@ -174,7 +173,7 @@ def apply(stored: dict[str, Any], base: dict[str, Any], budget: Budget) -> dict[
     for name, value in changed.items():
         try:
             body[name] = _expand(value, base.get(name), budget) if type(value) is list else value
-        except Damage as damage:
+        except FormatError as damage:
             raise damage.within("json", name) from None
     if "order" in stored:
         order = strings(stored["order"], "order")
@@ -189,18 +188,20 @@ def _expand(stored: list[Any], earlier: object, budget: Budget) -> list[Any]:
             items.append({key[1:]: item[key]} if key else item)
             continue
         if type(earlier) is not list:
-            raise Damage("the request that this one extends has no such list.", index)
+            raise FormatError("the request that this one extends has no such list.", index)
         match item[key]:
             case "all":
                 start, stop = 0, len(earlier)
             case [start, stop] if type(start) is type(stop) is int and 0 <= start <= stop:
                 pass
             case _:
-                raise Damage('expected "all" or a range [start, stop].', index, key)
+                raise FormatError('expected "all" or a range [start, stop].', index, key)
         if stop > len(earlier):
-            raise Damage(f"the range ends at {stop}, past the earlier {len(earlier)} items.", index)
+            raise FormatError(
+                f"the range ends at {stop}, past the earlier {len(earlier)} items.", index
+            )
         if start < cursor:
-            raise Damage("the range starts before the end of the previous one.", index)
+            raise FormatError("the range starts before the end of the previous one.", index)
         budget.share(stop - start)
         items += earlier[start:stop]
         cursor = stop

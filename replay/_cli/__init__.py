@@ -1,9 +1,1 @@
-"""The command line."""
-
-from collections.abc import Sequence
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    from replay._cli.group import group
-
-    group.main(arguments, prog_name="replay")
+"""The command line: arguments, output and exit codes."""

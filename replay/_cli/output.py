@@ -6,12 +6,16 @@ import json
 import os
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+import click
+
+from replay._cassette import files
 from replay._errors import ReplayError
-from replay._redaction import Redactor
-from replay._reports.styled import Line, Style, plain
-from replay._trace.phrases import printable
+from replay._redaction.secrets import Redactor
+from replay._reports.terminal import Line, Style, plain_lines
+from replay._text import printable
 
 _COLOURS: dict[Style, str] = {
     "": "",
@@ -32,26 +36,26 @@ def prepare() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
-def say(*lines: str) -> None:
+def print_lines(*lines: str) -> None:
     """Plain lines, with control characters spelled out."""
     sys.stdout.writelines(f"{printable(line)}\n" for line in lines)
 
 
-def error(message: str) -> None:
+def print_error(message: str) -> None:
     """What is wrong with a file may be told in the file's own words, so it is redacted."""
-    from replay._reports.account import redactor_for
-    from replay._run import config
+    from replay._redaction.secrets import redactor_for
+    from replay._settings import resolve_config
 
     try:
-        redactor = redactor_for(config.resolve().settings)
+        redactor = redactor_for(resolve_config().settings)
     except (ReplayError, OSError):  # The settings are what is wrong.
         redactor = Redactor()
-    aside(redactor.text(message))
+    print_note(redactor.text(message))
 
 
-def styled(lines: Iterable[Line]) -> None:
+def print_styled(lines: Iterable[Line]) -> None:
     if not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
-        say(*plain(lines))
+        print_lines(*plain_lines(lines))
         return
     from rich.console import Console
     from rich.text import Text
@@ -63,20 +67,47 @@ def styled(lines: Iterable[Line]) -> None:
     console.print(Text().join(text + "\n" for text in texts), end="")
 
 
-def as_json(value: Any) -> None:
+def print_json(value: Any) -> None:
     """In ASCII, which every locale can carry and no terminal obeys."""
     # A number past a float's range is written as Infinity, which is not JSON unless it is quoted.
     finite = json.loads(json.dumps(value, default=str), parse_constant=str)
     sys.stdout.write(json.dumps(finite, indent=2) + "\n")
 
 
-def as_markdown(text: str) -> None:
+def print_markdown(text: str) -> None:
     """In ASCII where the locale is not UTF-8, which is what a reader of Markdown expects."""
     is_utf8 = codecs.lookup(sys.stdout.encoding or "ascii").name == "utf-8"
     sys.stdout.write(text if is_utf8 else text.encode("ascii", "backslashreplace").decode())
 
 
-def aside(message: str) -> None:
+def print_note(message: str) -> None:
     """What is no error, but no part of the output that a program may be reading."""
     sys.stdout.flush()
     sys.stderr.writelines(f"{printable(line)}\n" for line in message.split("\n"))
+
+
+# The option --html.
+
+
+def _not_a_cassette(
+    context: click.Context, option: click.Parameter, out: Path | None
+) -> Path | None:
+    # `replay diff --html old.json new.json` must not cost a cassette.
+    if out and out.name.lower().endswith(files.SUFFIXES):
+        raise click.BadParameter(f"{out} is a cassette's name. Name the page, as in report.html.")
+    return out
+
+
+html_option = click.option(
+    "--html",
+    "page",
+    metavar="OUT",
+    type=click.Path(dir_okay=False, path_type=Path),
+    callback=_not_a_cassette,
+    help="Also write a self-contained page.",
+)
+
+
+def write_page(out: Path, page: str) -> None:
+    files.write_atomically(out, page.encode())
+    print_note(f"Wrote {out}")

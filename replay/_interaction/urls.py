@@ -7,7 +7,18 @@ from ipaddress import ip_address
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from replay._interaction.forms import read_query
+from replay._interaction.bodies import read_query
+
+
+def bare_url(url: str) -> str:
+    """Without userinfo and fragment, which are not sent as part of it."""
+    url = url.partition("#")[0]
+    if "@" not in url:
+        return url
+    scheme, separator, rest = url.partition("://")
+    authority = rest.partition("/")[0].partition("?")[0]
+    return scheme + separator + rest[authority.rfind("@") + 1 :]
+
 
 _URL = re.compile(r"(?:([a-zA-Z][\w+.-]*)://([^/?#]*))?([^?#]*)(?:\?([^#]*))?", re.DOTALL)
 _AUTHORITY = re.compile(r"(?:.*@)?(?:\[(.*)\]|(.*?))(?::(\d*))?", re.DOTALL)

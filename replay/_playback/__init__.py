@@ -1,1 +1,1 @@
-"""Decides what becomes of each request: replay, stub, go live, or miss. No I/O."""
+"""The decision for each request: replay, stub, go live or miss. It does no I/O."""

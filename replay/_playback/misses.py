@@ -1,22 +1,194 @@
 """Says why a request missed, and what to do about it."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import islice
+from typing import Any
 
-from replay._interaction import Request, urls
-from replay._playback import background, hints
-from replay._playback.decisions import Miss
-from replay._playback.differences import describe
-from replay._playback.matching import Difference
-from replay._playback.player import Player
-from replay._playback.reads import CALL, operation
-from replay._playback.settings import LiveWorld, Mode
-from replay._playback.shapes import Shape
-from replay._redaction import MARKER, Redactor
-from replay._trace.phrases import plural, shorten
+from replay._interaction import jsonpath, urls
+from replay._interaction.json_body import to_text
+from replay._interaction.messages import CALL, Request
+from replay._matching import classify
+from replay._matching.classify import operation_name
+from replay._matching.compare import ABSENT, Difference
+from replay._matching.normalize import NormalizedRequest, without_ignored
+from replay._playback.player import Miss, Player
+from replay._providers import registry
+from replay._redaction.scanner import MARKER
+from replay._redaction.secrets import Redactor
+from replay._settings import ByUrl, LiveWorld, Mode, Settings
+from replay._text import changed_lines, excerpts, plural, printable, shorten
+
+# Shows where two requests differ, in the words of whoever wrote the agent.
+
+
+_MOST_DIFFERENCES = 3
+_MOST_LINES = 6
+_SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
+
+
+def describe_differences(
+    differences: Sequence[Difference], recorded: NormalizedRequest, live: NormalizedRequest
+) -> list[str]:
+    lines = []
+    for difference in differences[:_MOST_DIFFERENCES]:
+        place = _place(difference, recorded if difference.live is ABSENT else live)
+        lines += ["", *(f"  {line}" for line in _show(printable(place), difference, live))]
+    if len(differences) > _MOST_DIFFERENCES:
+        lines += ["", f"  and {plural(len(differences) - _MOST_DIFFERENCES, 'more difference')}"]
+    return lines
+
+
+def _show(place: str, difference: Difference, live: NormalizedRequest) -> list[str]:
+    old, new = difference.recorded, difference.live
+    if old is ABSENT:
+        return [f"{place} is new", f"+ {excerpts('', to_text(new))[1]}"]
+    if new is ABSENT:
+        return [f"{place} is gone", f"- {excerpts(to_text(old), '')[0]}"]
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return [place, *_pair(to_text(old), to_text(new))]
+    if any("\udc80" <= char <= "\udcff" or char == "\0" for char in old[:512] + new[:512]):
+        sizes = [plural(len(text.encode(errors="surrogateescape")), "byte") for text in (old, new)]
+        return [place, f"- {sizes[0]} of binary data", f"+ {sizes[1]} of other binary data"]
+    if "\n" not in old + new:
+        return [place, *_pair(old, new)]
+    changes = changed_lines(old, new, lambda line: without_ignored(line, live.ignore_text))
+    first, *rest = changes or changed_lines(old, new)
+    lines = [f"{place}, line {first.line}", *first.shown(_MOST_LINES)]
+    return [*lines, f"and {plural(len(rest), 'more change')} below"] if rest else lines
+
+
+def _pair(old: str, new: str) -> list[str]:
+    old, new = excerpts(old, new)
+    return [f"- {old}", f"+ {new}"]
+
+
+def _place(difference: Difference, shape: NormalizedRequest) -> str:
+    part, keys = difference.part, difference.keys
+    if part == "header":
+        return f"header {keys[0]}"
+    if not keys:
+        return part
+    path = jsonpath.write(keys)
+    if part == "query":
+        return f"query field {path}"
+    name = _name_in_prompt(keys, shape) if shape.lane == "model" else None
+    if name == "system prompt" and isinstance(difference.live, str):
+        return name
+    return f"{name} ({path})" if name else path
+
+
+def _name_in_prompt(keys: tuple[jsonpath.Key, ...], shape: NormalizedRequest) -> str | None:
+    wire = registry.provider_of(shape.request)
+    if wire is None:
+        return None
+    if keys[0] in _SYSTEM_FIELDS:
+        return "system prompt"
+    prompt = wire.read_prompt(shape.body, urls.split(shape.request.url).path)
+    value: Any = shape.body
+    for depth, key in enumerate(keys):
+        try:
+            parent, value = value, value[key]
+        except (LookupError, TypeError):
+            return None
+        if depth == 1 and parent is prompt.history:
+            message = wire.read_message(value)
+            if message.role == "system":
+                return "system prompt"
+            return "tool result" if message.results else f"{message.role} message"
+        for name, tool in prompt.tools.items():
+            if value is tool or (
+                isinstance(value, dict) and any(v is tool for v in value.values())
+            ):
+                return f"tool {name}"
+    return None
+
+
+# The setting that would ignore differences which look like dates or ids. Never applied unasked.
+
+
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+_DATES = (
+    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?",
+    r"\d{4}-\d\d-\d\d",
+    r"\b\d\d?[/.]\d\d?[/.]\d{4}\b",
+    rf"\b{_MONTH} \d\d?,? \d{{4}}\b",
+    rf"\b\d\d? {_MONTH},? \d{{4}}\b",
+    r"\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b",
+    r"\b\d\d?:\d\d(?::\d\d(?:\.\d+)?)?\b",
+    r"\b1\d{9}(?:\d{3})?(?:\.\d+)?\b",
+)
+_IDS = (
+    r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
+    r"(?<![0-9A-Za-z])(?=\d*[a-f])[0-9a-f]{8,}\b",
+    r"\b[a-z]+[_-](?=[A-Za-z]*\d)[0-9A-Za-z]{8,}\b",
+    r"\b(?=[A-Z]*\d)[0-9A-Z]{26}\b",
+)
+
+
+def suggest_ignore(differences: Sequence[Difference], settings: Settings) -> list[str]:
+    """Lines for a message, or none unless every difference is of that kind."""
+    paths: dict[str, None] = {}
+    regexes: dict[str, None] = {}
+    dated = False
+    for difference in differences:
+        found = _explaining(difference.recorded, difference.live)
+        in_field = difference.part in ("query", "body") and bool(difference.keys)
+        is_text = isinstance(difference.recorded, str) and isinstance(difference.live, str)
+        if not found or not (in_field or is_text) or difference.part in ("method", "host"):
+            return []
+        dated = dated or any(regex in _DATES for regex in found)
+        if not is_text or (in_field and re.fullmatch(found[0], difference.live)):
+            paths[jsonpath.write(difference.keys)] = None
+        else:
+            regexes |= dict.fromkeys(found)
+    if not paths and not regexes:
+        return []
+    looks = "a date or a time" if dated else "an id"
+    lines = [f"The only difference looks like {looks}. If it does not matter, set:"]
+    if paths:
+        lines.append(f"  ignore={_extended(settings.ignore, list(paths))}")
+    if regexes:
+        lines.append(f"  ignore_text={_extended(settings.ignore_text, list(regexes))}")
+    if dated and not settings.clock:
+        lines.append("If it comes from the clock, clock=True puts that back to the recording's.")
+    return lines
+
+
+def _explaining(recorded: object, live: object) -> list[str]:
+    """The fewest of the regexes that make the two the same, if any do."""
+    if not all(isinstance(value, str | int | float) for value in (recorded, live)):
+        return []
+
+    def suffice(sources: list[str]) -> bool:
+        regexes = tuple(map(re.compile, sources))
+        return without_ignored(str(recorded), regexes) == without_ignored(str(live), regexes)
+
+    needed = [*_IDS[:1], *_DATES, *_IDS[1:]]
+    if not suffice(needed):
+        return []
+    for source in reversed(needed.copy()):
+        if suffice(rest := [other for other in needed if other != source]):
+            needed = rest
+    return needed
+
+
+def _extended(setting: ByUrl, more: list[str]) -> str:
+    """With what is set already, since a nearer setting takes the place of a farther one."""
+    lists = {**setting, "*": (*setting.get("*", ()), *more)}
+    written = {url: f"[{', '.join(map(_literal, items))}]" for url, items in lists.items()}
+    if len(written) == 1:
+        return written["*"]
+    return "{" + ", ".join(f"{_literal(url)}: {items}" for url, items in written.items()) + "}"
+
+
+def _literal(text: str) -> str:
+    is_raw = "\\" in text and '"' not in text and text.isprintable() and not text.endswith("\\")
+    return f'r"{text}"' if is_raw else json.dumps(text, ensure_ascii=False)
+
 
 # The nearest request is sought among this many, by at most this many differences.
 _CANDIDATES = 30
@@ -28,7 +200,7 @@ _JSON_RPC_ANSWER = 'handler=lambda r: {"jsonrpc": "2.0", "id": r.json()["id"], "
 
 
 @dataclass(frozen=True, slots=True)
-class Voice:
+class RerunHint:
     """How to address the user of one run."""
 
     cassette: str
@@ -39,12 +211,12 @@ class Voice:
     pinned: bool = False
 
 
-class Misses:
+class MissExplainer:
     """Works on redacted copies of both sides, so no message can hold a secret."""
 
-    def __init__(self, player: Player, voice: Voice, redactor: Redactor) -> None:
-        self._player, self._voice, self._redactor = player, voice, redactor
-        self._shelf = player.shelf
+    def __init__(self, player: Player, hint: RerunHint, redactor: Redactor) -> None:
+        self._player, self._hint, self._redactor = player, hint, redactor
+        self._recordings = player.recordings
 
     def explain(self, miss: Miss, model_requests: int) -> str:
         """`model_requests` counts this run's, with the one that missed."""
@@ -52,14 +224,14 @@ class Misses:
         name = f"model request {model_requests}" if live.lane == "model" else _name(live.request)
         if miss.cause != "unanswered":
             lines = self._unsafe(miss, name)
-        elif self._player.mode != "none":
+        elif not self._player.policy.is_offline:
             lines = self._unknown_to_world(miss.live, live, name)
-        elif self._player.cassette is None:
+        elif not self._player.has_cassette:
             lines = [
-                f"There is no cassette at {self._voice.cassette}, so nothing can answer {name}.",
+                f"There is no cassette at {self._hint.cassette}, so nothing can answer {name}.",
                 *self._fix("Record it:", "new"),
             ]
-        elif count := self._shelf.count(miss.live):
+        elif count := self._recordings.count(miss.live):
             lines = [
                 f"{self._stale()}: {name} is used up.",
                 "",
@@ -71,7 +243,7 @@ class Misses:
         return "\n".join(lines)
 
     def unplayed(self, indexes: Sequence[int]) -> str:
-        interactions = self._shelf.interactions
+        interactions = self._recordings.interactions
         names = []
         for index in indexes[:_LISTED]:
             request = self._redactor.request(interactions[index].request)
@@ -103,12 +275,12 @@ class Misses:
         )
 
     def _stale(self) -> str:
-        return f"{self._voice.cassette} no longer matches"
+        return f"{self._hint.cassette} no longer matches"
 
-    def _changed(self, live: Shape, name: str) -> list[str]:
+    def _changed(self, live: NormalizedRequest, name: str) -> list[str]:
         nearest = self._nearest(live)
         if nearest is None:
-            recorded = sum(i.lane == "model" for i in self._shelf.interactions)
+            recorded = sum(i.lane == "model" for i in self._recordings.interactions)
             what = "is not in the cassette"
             if live.lane == "model" and recorded:
                 what = f"is new, and the cassette's are used up ({recorded} recorded)"
@@ -119,11 +291,13 @@ class Misses:
             *self._fix_for(live),
         ]
 
-    def _unknown_to_world(self, raw: Shape, live: Shape, name: str) -> list[str]:
-        player, shelf = self._player, self._shelf
+    def _unknown_to_world(
+        self, raw: NormalizedRequest, live: NormalizedRequest, name: str
+    ) -> list[str]:
+        player, recordings = self._player, self._recordings
         is_read = player.reads.includes(live.request)
-        lines = [f"{self._voice.cassette} cannot answer {name}, and the world is frozen."]
-        recorded = shelf.find_or_repeat(raw) is not None
+        lines = [f"{self._hint.cassette} cannot answer {name}, and the world is frozen."]
+        recorded = recordings.find_or_repeat(raw) is not None
         if recorded and is_read:
             writes = [_name(self._redactor.request(write)) for write in player.world.writes[-3:]]
             now = f"after {', '.join(writes)}" if writes else "before any write"
@@ -136,15 +310,15 @@ class Misses:
             ask = "Or let the real backend answer reads, and record them:"
         else:
             ask = "Or, if this write may really happen, let it through and record it:"
-        return [*lines, *self._stub(live), *self._fix(ask, player.mode, self._letting(live))]
+        return [*lines, *self._stub(live), *self._fix(ask, player.policy.mode, self._letting(live))]
 
     def _unsafe(self, miss: Miss, name: str) -> list[str]:
-        lead = f"{self._voice.cassette}: {name} was not sent live."
+        lead = f"{self._hint.cassette}: {name} was not sent live."
         if miss.cause == "hosted MCP":
             return [
                 f"{lead} It offers a hosted MCP tool, through which the provider could write to "
                 'the real world, and that needs live_world="all".',
-                *self._fix("If it may, allow it:", self._player.mode, "all"),
+                *self._fix("If it may, allow it:", self._player.policy.mode, "all"),
             ]
         return [
             f"{lead} It continues a response or a conversation that was replayed (as with "
@@ -152,21 +326,27 @@ class Misses:
             *self._fix("Re-record with the model live from the start:", "model"),
         ]
 
-    def _compared(self, recorded: Shape, differences: list[Difference], live: Shape) -> list[str]:
-        lines = describe(differences, recorded, live)
+    def _compared(
+        self, recorded: NormalizedRequest, differences: list[Difference], live: NormalizedRequest
+    ) -> list[str]:
+        lines = describe_differences(differences, recorded, live)
         if [difference.part for difference in differences] == ["host"]:
             old, new = (urls.split(shape.request.url).host for shape in (recorded, live))
             aliases = json.dumps({**self._player.settings.hosts, old: new})
             return [*lines, "", "If these are the same backend, set:", f"  hosts={aliases}"]
-        hint = hints.ignoring(differences, self._player.settings)
+        hint = suggest_ignore(differences, self._player.settings)
         return [*lines, "", *hint] if hint else lines
 
-    def _nearest(self, live: Shape) -> tuple[Shape, list[Difference]] | None:
-        shelf, matcher = self._shelf, self._player.matcher
+    def _nearest(
+        self, live: NormalizedRequest
+    ) -> tuple[NormalizedRequest, list[Difference]] | None:
+        recordings, matcher = self._recordings, self._player.matcher
         indexes = (
-            self._player.unplayed() if self._player.mode == "none" else range(len(shelf.played))
+            self._player.unplayed()
+            if self._player.policy.is_offline
+            else range(len(recordings.played))
         )
-        shapes = [shape for shape in map(shelf.shape, indexes) if shape.lane == live.lane]
+        shapes = [shape for shape in map(recordings.normalized, indexes) if shape.lane == live.lane]
         candidates = [shape for shape in shapes if shape.path == live.path][:_CANDIDATES]
         candidates = candidates or [s for s in shapes[:_CANDIDATES] if _resembles(s, live)]
         compared = [
@@ -175,29 +355,31 @@ class Misses:
         ]
         return min(((s, d) for s, d in compared if d), key=lambda pair: len(pair[1]), default=None)
 
-    def _hidden(self, shape: Shape) -> Shape:
-        hidden = self._player.shaper.shape(self._redactor.request(shape.request))
+    def _hidden(self, shape: NormalizedRequest) -> NormalizedRequest:
+        hidden = self._player.normalizer.normalize(self._redactor.request(shape.request))
         return replace(hidden, ignore=shape.ignore, ignore_text=shape.ignore_text)
 
-    def _fix_for(self, live: Shape) -> list[str]:
+    def _fix_for(self, live: NormalizedRequest) -> list[str]:
         if live.lane == "model":
             ask = "If the change is intended, re-record it (the backend stays frozen):"
             return self._fix(ask, "changed")
-        if background.kind_of(live.request):
+        if classify.background_kind(live.request):
             return self._fix("If the change is intended, re-record it:", "all")
         ask = "Or, if the change is intended, record it from the real backend:"
         return [*self._stub(live), *self._fix(ask, "changed", self._letting(live))]
 
-    def _letting(self, live: Shape) -> LiveWorld:
+    def _letting(self, live: NormalizedRequest) -> LiveWorld:
         return "reads" if self._player.reads.includes(live.request) else "all"
 
-    def _stub(self, live: Shape) -> list[str]:
+    def _stub(self, live: NormalizedRequest) -> list[str]:
         request = live.request
         url = urls.as_pattern(request.url).replace(f"{MARKER}@", "").replace(MARKER, "*")
         arguments = [json.dumps(request.method), json.dumps(url, ensure_ascii=False)]
         if request.method == CALL and len(request.body) < 200:
             arguments.append(f"when={request.fields!r}")
-        elif (name := operation(request.fields)) and request.fields.get("method") == "tools/call":
+        elif (name := operation_name(request.fields)) and request.fields.get(
+            "method"
+        ) == "tools/call":
             arguments.append(f"when={ {'params': {'name': name}}!r}")
         elif "operationName" in request.fields:
             arguments.append(f"when={ {'operationName': name}!r}")
@@ -205,12 +387,12 @@ class Misses:
         return [
             "",
             "Say in the test what the world answers:",
-            f"  {self._voice.run}.world.stub({', '.join(arguments)})",
+            f"  {self._hint.run}.world.stub({', '.join(arguments)})",
         ]
 
     def _fix(self, ask: str, mode: Mode, live_world: LiveWorld = "none") -> list[str]:
-        lines = ["", ask, f"  {self._voice.command(mode, live_world)}"]
-        if self._voice.pinned:
+        lines = ["", ask, f"  {self._hint.command(mode, live_world)}"]
+        if self._hint.pinned:
             lines.insert(1, 'The cassette is pinned by record="none": remove that to record.')
         return lines
 
@@ -221,7 +403,7 @@ def _name(request: Request) -> str:
     return shorten(f"{request.method} {request.url}", 200)
 
 
-def _resembles(recorded: Shape, live: Shape) -> bool:
+def _resembles(recorded: NormalizedRequest, live: NormalizedRequest) -> bool:
     return live.lane == "model" or (
         recorded.request.method == live.request.method
         and SequenceMatcher(None, recorded.path[:300], live.path[:300]).ratio() > 0.5

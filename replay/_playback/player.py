@@ -1,223 +1,339 @@
-"""One run's decisions.
+"""The player, which decides what becomes of each request of one run.
 
-    mode       model lane                            world lane
-    none       the shelf, each once                  the shelf, each once
-    changed    the shelf until a miss, then live     the shelf by state, then `live_world`
-    model      live                                  the same
-    all        live                                  live
-
-`new` is `none` or `all` by the time it gets here. In every mode a stub comes first.
+A decision is plain data, and the engine carries it out. The player does no I/O and takes no lock.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from replay._cassette.cassette import Cassette
-from replay._interaction import Interaction, Request, urls
-from replay._interaction.histories import Histories
-from replay._playback import background, volatile
-from replay._playback.decisions import Aside, Decision, Download, GoLive, Miss, Replay, UseStub
-from replay._playback.frozen_world import FrozenWorld
-from replay._playback.matching import Matcher
-from replay._playback.reads import Reads
-from replay._playback.settings import Mode, Settings
-from replay._playback.shapes import Shape, Shaper
-from replay._playback.shelf import Shelf
+from replay._interaction import urls
+from replay._interaction.json_body import MessageCache
+from replay._interaction.messages import Interaction, Lane, Request, Response
+from replay._matching import classify, mcp
+from replay._matching.classify import BackgroundKind, Reads
+from replay._matching.compare import Matcher
+from replay._matching.normalize import NormalizedRequest, Normalizer
+from replay._matching.wildcards import Wildcards
+from replay._playback.policy import LanePolicy
+from replay._playback.recordings import Recordings
 from replay._playback.stubs import Stub
-from replay._playback.wildcards import Wildcards
-from replay._trace import wires
+from replay._playback.world_state import FrozenWorld
+from replay._providers import registry
+from replay._settings import Settings
+
+
+@dataclass(slots=True)
+class Replay:
+    """Answer from the cassette. `interaction` has this run's request and the recorded outcome."""
+
+    interaction: Interaction
+
+
+@dataclass(slots=True)
+class UseStub:
+    """Answer from a stub that the test wrote."""
+
+    request: Request
+    stub: Stub
+    # The named parts of the stub's URL pattern.
+    parts: dict[str, str]
+    # The recordings that the stub answers in place of. They stay in the cassette.
+    shadowed: list[Interaction]
+
+
+@dataclass(slots=True)
+class GoLive:
+    """Send the request to the real server, and record what comes back."""
+
+    request: Request
+    lane: Lane
+
+
+@dataclass(slots=True)
+class Unrecorded:
+    """Answer background traffic with `response`, or let it through. Either way, store nothing."""
+
+    response: Response | None
+
+
+@dataclass(slots=True)
+class CachedDownload:
+    """Answer from the one-time downloads, which are kept apart from the cassettes."""
+
+    may_go_live: bool
+
+
+@dataclass(slots=True)
+class Miss:
+    """Refuse the request, and fail the run."""
+
+    live: NormalizedRequest
+    # "unanswered" means that no recording is left for it. The other causes are requests that a
+    # live model must not be sent.
+    cause: Literal["unanswered", "replayed state", "hosted MCP"] = "unanswered"
+
+
+Decision = Replay | UseStub | GoLive | Unrecorded | CachedDownload | Miss
 
 
 class Player:
-    """Not safe for several threads at once."""
+    """The decisions of one run. It is not safe for several threads at once.
+
+    `redact` removes secrets from a live text as the recording's were removed, for matching.
+    """
 
     def __init__(
-        self, cassette: Cassette | None, settings: Settings, mode: Mode, hide: Callable[[str], str]
+        self,
+        cassette: Cassette | None,
+        settings: Settings,
+        policy: LanePolicy,
+        redact: Callable[[str], str] = str,
     ) -> None:
-        self.cassette, self.settings, self.mode = cassette, settings, mode
-        self.stubs: list[Stub] = []
-        self.histories = Histories()
-        self.shaper = Shaper(settings)
-        self.reads = Reads(settings.reads, self.shaper.hosts)
-        self.matcher = Matcher(Wildcards(cassette.origin.stand_ins if cassette else {}, hide))
-        recorded = cassette.interactions if cassette and mode != "all" else []
-        self.shelf = Shelf(recorded, self.shaper, self.matcher, self.histories)
-        self.model_is_live = mode in ("model", "all")
-        # An interaction was played twice, which the cassette as it is would not allow under `none`.
-        self.has_repeated = False
+        self.has_cassette = cassette is not None
+        self.settings = settings
+        self.policy = policy
+        self.normalizer = Normalizer(settings)
+        self.reads = Reads(settings.reads, self.normalizer.hosts)
+        cassette = cassette or Cassette()
+        self.matcher = Matcher(Wildcards(cassette.origin.stand_ins, redact))
+        self._messages = MessageCache()
+        recorded = [] if policy.is_all_live else cassette.interactions
+        self.recordings = Recordings(recorded, self.normalizer, self.matcher, self._messages)
+        self._stubs: list[Stub] = []
+        self._is_offline = policy.is_offline
+        self._model_is_live = policy.model == "live"
+        self._has_repeated = False
         self._replayed_model: list[Interaction] = []
 
     @cached_property
     def world(self) -> FrozenWorld:
-        return FrozenWorld(self.shelf, self.shaper, self.matcher, self.reads)
+        """The world lane by state. A plain replay never builds it."""
+        return FrozenWorld(self.recordings, self.normalizer, self.matcher, self.reads)
+
+    def add_stub(self, stub: Stub) -> None:
+        """Put `stub` ahead of the cassette and of older stubs."""
+        self._stubs.append(stub)
 
     def decide(self, request: Request) -> Decision:
-        if self.mode == "none" and not self.stubs:
-            index = self.shelf.next_if_identical(request)
+        """Decide what becomes of `request`, and mark what that plays."""
+        if self._is_offline and not self._stubs:
+            index = self.recordings.next_if_identical(request)
             if index is not None:
                 return self._replay_identical(index, request)
-        if isinstance(request.content, bytes) and self.shaper.may_be_model(request):
-            request = replace(request, content=self.histories.read(request.content))
-        lane = self.shaper.lane(request)
-        if lane == "world" and (stubbed := self._stub(request)):
-            return stubbed
-        if self._needs_real_session(request):
-            return GoLive(request, "world")
-        if lane == "world" and (kind := background.kind_of(request)):
-            return self._background(kind, request)
-        if self.mode == "all":
-            return GoLive(request, lane)
-        live = self.shaper.shape(request)
-        if self.mode == "none":
-            return self._replay(self.shelf.find(live, self._is_not_spare), live) or Miss(live)
-        return self._model(live) if lane == "model" else self._world(live)
+        request, lane = self.normalizer.classify(request, self._messages)
+        if lane == "model":
+            return self._decide_model(request)
+        return self._decide_world(request)
 
     def unplayed(self) -> list[int]:
-        """What the agent did when it was recorded and has not done in this run."""
+        """Return the recordings of what the agent did then and has not done in this run."""
         return [
             index
-            for index, played in enumerate(self.shelf.played)
+            for index, played in enumerate(self.recordings.played)
             if not played
             and self._is_not_spare(index)
-            and background.kind_of(self.shelf.interactions[index].request) is None
+            and classify.background_kind(self.recordings.interactions[index].request) is None
         ]
 
-    def _is_not_spare(self, index: int) -> bool:
-        return not self.shelf.interactions[index].spare
+    def spares(self) -> list[Interaction]:
+        """Return the recorded world interactions that a new take should keep though unused."""
+        if self.policy.world != "by_state":
+            return []
+        return self.world.spares()
 
-    def _replay_identical(self, index: int, request: Request) -> Replay:
-        """Takes the recorded content for the live one, since it shares its history."""
-        self.shelf.played[index] = True
-        recorded = self.shelf.interactions[index]
-        request = Request(request.method, request.url, request.headers, recorded.request.content)
-        lane = self.shaper.lane(request) if self.settings.model_urls else recorded.lane
-        return Replay(Interaction(request, recorded.response, recorded.error, lane))
+    def departs_from_cassette(self) -> bool:
+        """Whether an offline run would refuse what this one played, or play what it did not."""
+        pairs = zip(self.recordings.interactions, self.recordings.played, strict=True)
+        used_spare = any(interaction.spare and played for interaction, played in pairs)
+        return used_spare or self._has_repeated or bool(self.unplayed())
 
-    def _replay(self, index: int | None, live: Shape) -> Replay | None:
-        if index is None:
-            return None
-        if self.shelf.played[index] and not background.kind_of(live.request):
-            self.has_repeated = True
-        self.shelf.played[index] = True
-        recorded = self.shelf.interactions[index]
-        response = recorded.response
-        if response and live.lane == "world":
-            response = volatile.readdressed(response, recorded.request, live.request)
-        return Replay(Interaction(live.request, response, recorded.error, live.lane))
-
-    def _model(self, live: Shape) -> Decision:
-        index = None
-        if wires.is_pure(live.request):
-            # A fresh embedding may differ in its last digits, and a frozen search would miss.
-            index = self.shelf.find_or_repeat(live, self._succeeded)
-        elif not self.model_is_live:
-            index = self.shelf.find(live, self._is_not_spare)
-        if replayed := self._replay(index, live):
-            assert index is not None
+    def _decide_model(self, request: Request) -> Decision:
+        if self.policy.is_all_live:
+            return GoLive(request, "model")
+        live = self.normalizer.normalize(request)
+        if self.policy.model == "replay":
+            return self._replay_once(live)
+        index = self._find_model_recording(live)
+        if index is not None:
+            replayed = self._replay(index, live)
             self._replayed_model.append(replayed.interaction)
             self.world.model_was_replayed(index)
             return replayed
-        self.model_is_live = True
+        self._model_is_live = True
         self.world.model_went_live()
-        return self._unsafe_for_live_model(live) or GoLive(live.request, "model")
+        return self._unsafe_for_live_model(live) or GoLive(request, "model")
 
-    def _unsafe_for_live_model(self, live: Shape) -> Miss | None:
+    def _find_model_recording(self, live: NormalizedRequest) -> int | None:
+        if registry.is_pure(live.request):
+            # A fresh embedding may differ in its last digits, and a frozen search would miss.
+            return self.recordings.find_or_repeat(live, self._succeeded)
+        if self._model_is_live:
+            return None
+        return self.recordings.find(live, self._is_not_spare)
+
+    def _unsafe_for_live_model(self, live: NormalizedRequest) -> Miss | None:
+        """Return a miss if the request could write to the world, or refers to replayed state."""
         request = live.request
         path = urls.split(request.url).path
-        wire = wires.wire_of(request)
-        prompt = wire.read_prompt(request.fields, path) if wire else None
-        if prompt and prompt.offers_mcp and self.settings.live_world != "all":
-            return Miss(live, "hosted MCP")
-        # An id may also be in the path, as when an item is added to a conversation.
-        ids = prompt.refers_to if prompt else [s for s in path.split("/") if "_" in s]
-        for quoted in (f'"{id}"'.encode() for id in ids):
-            for earlier in self._replayed_model:
-                answer = earlier.response.body if earlier.response else b""
-                if quoted in answer or quoted in self.histories.write(earlier.request.content):
-                    return Miss(live, "replayed state")
+        if provider := registry.provider_of(request):
+            prompt = provider.read_prompt(request.fields, path)
+            if prompt.offers_mcp and self.settings.live_world != "all":
+                return Miss(live, "hosted MCP")
+            ids = list(prompt.refers_to)
+        else:
+            # An id may be in the path, as when an item is added to a conversation.
+            ids = [segment for segment in path.split("/") if "_" in segment]
+        if any(map(self._was_replayed, ids)):
+            return Miss(live, "replayed state")
         return None
 
-    def _world(self, live: Shape) -> Decision:
+    def _was_replayed(self, id: str) -> bool:
+        quoted = f'"{id}"'.encode()
+        for earlier in self._replayed_model:
+            if earlier.response and quoted in earlier.response.body:
+                return True
+            if quoted in self._messages.write(earlier.request.content):
+                return True
+        return False
+
+    def _decide_world(self, request: Request) -> Decision:
+        if stubbed := self._find_stub(request):
+            return stubbed
+        if self._needs_real_session(request):
+            return self._open_real_session(request)
+        if kind := classify.background_kind(request):
+            return self._decide_background(kind, request)
+        if self.policy.world == "live":
+            return GoLive(request, "world")
+        live = self.normalizer.normalize(request)
+        if self.policy.world == "in_order":
+            return self._replay_once(live)
+        return self._decide_by_state(live)
+
+    def _decide_by_state(self, live: NormalizedRequest) -> Decision:
         request = live.request
-        decision: Decision | None = self._replay(self.world.find(live), live)
-        if decision is None:
-            allowed = ("reads", "all") if self.reads.includes(request) else ("all",)
-            if self.settings.live_world not in allowed:
-                return Miss(live)
-            decision = GoLive(request, "world")
+        index = self.world.find(live)
+        if index is None and not self._may_reach_world(request):
+            return Miss(live)
         self.world.advance(request)
-        return decision
+        if index is None:
+            return GoLive(request, "world")
+        return self._replay(index, live)
 
-    def _stub(self, request: Request) -> UseStub | None:
-        for stub in reversed(self.stubs):
-            if (parts := stub.match(request)) is not None:
-                shadowed = self._shadow(stub, request) if self.shelf.interactions else []
-                if self.mode in ("changed", "model"):
-                    self.world.advance(request)
-                return UseStub(request, stub, parts, shadowed)
+    def _may_reach_world(self, request: Request) -> bool:
+        if self.settings.live_world == "reads":
+            return self.reads.includes(request)
+        return self.settings.live_world == "all"
+
+    def _find_stub(self, request: Request) -> UseStub | None:
+        for stub in reversed(self._stubs):
+            parts = stub.match(request)
+            if parts is None:
+                continue
+            indexes = self._play_shadowed(stub, request)
+            shadowed = []
+            if self.policy.world == "by_state":
+                shadowed = [self.world.placed(index) for index in indexes]
+                self.world.advance(request)
+            return UseStub(request, stub, parts, shadowed)
         return None
 
-    def _shadow(self, stub: Stub, request: Request) -> list[Interaction]:
-        """Every recording of this request, or else the next one that the stub would answer."""
-        shelf, live, indexes = self.shelf, self.shaper.shape(request), []
-        while (index := shelf.find(live, self._is_not_spare)) is not None:
-            shelf.played[index] = True
+    def _play_shadowed(self, stub: Stub, request: Request) -> list[int]:
+        """Play every recording of this request, or else the next one that the stub would answer."""
+        recordings = self.recordings
+        if not recordings.interactions:
+            return []
+        live = self.normalizer.normalize(request)
+        indexes = []
+        while (index := recordings.find(live, self._is_not_spare)) is not None:
+            recordings.played[index] = True
             indexes.append(index)
-        if not indexes and shelf.find_played(live, self._is_not_spare) is None:
-            answered = (
-                index
-                for index in self.unplayed()
-                if shelf.shape(index).lane == "world"
-                and stub.match(shelf.interactions[index].request) is not None
-            )
-            if (index := next(answered, None)) is not None:
-                shelf.played[index] = True
-                indexes.append(index)
-        return [] if self.mode == "none" else [self.world.placed(index) for index in indexes]
+        if indexes or recordings.find_played(live, self._is_not_spare) is not None:
+            return indexes
+        for index in self.unplayed():
+            recorded = recordings.normalized(index)
+            if recorded.lane == "world" and stub.match(recorded.request) is not None:
+                recordings.played[index] = True
+                return [index]
+        return []
 
     def _needs_real_session(self, request: Request) -> bool:
         """An MCP server refuses a live call that bears the id of a replayed session."""
-        may_call = self.mode in ("changed", "model") and self.settings.live_world != "none"
-        if not (may_call and background.keeps_session(request)):
-            return False
-        if (index := self.shelf.find(self.shaper.shape(request))) is not None:
-            self.shelf.played[index] = True
+        may_call = self.policy.world == "by_state" and self.settings.live_world != "none"
+        return may_call and mcp.opens_or_closes_session(request)
+
+    def _open_real_session(self, request: Request) -> GoLive:
+        index = self.recordings.find(self.normalizer.normalize(request))
+        if index is not None:
+            self.recordings.played[index] = True
         self.world.advance(request)
-        return True
+        return GoLive(request, "world")
 
-    def _background(self, kind: background.Kind, request: Request) -> Decision:
+    def _decide_background(self, kind: BackgroundKind, request: Request) -> Decision:
         if kind == "download":
-            return Download(may_go_live=self.mode != "none")
+            return CachedDownload(may_go_live=not self._is_offline)
+        if kind == "telemetry" and self.policy.is_all_live:
+            return Unrecorded(None)
         if kind == "telemetry":
-            return Aside(None if self.mode == "all" else background.local_answer(kind))
-        if self.mode == "all":
+            return Unrecorded(classify.local_answer(kind))
+        if self.policy.world == "live":
             return GoLive(request, "world")
-        live = self.shaper.shape(request)
-        index = self.shelf.find_or_repeat(live)
-        recorded = None if index is None else self.shelf.interactions[index]
-        for_world = recorded is not None and recorded.lane == "world"
+        live = self.normalizer.normalize(request)
+        index = self.recordings.find_or_repeat(live)
+        is_for_world = index is not None and self.recordings.interactions[index].lane == "world"
         # Only a token for a world that stays frozen can do without being real.
-        needed = not for_world or self.settings.live_world != "none"
-        if kind == "token" and self.mode != "none" and needed:
+        must_be_real = not is_for_world or self.settings.live_world != "none"
+        if kind == "token" and not self._is_offline and must_be_real:
             if index is not None:
-                self.shelf.played[index] = True
+                self.recordings.played[index] = True
             return GoLive(request, "world")
-        if for_world:
-            return self._replay(index, live) or Miss(live)
-        if kind == "token" and not recorded and self._has_token_from(live):
+        if index is not None and is_for_world:
+            return self._replay(index, live)
+        if kind == "token" and index is None and self._has_token_from(live):
             return Miss(live)
-        return Aside(background.local_answer(kind))
+        return Unrecorded(classify.local_answer(kind))
 
-    def _has_token_from(self, live: Shape) -> bool:
+    def _has_token_from(self, live: NormalizedRequest) -> bool:
         """Whether the world's token came from this address, and so the request for it changed."""
-        return any(
-            interaction.lane == "world"
-            and (self.shelf.shape(index).origin, self.shelf.shape(index).path)
-            == (live.origin, live.path)
-            for index, interaction in enumerate(self.shelf.interactions)
-        )
+        for index, interaction in enumerate(self.recordings.interactions):
+            recorded = self.recordings.normalized(index)
+            same_address = recorded.origin == live.origin and recorded.path == live.path
+            if interaction.lane == "world" and same_address:
+                return True
+        return False
+
+    def _replay_identical(self, index: int, request: Request) -> Replay:
+        """Replay a request with the recorded bytes, reusing the recording's parsed history."""
+        self.recordings.played[index] = True
+        recorded = self.recordings.interactions[index]
+        request = Request(request.method, request.url, request.headers, recorded.request.content)
+        lane = recorded.lane
+        if self.settings.model_urls:  # The file may be older than the setting.
+            lane = self.normalizer.lane(request)
+        return Replay(Interaction(request, recorded.response, recorded.error, lane))
+
+    def _replay_once(self, live: NormalizedRequest) -> Replay | Miss:
+        index = self.recordings.find(live, self._is_not_spare)
+        if index is None:
+            return Miss(live)
+        return self._replay(index, live)
+
+    def _replay(self, index: int, live: NormalizedRequest) -> Replay:
+        if self.recordings.played[index] and not classify.background_kind(live.request):
+            self._has_repeated = True
+        self.recordings.played[index] = True
+        recorded = self.recordings.interactions[index]
+        response = recorded.response
+        if response and live.lane == "world":
+            response = mcp.with_live_ids(response, recorded.request, live.request)
+        return Replay(Interaction(live.request, response, recorded.error, live.lane))
+
+    def _is_not_spare(self, index: int) -> bool:
+        return not self.recordings.interactions[index].spare
 
     def _succeeded(self, index: int) -> bool:
-        response = self.shelf.interactions[index].response
+        response = self.recordings.interactions[index].response
         return response is not None and response.status < 400

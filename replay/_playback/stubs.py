@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from replay._errors import ReplayError, did_you_mean
-from replay._interaction import Failure, FailureKind, Request, Response, forms, urls
-from replay._interaction.jsonbody import NOT_JSON, parse
+from replay._interaction import bodies, urls
+from replay._interaction.json_body import NOT_JSON, parse
+from replay._interaction.messages import Failure, FailureKind, Request, Response
 
 UNSET: Any = type("Unset", (), {"__repr__": lambda _: "..."})()
 
@@ -40,6 +41,11 @@ class Stub:
         if parts is None or (self.when is not None and not _holds(_fields(request), self.when)):
             return None
         return parts
+
+    def call_handler(self, request: Request, parts: Mapping[str, str]) -> Any:
+        """Call the test's handler with the request and the named parts of its URL."""
+        assert self.handler
+        return self.handler(request, **parts)
 
     def outcome_of(self, returned: Any) -> Response:
         """A handler returns a body, or `(status, body)`, or `(status, body, headers)`."""
@@ -103,9 +109,9 @@ def failure(error: str | BaseException | type[BaseException]) -> Failure:
 def _fields(request: Request) -> Any:
     if (value := parse(request.body)) is not NOT_JSON:
         return value
-    if (parts := forms.read_multipart(request)) is not None:
+    if (parts := bodies.read_multipart(request)) is not None:
         return {part.name: part.content.decode(errors="replace") for part in parts}
-    return forms.read_query(request.text) if request.media_type == forms.FORM else None
+    return bodies.read_query(request.text) if request.media_type == bodies.FORM else None
 
 
 def _holds(actual: Any, wanted: Any) -> bool:

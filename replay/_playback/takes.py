@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from replay._interaction import Interaction
-from replay._interaction.jsonbody import parse
-from replay._playback import background
-from replay._playback.states import Writes, may_write, with_writes_before
+from replay._interaction.json_body import parse
+from replay._interaction.messages import Interaction
+from replay._matching import classify, mcp
+from replay._playback.world_state import Writes, may_write, with_writes_before
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ def assemble(
         if isinstance(item, Stubbed):
             kept += item.shadowed
             item = item.interaction
-        elif background.is_silent_stream(item):
+        elif mcp.is_silent_stream(item):
             continue
         elif item.response or item.error:  # A request that was cancelled has neither.
             kept.append(replace(item, after=writes) if item.lane == "world" else item)
@@ -42,7 +42,7 @@ def assemble(
 
 
 def _is_background(interaction: Interaction) -> bool:
-    return interaction.lane == "world" and background.kind_of(interaction.request) is not None
+    return interaction.lane == "world" and classify.background_kind(interaction.request) is not None
 
 
 def _with_model_tokens(interactions: list[Interaction]) -> list[Interaction]:
@@ -53,7 +53,7 @@ def _with_model_tokens(interactions: list[Interaction]) -> list[Interaction]:
     sent = {i.request.header("authorization") or "" for i in interactions if i.lane == "model"}
 
     def is_for_model(interaction: Interaction) -> bool:
-        if interaction.lane == "model" or background.kind_of(interaction.request) != "token":
+        if interaction.lane == "model" or classify.background_kind(interaction.request) != "token":
             return False
         issued = parse(interaction.response.body) if interaction.response else None
         token = issued.get("access_token") if isinstance(issued, dict) else None

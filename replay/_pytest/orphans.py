@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from replay._cassette import files
+from replay._cassette import files, paths
 from replay._errors import ReplayError
-from replay._pytest import keys, names
-from replay._pytest.census import Census
+from replay._pytest import options
+from replay._pytest.collection import CollectedTests
 from replay._pytest.results import Results
-from replay._run import places
 
 # With any of these, tests are left out before they are collected, or are not run.
 _PARTIAL = ("lf", "stepwise", "collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
@@ -20,7 +19,7 @@ def folders_run(session: pytest.Session) -> list[Path]:
     """The folders whose tests all had their turn. None if the run was partial."""
     config = session.config
     here = config.invocation_params.dir
-    folders = [places.absolute(here / argument) for argument in config.args]
+    folders = [paths.absolute(here / argument) for argument in config.args]
     is_whole = (
         session.exitstatus
         in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -32,10 +31,10 @@ def folders_run(session: pytest.Session) -> list[Path]:
 
 
 def find(
-    config: pytest.Config, folders: list[Path], results: Results, census: Census
+    config: pytest.Config, folders: list[Path], results: Results, census: CollectedTests
 ) -> list[Path]:
     root = config.rootpath
-    if not folders or not (root / names.FOLDER).is_dir():
+    if not folders or not (root / paths.CASSETTES_FOLDER).is_dir():
         return []
     cases, used = set(census.cases), set[str]()
     # A test that did not pass might have come to use a cassette, under any of its parameters.
@@ -49,7 +48,7 @@ def find(
         used.update(facts.other_cassettes, [facts.cassette or ""])
     unused = [
         path
-        for path in files.find_cassettes([root / names.FOLDER])
+        for path in files.find_cassettes([root / paths.CASSETTES_FOLDER])
         if path.suffix in (".json", ".msgpack")
         and str(path) not in used
         and unsure.isdisjoint((str(path), str(path).partition("[")[0]))
@@ -62,14 +61,19 @@ def remove(orphans: list[Path], root: Path) -> None:
     for path in orphans:
         path.unlink(missing_ok=True)
         for folder in path.parents:
-            if folder == root / names.FOLDER or any(folder.iterdir()):
+            if folder == root / paths.CASSETTES_FOLDER or any(folder.iterdir()):
                 break
             folder.rmdir()
 
 
 class _Judge:
     def __init__(
-        self, config: pytest.Config, folders: list[Path], census: Census, *, all_passed: bool
+        self,
+        config: pytest.Config,
+        folders: list[Path],
+        census: CollectedTests,
+        *,
+        all_passed: bool,
     ) -> None:
         self._root, self._folders, self._all_passed = config.rootpath, folders, all_passed
         self._patterns: list[str] = config.getini("python_files")
@@ -80,7 +84,7 @@ class _Judge:
         self._code: bytes | None = None
 
     def is_orphan(self, path: Path) -> bool:
-        inside = path.parent.relative_to(self._root / names.FOLDER)
+        inside = path.parent.relative_to(self._root / paths.CASSETTES_FOLDER)
         module = self._root / f"{inside}.py"
         if module.exists():
             unclaimed = module in self._modules
@@ -101,7 +105,7 @@ class _Judge:
                 *self._modules,
                 *(file for folder in folders for file in folder.glob("*.py")),
             }
-            self._code = b"\n".join(map(keys.source, sources))
+            self._code = b"\n".join(map(options.read_source, sources))
         return path.name.encode(errors="replace") in self._code
 
 

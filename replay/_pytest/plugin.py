@@ -11,7 +11,7 @@ import pytest
 from replay._errors import ReplayError
 
 if TYPE_CHECKING:
-    from replay._run.run import Run
+    from replay._engine.run import Run
 
 # Such a pytest must still run the tests that are not cases.
 _IS_TOO_OLD = int(pytest.__version__.partition(".")[0]) < 8
@@ -44,9 +44,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(hookwrapper=True)  # The spelling that every pytest knows.
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    from replay._pytest import keys
+    from replay._pytest import options
 
-    with keys.for_first_conftests(early_config):
+    with options.dummy_keys_for_conftests(early_config):
         yield
 
 
@@ -58,20 +58,22 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(_Refusal())
         return
 
-    from replay._pytest.census import CensusTaker
+    from replay._pytest.collection import CollectionPlugin
     from replay._pytest.options import Options
-    from replay._pytest.running import Running
-    from replay._pytest.summary import Summary
+    from replay._pytest.runner import RunnerPlugin
+    from replay._pytest.summary import SummaryPlugin
 
     try:
-        options = Options.apply(config)
+        options = Options.read(config)
     except ReplayError as error:
         raise pytest.UsageError(str(error)) from None
-    census = CensusTaker(config, options)
+    census = CollectionPlugin(config, options)
     config.pluginmanager.register(census, "replay-cassettes-census")
-    config.pluginmanager.register(Running(config, options), "replay-cassettes-running")
+    config.pluginmanager.register(RunnerPlugin(config, options), "replay-cassettes-running")
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Summary(config, options, census), "replay-cassettes-summary")
+        config.pluginmanager.register(
+            SummaryPlugin(config, options, census), "replay-cassettes-summary"
+        )
 
 
 class _Refusal:
@@ -86,7 +88,7 @@ class _Refusal:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        from replay._pytest.names import is_case
+        from replay._pytest.collection import is_case
 
         if is_case(item):
             pytest.fail(self.message, pytrace=False)

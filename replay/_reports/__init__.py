@@ -1,0 +1,1 @@
+"""Rendering for the terminal, Markdown, JSON and HTML."""

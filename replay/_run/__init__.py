@@ -1,1 +1,1 @@
-"""One run's lifetime, and routing each request to the run that it belongs to."""
+"""The lifetime of a run: loading, activating the engine, and saving."""

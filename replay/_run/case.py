@@ -1,37 +1,97 @@
-"""One run from start to finish, for `replay.use` and for the pytest plugin.
+"""One case from its file to its file, for `replay.use` and for the pytest plugin.
 
-case = Case(...)
-case.start()            the agent runs, and the test has `case.run`
+case = Case(...)            loads the cassette, and picks the policy
+case.start()                the agent runs, and the test has `case.run`
 case.stop()
-case.problem(...)       raise it if there is one
-case.settle(...)        save the take, or keep it aside
+case.engine.problem(...)    raise it if there is one
+case.save_or_keep(...)      saves the take, or keeps it aside
 """
 
+import hashlib
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
-from datetime import datetime
-from functools import partial
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
-from replay import _errors
-from replay._cassette import files
-from replay._cassette.cassette import Cassette
-from replay._cassette.provenance import Origin
+from replay._cassette import files, lint, paths
+from replay._cassette.cassette import Cassette, Origin, build_cassette
+from replay._engine.engine import Engine, RunResult
+from replay._engine.handler import RecordingTap
+from replay._engine.run import Run
 from replay._errors import ReplayError
-from replay._interaction.noise import without_noise
-from replay._playback import background, takes
-from replay._playback.misses import Voice
-from replay._playback.settings import LiveWorld, Mode
-from replay._run import clock, placeholders, places, routing, saving
-from replay._run.config import Config
-from replay._run.downloads import Downloads
-from replay._run.run import Run
-from replay._run.saving import Saved
-from replay._run.traffic import Traffic
+from replay._interaction import urls
+from replay._interaction.messages import Request, Response
+from replay._matching.equivalence import same_traffic
+from replay._playback.misses import RerunHint
+from replay._playback.policy import POLICIES, LanePolicy, policy_for
+from replay._run.environment import activate, bare_thread_check, local_now, require_clock_extra
+from replay._run.host import current_host
+from replay._settings import Config, LiveWorld, Mode
+
+# The same traffic leaves a file untouched, but for its date once that is this old. Otherwise
+# re-recording could not cure `replay check --max-age`.
+_DATE_STANDS_FOR = timedelta(days=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """What became of a run's take."""
+
+    what: Literal["nothing", "unchanged", "written", "kept"] = "nothing"
+    # The cassette, or the failed take that was kept.
+    path: Path | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Downloads:
+    """One-time downloads, such as a tokenizer's data.
+
+    Whichever test comes first on a cold machine makes the request, so the response is kept beside
+    the cassettes and in none of them.
+    """
+
+    def __init__(self, project: Path) -> None:
+        self._folder = project / paths.CASSETTES_FOLDER / ".downloads"
+        self._fetched: list[RecordingTap] = []
+
+    def find(self, request: Request) -> Response | None:
+        """Return the download, if an earlier run kept it."""
+        file = self._file(request)
+        if not file.is_file():
+            return None
+        return Response(200, body=file.read_bytes())
+
+    def fetch(self, request: Request) -> RecordingTap:
+        """Return a tap that holds the download until `save`."""
+        tap = RecordingTap(request, "world")
+        self._fetched.append(tap)
+        return tap
+
+    def save(self) -> None:
+        """Write each download that arrived whole."""
+        for tap in self._fetched:
+            fetched = tap.interaction()
+            response = fetched.response
+            if response and response.status == 200 and not (response.abandoned or fetched.error):
+                self._folder.mkdir(parents=True, exist_ok=True)
+                files.write_atomically(self._file(fetched.request), response.body)
+
+    def _file(self, request: Request) -> Path:
+        path = urls.split(request.url).path.encode(errors="surrogateescape")
+        return self._folder / hashlib.sha256(path).hexdigest()[:16]
 
 
 class Case:
+    """A cassette's file, and the engine of one run against it.
+
+    `command` words the command that runs the case again in another mode. `run_name` is what the
+    test calls its run. `named` is whether the user picked this very case, and so may replace a
+    capture from production. `policy` takes the place of the one that the settings ask for.
+    """
+
     def __init__(
         self,
         path: Path,
@@ -40,39 +100,95 @@ class Case:
         *,
         run_name: str = "run",
         named: bool = False,
+        policy: LanePolicy | None = None,
     ) -> None:
-        """`named` is whether the user picked this very case, and so may replace a capture."""
         files.check_suffix(path)
-        self.path, self.root, self.settings = path, config.root, config.settings
-        self.name = places.shown(path)
-        self.cassette = files.load(path) if path.exists() or path.is_symlink() else None
+        self.path = path
+        self.settings = config.settings
+        self.name = paths.display_path(path)
+        self.cassette: Cassette | None = None
+        if path.exists() or path.is_symlink():
+            self.cassette = files.load(path)
+        self._root = config.root
         self._notes: list[str] = []
-        self.mode = self._mode(named)
-        self._started_at = clock.now()
-        self._agent_time = self._clock_time() if self.settings.clock else self._started_at
-        self._downloads = Downloads(places.home(path, self.root))
-        voice = Voice(self.name, run_name, command, config.pinned)
-        self.traffic = Traffic(self.cassette, self.settings, self.mode, voice, self._downloads)
-        self.run = Run(self.traffic)
+        self.policy = policy or self._choose_policy(named)
+        self._started_at = local_now()
+        self._agent_time = self._choose_agent_time()
+        self._downloads = Downloads(paths.project_folder(path, self._root))
+        self.engine = Engine(
+            self.cassette,
+            self.settings,
+            self.policy,
+            RerunHint(self.name, run_name, command, config.pinned),
+            downloads=self._downloads,
+            mismatch=current_host().mismatch,
+            in_bare_thread=bare_thread_check(),
+        )
+        self.run = Run(self.engine)
         self._stack = ExitStack()
 
-    def _mode(self, named: bool) -> Mode:
-        mode = self.settings.record
-        if mode == "new":
-            return "none" if self.cassette else "all"
-        if mode == "all" and self.cassette and self.cassette.origin.source == "production":
-            if named:
-                return mode
+    def start(self, *, is_test: bool = False) -> None:
+        """Send this context's requests to the engine. A test's run takes over from all others."""
+        clock = self._agent_time if self.settings.clock else None
+        self._stack.enter_context(
+            activate(self.engine, dummy_keys=self.policy.is_offline, clock=clock, is_test=is_test)
+        )
+
+    def stop(self) -> None:
+        """End the run. It is safe to call this more than once."""
+        self.engine.close()
+        self._stack.close()
+
+    @cached_property
+    def result(self) -> RunResult:
+        """What the run did. Read it only after `stop`."""
+        return self.engine.result()
+
+    @cached_property
+    def take(self) -> Cassette | None:
+        """The run's traffic as a redacted cassette, or `None` if there is nothing to save."""
+        interactions = self.result.take
+        if interactions is None or (not interactions and self.cassette is None):
+            return None
+        redactor = self.engine.redactor
+        redactor.learn(self.result.interactions)  # A stub's answer may name a secret.
+        revision = self.cassette.revision + 1 if self.cassette else 1
+        return build_cassette(interactions, self.settings, redactor, self._origin(), revision)
+
+    def save_or_keep(self, *, passed: bool) -> Saved:
+        """Save the take of a run that passed. Keep aside that of one that went live and failed."""
+        if not self.policy.is_offline:
+            self._downloads.save()
+        if self.take is None:
+            return Saved()
+        if passed:
+            return self._save(self.take)
+        if self.result.live:
+            return self._keep(self.take)
+        return Saved()
+
+    def notes(self, saved: Saved) -> list[str]:
+        """Return what the user should hear of, though the run does not fail for it."""
+        notes = (*self._notes, *self.result.network.notes(), *saved.notes)
+        return [f"{self.name}: {note}" for note in notes]
+
+    def _choose_policy(self, named: bool) -> LanePolicy:
+        policy = policy_for(self.settings.record, has_cassette=self.cassette is not None)
+        is_capture = self.cassette is not None and self.cassette.origin.source == "production"
+        if policy.is_all_live and is_capture and not named:
             self._notes.append(
                 "it came from production, so it was replayed and left alone. To replace it, "
                 "delete it, or name its test on pytest's command line."
             )
-            return "none"
-        return mode
+            return POLICIES["none"]
+        return policy
 
-    def _clock_time(self) -> datetime:
-        clock.require()
-        if self.cassette is None or self.mode == "all":
+    def _choose_agent_time(self) -> datetime:
+        """Return the time that the agent sees, which `clock=True` puts back to the recording's."""
+        if not self.settings.clock:
+            return self._started_at
+        require_clock_extra()
+        if self.cassette is None or self.policy.is_all_live:
             return self._started_at
         if self.cassette.origin.recorded_at is None:
             raise ReplayError(
@@ -81,82 +197,70 @@ class Case:
             )
         return self.cassette.origin.recorded_at
 
-    def start(self, *, is_test: bool = False) -> None:
-        with ExitStack() as stack:
-            if self.mode == "none":
-                stack.enter_context(placeholders.offered())
-            if self.settings.clock:
-                stack.enter_context(clock.stopped_at(self._agent_time))
-            token = routing.enter(self.traffic, is_test=is_test)
-            stack.callback(partial(routing.leave, self.traffic, token))
-            self._stack = stack.pop_all()
-
-    def stop(self) -> None:
-        self.traffic.is_over = True
-        self._stack.close()
-
-    def problem(self, *, finished: bool) -> BaseException | None:
-        """What fails the run. One that has not `finished` is not blamed for what it left out."""
-        traffic = self.traffic
-        if traffic.problems:
-            return traffic.problems[0]
-        checks_unplayed = finished and self.mode == "none" and not self.settings.allow_unplayed
-        if checks_unplayed and (unplayed := traffic.player.unplayed()):
-            traffic.learn()
-            return _errors.mismatch_class(traffic.misses.unplayed(unplayed))
-        return None
-
-    def take(self) -> Cassette | None:
-        """The run's traffic as a redacted cassette, unless it is what the old one holds."""
-        if self.mode == "none" or not self._differs():
-            return None
-        traffic, old, settings = self.traffic, self.cassette, self.settings
-        spares = traffic.player.world.spares() if self.mode != "all" else []
-        interactions = takes.assemble(traffic.so_far(), spares)
-        if not interactions and old is None:
-            return None
-        traffic.redactor.learn(traffic.interactions())  # A stub or a dropped header may hold one.
-        interactions = [without_noise(i, settings.match_headers) for i in interactions]
-        return Cassette(
-            traffic.redactor.interactions(interactions),
-            revision=old.revision + 1 if old else 1,
-            origin=self._origin(),
-            output_tools=settings.output_tools,
-        )
-
-    def settle(self, take: Cassette | None, *, passed: bool) -> Saved:
-        if self.mode != "none":
-            self._downloads.save()
-        if take is None:
-            return Saved()
-        if passed:
-            return saving.save(take, self.cassette, self.path, self.root, self.settings)
-        return saving.keep(take, self.path, self.root) if self.traffic.live() else Saved()
-
-    def notes(self, saved: Saved) -> list[str]:
-        """What the user should hear of, though the run does not fail for it."""
-        notes = (*self._notes, *self.traffic.watcher.notes(), *saved.notes)
-        return [f"{self.name}: {note}" for note in notes]
-
-    def _differs(self) -> bool:
-        player = self.traffic.player
-        # Which test happens to fetch a token is chance, and no reason to rewrite its file.
-        went_live = any(not background.kind_of(i.request) for i in self.traffic.live())
-        if self.mode == "all" or went_live or player.unplayed():
-            return True
-        shelf = player.shelf
-        used_spare = any(
-            i.spare and p for i, p in zip(shelf.interactions, shelf.played, strict=True)
-        )
-        return used_spare or player.has_repeated
-
     def _origin(self) -> Origin:
         old = self.cassette.origin if self.cassette else Origin()
         bug = self.settings.bug or old.bug
-        if self.mode == "all":
+        if self.policy.is_all_live:
             return Origin(recorded_at=self._agent_time, bug=bug)
-        if not any(interaction.lane == "model" for interaction in self.traffic.live()):
+        if not any(interaction.lane == "model" for interaction in self.result.live):
             return replace(old, recorded_at=old.recorded_at or self._agent_time, bug=bug)
-        later = self._started_at if self._started_at != self._agent_time else None
-        old = old if old.source == "production" else replace(old, source="test")
-        return replace(old, recorded_at=self._agent_time, checked_at=later, bug=bug)
+        origin = replace(old, recorded_at=self._agent_time, checked_at=None, bug=bug)
+        if self._started_at != self._agent_time:
+            origin = replace(origin, checked_at=self._started_at)
+        if origin.source != "production":
+            origin = replace(origin, source="test")
+        return origin
+
+    def _save(self, take: Cassette) -> Saved:
+        old = self.cassette
+        if old is not None and self._is_same(take, old):
+            saved = Saved("unchanged", self.path)
+            self._renew_date(old, take.origin.date)
+        else:
+            files.write(take, self.path)
+            saved = Saved("written", self.path, self._warnings(take))
+        self._discard_failed_take()
+        return saved
+
+    def _is_same(self, take: Cassette, old: Cassette) -> bool:
+        return (
+            (take.origin.source == "production") == (old.origin.source == "production")
+            and take.origin.bug == old.origin.bug
+            and take.output_tools == old.output_tools
+            and same_traffic(take.interactions, old.interactions, self.settings.match_headers)
+        )
+
+    def _renew_date(self, old: Cassette, now: datetime | None) -> None:
+        checked = old.origin.date
+        if checked and now and now - checked >= _DATE_STANDS_FOR:
+            files.write(replace(old, origin=replace(old.origin, checked_at=now)), self.path)
+
+    def _warnings(self, take: Cassette) -> tuple[str, ...]:
+        """Return what `replay check` would hold against the file that was just written."""
+        notes = []
+        if errors := lint.model_errors(take.interactions):
+            notes.append(
+                f"it holds an error from the model ({', '.join(errors)}), which will be "
+                "replayed. Record it again unless that is what the test is about."
+            )
+        size = self.path.stat().st_size
+        if size > files.LARGE_BYTES and self.path.suffix != ".msgpack":
+            notes.append(
+                f"it is large ({size / 2**20:.1f} MB). A .msgpack cassette suits such traffic."
+            )
+        return tuple(notes)
+
+    def _keep(self, take: Cassette) -> Saved:
+        kept = paths.failed_take_path(self.path, self._root)
+        files.write(take, kept)
+        paths.hide_from_git(kept)
+        return Saved("kept", kept)
+
+    def _discard_failed_take(self) -> None:
+        """Remove a take from before a run that passed, lest it be accepted by mistake."""
+        try:
+            paths.failed_take_path(self.path, self._root).unlink(missing_ok=True)
+        except NotADirectoryError:
+            return
+        except OSError as error:
+            raise ReplayError(f"{error.filename} cannot be removed: {error.strerror}.") from None

@@ -10,13 +10,15 @@ from functools import wraps
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
+from replay._cassette import paths
+from replay._engine.run import Run
 from replay._errors import ReplayError, ReplayWarning
-from replay._playback.settings import LiveWorld, Mode, checked
-from replay._run import config, places
 from replay._run.case import Case
-from replay._run.run import Run
+from replay._run.host import current_host
+from replay._settings import LiveWorld, Mode, resolve_config, validate_settings
 
 __tracebackhide__ = True
+
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -34,18 +36,18 @@ class use:
     def __init__(self, path: str | os.PathLike[str], **settings: Any) -> None:
         if not isinstance(path, str | os.PathLike):
             raise ReplayError(f"replay.use takes the path of a cassette, not {path!r}.")
-        checked(settings, "replay.use")
+        validate_settings(settings, "replay.use")
         self._path, self._settings = path, settings
         self._case: Case | None = None
 
     def __enter__(self) -> Run:
         if self._case:
             raise ReplayError(f"This replay.use({str(self._path)!r}) is already running.")
-        settings = config.resolve(self._settings, "replay.use")
-        path = places.absolute(self._path)
-        for listener in places.listeners:
-            listener(path)
-        case = Case(path, settings, _command)
+        host = current_host()
+        config = resolve_config(self._settings, "replay.use", flags=host.flags)
+        path = paths.absolute(self._path)
+        host.on_open(path)
+        case = Case(path, config, _command)
         case.start()
         self._case = case
         return case.run
@@ -59,16 +61,16 @@ class use:
         case, self._case = self._case, None
         assert case
         case.stop()
-        problem = case.problem(finished=error is None)
+        problem = case.engine.problem(finished=error is None)
         try:
-            saved = case.settle(case.take(), passed=error is None and problem is None)
+            saved = case.save_or_keep(passed=error is None and problem is None)
         except ReplayError as failure:
             if (first := problem or error) is None:
                 raise
             first.add_note(f"Its take could not be kept: {failure}")
         else:
             if saved.what == "kept" and saved.path and (first := problem or error):
-                first.add_note(f"Its take is kept at {places.shown(saved.path)}")
+                first.add_note(f"Its take is kept at {paths.display_path(saved.path)}")
             for note in case.notes(saved):
                 warnings.warn(note, ReplayWarning, stacklevel=2)
         if (

@@ -1,1 +1,1 @@
-"""What the agent did, read from its traffic."""
+"""What the agent did, read from its traffic, and the assertions on it."""

@@ -7,17 +7,26 @@ from copy import copy
 from typing import Any, Literal
 
 from replay._errors import ReplayError, ReplayWarning, did_you_mean
-from replay._interaction import Interaction
+from replay._interaction.messages import Interaction
 from replay._interaction.urls import Hosts, UrlPattern
-from replay._trace.checks import Checks, Expected, Regex, replies_of
-from replay._trace.phrases import Hide, Phrases, plural
-from replay._trace.reading import Step, ToolCall, WorldRequest, read, total_usage
-from replay._trace.turns import Usage
+from replay._matching import classify
+from replay._providers.base import Usage
+from replay._text import plural
+from replay._trace.assertions import Checks, Expected, Regex, replies_of
+from replay._trace.steps import Entry, Step, ToolCall, WorldRequest, read_entries, total_usage
+from replay._trace.timeline import Redact, TraceFormatter
 
 # What a test did with its trace, which the release gate asks about.
 Use = Literal["checked", "proved no tools"]
 
 _LONGEST_SUMMARY = 40
+
+
+def is_in_trace(interaction: Interaction) -> bool:
+    """Whether the agent asked for this itself, so that it is no spare and no background traffic."""
+    if interaction.spare:
+        return False
+    return interaction.lane == "model" or not classify.background_kind(interaction.request)
 
 
 class Trace:
@@ -30,13 +39,13 @@ class Trace:
         interactions: Iterable[Interaction],
         *,
         output_tools: Collection[str] = (),
-        hide: Hide = str,
+        hide: Redact = str,
         hosts: Hosts | None = None,
         on_use: Callable[[Use], None] = lambda use: None,
     ) -> None:
-        self._entries = read(interactions, output_tools)
+        self._entries = read_entries(filter(is_in_trace, interactions), output_tools)
         self._output_tools, self._hosts, self._on_use = output_tools, hosts, on_use
-        self._phrases = Phrases(hide)
+        self._phrases = TraceFormatter(hide)
         self._nothing = "The run has no model traffic that succeeded, so there is nothing to check."
 
     @property
@@ -196,6 +205,11 @@ class Trace:
 
     def __repr__(self) -> str:
         return f"<Trace of {plural(len(self.steps), 'step')}>"
+
+
+def entries_of(trace: Trace) -> Sequence[Entry]:
+    """Return the trace's steps, failed steps and world requests, in the order they were made."""
+    return trace._entries
 
 
 def summary(trace: Trace) -> list[str]:

@@ -56,11 +56,12 @@ def miss(tool, url, path, size):
 
 def diff(tool, url, old, new):
     import replay
-    from replay._playback.settings import Settings
-    from replay._reports import changes
+    from replay._diff import compare
+    from replay._reports.diff import diff_lines
+    from replay._settings import Settings
 
     return len(
-        changes.lines([changes.compare("c", replay.load(old), replay.load(new), Settings())])
+        diff_lines([compare.compare_cassettes("c", replay.load(old), replay.load(new), Settings())])
     )
 
 

@@ -3,7 +3,7 @@
 import json
 from copy import deepcopy
 
-from replay._interaction import frames
+from replay._interaction import streams
 
 TOKENS = [
     *(bytes([byte]) for byte in b'\0\xff\xc3\n\r"\\{}[],:&*!-# \x91\xc1\xdd\xc7'),
@@ -54,10 +54,10 @@ def _slots(holder):
 
 def of_event(random, piece):
     """Of the JSON in a body, a line, a server-sent event or a frame, whose checksums are mended."""
-    if frame := frames.read(piece):
+    if frame := streams.read_frame(piece):
         if random.random() < 0.2:
-            return bytes(frames.Frame(of_bytes(random, frame.head), frame.payload))
-        return bytes(frames.Frame(frame.head, of_event(random, frame.payload)))
+            return bytes(streams.Frame(of_bytes(random, frame.head), frame.payload))
+        return bytes(streams.Frame(frame.head, of_event(random, frame.payload)))
     start = min(filter((-1).__ne__, (piece.find(b"{"), piece.find(b"["))), default=0)
     end = len(piece.rstrip())
     try:

@@ -5,10 +5,10 @@ from collections import defaultdict
 
 from replay._cassette import files
 from replay._cassette.cassette import Cassette
-from replay._interaction import Interaction, Request, Response
-from replay._trace import wires
-from tests import providers
-from tests.servers import Model, Reply, Seen, call
+from replay._interaction.messages import Interaction, Request, Response
+from replay._providers import registry
+from tests.support import providers
+from tests.support.servers import Model, Reply, Seen, call
 
 _LARGEST = 40_000
 _ARGS = {"order_id": "1"}
@@ -89,7 +89,9 @@ class Seeds:
             for each in cassette.interactions:
                 if each.response:
                     self.by_type[each.response.media_type].append(each.response)
-            for name in {w.name for i in cassette.interactions if (w := wires.wire_of(i.request))}:
+            for name in {
+                w.name for i in cassette.interactions if (w := registry.provider_of(i.request))
+            }:
                 self.by_wire[name].append(cassette)
 
 

@@ -8,23 +8,24 @@ import yaml
 
 from fuzzing import mutations
 from replay import Cassette, ReplayError
-from replay._cassette import files, packed
-from replay._cassette.sameness import same_traffic
-from replay._interaction import Interaction, Request, Response, events, forms, frames
-from replay._interaction.histories import Histories
-from replay._redaction import Redactor
-from replay._trace import wires
+from replay._cassette import encodings, files
+from replay._interaction import bodies, streams
+from replay._interaction.json_body import MessageCache
+from replay._interaction.messages import Interaction, Request, Response
+from replay._matching.equivalence import same_traffic
+from replay._providers import registry
+from replay._redaction.secrets import Redactor
 
 _CODECS = {
     "case.json": (json.loads, lambda value: json.dumps(value).encode()),
-    "case.msgpack": (packed.loads, packed.dumps),
+    "case.msgpack": (encodings.load_msgpack, encodings.dump_msgpack),
     "case.yaml": (yaml.safe_load, lambda value: yaml.safe_dump(value).encode()),
 }
 _MULTIPART = (("content-type", "multipart/form-data; boundary=mark"),)
 _PARTS = [
-    forms.Part(b'Content-Disposition: form-data; name="password"', b"one"),
-    forms.Part(b"Content-Disposition: form-data; name=f\r\nContent-Type: a/b", b"\xff\r\n--m"),
-    forms.Part(b"", b""),
+    bodies.Part(b'Content-Disposition: form-data; name="password"', b"one"),
+    bodies.Part(b"Content-Disposition: form-data; name=f\r\nContent-Type: a/b", b"\xff\r\n--m"),
+    bodies.Part(b"", b""),
 ]
 
 
@@ -63,27 +64,27 @@ def make_stream(media_type, random, seeds):
     response = random.choice(seeds.by_type[media_type])
     if random.random() < 0.5:
         return mutations.of_bytes(random, response.body)
-    return mutations.of_events(random, events.split(response))
+    return mutations.of_events(random, streams.split_stream(response))
 
 
 def check_stream(media_type, body):
     response = Response(200, (("content-type", media_type),), body)
-    assert b"".join(events.split(response)) == body
-    for wire in wires.WIRES:
+    assert b"".join(streams.split_stream(response)) == body
+    for wire in registry.PROVIDERS:
         wire.read_reply(response)
 
 
 def make_multipart(random, _):
-    return mutations.of_bytes(random, forms.write_multipart(_PARTS, b"mark"))
+    return mutations.of_bytes(random, bodies.write_multipart(_PARTS, b"mark"))
 
 
 def check_multipart(body):
     request = Request("POST", "https://shop.test/upload", _MULTIPART, body)
     Redactor().request(request)
-    if (parts := forms.read_multipart(request)) is not None:
+    if (parts := bodies.read_multipart(request)) is not None:
         assert all(isinstance(part.name, str) for part in parts)
-        again = Request("POST", request.url, _MULTIPART, forms.write_multipart(parts, b"mark"))
-        assert forms.read_multipart(again) == parts
+        again = Request("POST", request.url, _MULTIPART, bodies.write_multipart(parts, b"mark"))
+        assert bodies.read_multipart(again) == parts
 
 
 def make_traffic(wire, random, seeds):
@@ -95,17 +96,17 @@ def make_traffic(wire, random, seeds):
         if each is chosen and random.random() < 0.5:
             asked = random.choice([mutations.of_bytes, *[mutations.of_event] * 4])(random, asked)
         elif each is chosen:
-            answered = mutations.of_events(random, events.split(each.response))
+            answered = mutations.of_events(random, streams.split_stream(each.response))
         traffic.append((each.lane, each.request.url, asked, each.response.headers, answered))
     return traffic
 
 
 def check_traffic(traffic):
-    histories, interactions = Histories(), []
+    histories, interactions = MessageCache(), []
     for lane, url, asked, headers, answered in traffic:
         request = Request("POST", url, (), histories.read(asked))
         assert request.body == histories.write(request.content) == asked
-        wires.is_model(request)
+        registry.is_model(request)
         interactions.append(Interaction(request, Response(200, headers, answered), lane=lane))
     check_cassette(Cassette(interactions))
 
@@ -116,9 +117,9 @@ def _pair(make, check, subject):
 
 TARGETS = {
     **{name.removeprefix("case."): _pair(make_file, check_file, name) for name in _CODECS},
-    "event-stream": _pair(make_stream, check_stream, events.SSE),
+    "event-stream": _pair(make_stream, check_stream, streams.SSE),
     "json-lines": _pair(make_stream, check_stream, "application/x-ndjson"),
-    "aws-frames": _pair(make_stream, check_stream, frames.MEDIA_TYPE),
+    "aws-frames": _pair(make_stream, check_stream, streams.AWS_EVENT_STREAM),
     "multipart": (make_multipart, check_multipart),
-    **{wire.name: (partial(make_traffic, wire.name), check_traffic) for wire in wires.WIRES},
+    **{wire.name: (partial(make_traffic, wire.name), check_traffic) for wire in registry.PROVIDERS},
 }

@@ -9,7 +9,7 @@ from hashlib import sha256
 import pytest
 
 import replay
-from tests.servers import Reply
+from tests.support.servers import Reply
 
 AUDIO = bytes(range(256)) * 20
 SECRET = "correct-horse-battery-staple"

@@ -12,9 +12,9 @@ import pytest
 import zstandard
 
 import replay
-from tests.adapters.clients import CLIENTS, Urllib, Urllib3
-from tests.adapters.proxy import Proxy
-from tests.servers import Reply
+from tests.support.forward_proxy import Proxy
+from tests.support.http_clients import CLIENTS, Urllib, Urllib3
+from tests.support.servers import Reply
 
 EVERY_BYTE = bytes(range(256)) * 300
 

@@ -16,7 +16,7 @@ import requests
 import urllib3
 
 import replay
-from tests.servers import Reply
+from tests.support.servers import Reply
 
 AUDIO = bytes(range(256)) * 20
 SSE = {"Content-Type": "text/event-stream"}

@@ -11,8 +11,8 @@ from threading import Thread
 import pytest
 
 import replay
-from tests.adapters.clients import CLIENTS, Requests, Urllib, Urllib3
-from tests.adapters.proxy import Proxy
+from tests.support.forward_proxy import Proxy
+from tests.support.http_clients import CLIENTS, Requests, Urllib, Urllib3
 
 
 @pytest.fixture

@@ -13,9 +13,8 @@ from urllib.request import _proxy_bypass_macosx_sysconf, urlopen
 import pytest
 
 import replay
-from replay._adapters import guard
-from replay._adapters.contract import live
-from replay._adapters.guard import gate
+from replay._adapters import guard, guard_hooks
+from replay._engine.handler import live
 
 HOME = "127.0.0.1"
 
@@ -28,9 +27,9 @@ class Watcher:
     def __init__(self):
         self.refuses, self.asked, self.children = True, [], []
 
-    def connection(self, host, port, caller, *, lookup, suspect):
+    def connection(self, host, port, caller, *, lookup, deny_reason):
         self.asked.append((host, port, lookup))
-        self.caller, self.suspect = caller, suspect
+        self.caller, self.deny_reason = caller, deny_reason
         if self.refuses:
             raise Refused
 
@@ -41,9 +40,9 @@ class Watcher:
 @pytest.fixture
 def watcher():
     watcher = Watcher()
-    guard.install(lambda: watcher)
+    guard_hooks.install(lambda: watcher)
     yield watcher
-    guard.install(lambda: None)
+    guard_hooks.install(lambda: None)
 
 
 @pytest.mark.parametrize("method", ["connect", "connect_ex"])
@@ -55,7 +54,7 @@ def test_a_refused_connect_closes_its_socket_and_names_the_line(server, watcher,
     assert sock.fileno() == -1
     assert watcher.asked == [(HOME, server.port, False)]
     assert watcher.caller.startswith(f"{__file__}:{raised.tb.tb_lineno} (")
-    assert watcher.suspect is None
+    assert watcher.deny_reason is None
 
 
 @pytest.mark.parametrize(
@@ -190,15 +189,15 @@ def test_a_live_requests_look_up_is_left_alone_in_whichever_thread(
 ):
     watcher = Watcher()
     with recording(), client() as opened:
-        monkeypatch.setattr(gate, "watch", lambda: watcher)
+        monkeypatch.setattr(guard, "watch", lambda: watcher)
         assert opened.fetch(f"http://localhost:{server.port}").status == 200
 
     assert watcher.asked == []
 
 
 def test_an_address_goes_by_the_name_that_it_was_found_under(server, watcher, monkeypatch):
-    monkeypatch.setattr(gate, "urls", SimpleNamespace(is_loopback=lambda _: False))
-    monkeypatch.setattr(gate, "_names", {})
+    monkeypatch.setattr(guard, "urls", SimpleNamespace(is_loopback=lambda _: False))
+    monkeypatch.setattr(guard, "_names", {})
     watcher.refuses = False
 
     with socket.socket() as sock:
@@ -226,9 +225,9 @@ def test_a_socks_proxy_has_a_default_port_of_its_own(watcher, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", "socks5://localhost")
     watcher.refuses = False
 
-    gate.check(HOME, 1080)
+    guard.check(HOME, 1080)
 
-    assert "ALL_PROXY" in watcher.suspect
+    assert "ALL_PROXY" in watcher.deny_reason
 
 
 def test_each_child_process_is_named_once_and_without_its_arguments(watcher):
@@ -251,7 +250,7 @@ def test_curl_cffi_is_suspect(server, watcher):
         curl_cffi.get(server.url)
 
     assert watcher.asked == [(HOME, server.port, False)]
-    assert "curl_cffi" in watcher.suspect
+    assert "curl_cffi" in watcher.deny_reason
     assert server.seen == []
 
 
@@ -264,7 +263,7 @@ def test_pycurl_is_suspect_and_works_if_allowed(server, watcher, setopt):
 
     assert b"GET" in curl.perform_rb()
     assert watcher.asked == [(HOME, server.port, False)]
-    assert "pycurl" in watcher.suspect
+    assert "pycurl" in watcher.deny_reason
 
 
 @pytest.mark.parametrize("scheme", ["", "dns:///", "ipv4:"])

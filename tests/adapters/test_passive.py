@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from replay._run import routing
-from tests.servers import Reply
+from replay._adapters import routing
+from tests.support.servers import Reply
 
 
 class Onlooker:
@@ -44,7 +44,7 @@ def onlooker(monkeypatch):
     onlooker = Onlooker()
     captures = SimpleNamespace(current=lambda: onlooker, hand_over=lambda work: work)
     routing.install()
-    monkeypatch.setattr(routing, "captures", captures)
+    monkeypatch.setattr(routing._router, "captures", captures)
     return onlooker
 
 

@@ -8,8 +8,8 @@ import pytest
 import urllib3
 
 import replay
-from tests.adapters.clients import CLIENTS, Requests, Urllib
-from tests.servers import Reply
+from tests.support.http_clients import CLIENTS, Requests, Urllib
+from tests.support.servers import Reply
 
 SSE = {"Content-Type": "text/event-stream"}
 EVENTS = [b"data: one\n\n", b"data: two\n\n", b"data: three\n\n"]

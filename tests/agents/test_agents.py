@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 import replay
-from tests.agents import on_frameworks, on_sdks
-from tests.agents.job import ANSWER, SCRIPT, Job
-from tests.agents.mcp_shop import McpShop
-from tests.providers import AnthropicServer, ConverseServer, GeminiServer, ResponsesServer
-from tests.servers import Model, Shop, call
+from tests.support import framework_agents, sdk_agents
+from tests.support.agent_job import ANSWER, SCRIPT, Job
+from tests.support.mcp_shop import McpShop
+from tests.support.providers import AnthropicServer, ConverseServer, GeminiServer, ResponsesServer
+from tests.support.servers import Model, Shop, call
 
 pytestmark = pytest.mark.filterwarnings("ignore:Inheritance class AiohttpClientSession")
 
@@ -40,24 +40,24 @@ class Agent:
 
 
 OVER_HTTP = [
-    Agent(on_sdks.openai_chat, Model, "openai"),
-    Agent(on_sdks.openai_responses, ResponsesServer, "openai"),
-    Agent(on_sdks.anthropic_messages, AnthropicServer, "anthropic"),
-    Agent(on_sdks.gemini, GeminiServer, "google.genai"),
-    Agent(on_sdks.gemini_async, GeminiServer, "google.genai aiohttp"),
-    Agent(on_sdks.bedrock_converse, ConverseServer, "boto3"),
-    Agent(on_frameworks.openai_agents, ResponsesServer, "agents"),
-    Agent(on_frameworks.pydantic_ai_openai, Model, "pydantic_ai"),
-    Agent(on_frameworks.pydantic_ai_anthropic, AnthropicServer, "pydantic_ai anthropic"),
-    Agent(on_frameworks.pydantic_ai_gemini, GeminiServer, "pydantic_ai google.genai"),
-    Agent(on_frameworks.langgraph, Model, "langgraph langchain_openai"),
-    Agent(on_frameworks.langgraph_async, Model, "langgraph langchain_openai"),
+    Agent(sdk_agents.openai_chat, Model, "openai"),
+    Agent(sdk_agents.openai_responses, ResponsesServer, "openai"),
+    Agent(sdk_agents.anthropic_messages, AnthropicServer, "anthropic"),
+    Agent(sdk_agents.gemini, GeminiServer, "google.genai"),
+    Agent(sdk_agents.gemini_async, GeminiServer, "google.genai aiohttp"),
+    Agent(sdk_agents.bedrock_converse, ConverseServer, "boto3"),
+    Agent(framework_agents.openai_agents, ResponsesServer, "agents"),
+    Agent(framework_agents.pydantic_ai_openai, Model, "pydantic_ai"),
+    Agent(framework_agents.pydantic_ai_anthropic, AnthropicServer, "pydantic_ai anthropic"),
+    Agent(framework_agents.pydantic_ai_gemini, GeminiServer, "pydantic_ai google.genai"),
+    Agent(framework_agents.langgraph, Model, "langgraph langchain_openai"),
+    Agent(framework_agents.langgraph_async, Model, "langgraph langchain_openai"),
 ]
 OVER_MCP = [
-    Agent(on_frameworks.mcp_client, Model, "mcp", McpShop),
-    Agent(on_frameworks.mcp_client_with_session, Model, "mcp", McpShop),
-    Agent(on_frameworks.openai_agents_mcp, ResponsesServer, "agents mcp", McpShop),
-    Agent(on_frameworks.pydantic_ai_mcp, Model, "pydantic_ai fastmcp", McpShop),
+    Agent(framework_agents.mcp_client, Model, "mcp", McpShop),
+    Agent(framework_agents.mcp_client_with_session, Model, "mcp", McpShop),
+    Agent(framework_agents.openai_agents_mcp, ResponsesServer, "agents mcp", McpShop),
+    Agent(framework_agents.pydantic_ai_mcp, Model, "pydantic_ai fastmcp", McpShop),
 ]
 AGENTS = [*OVER_HTTP, *(replace(agent, stream=True) for agent in OVER_HTTP), *OVER_MCP]
 
@@ -131,7 +131,7 @@ def test_a_changed_prompt_is_recorded_once_with_the_world_frozen(recording):
     assert path.read_bytes() == saved
 
 
-FRAMEWORKS = [a for a in OVER_HTTP if a.function.__module__ == on_frameworks.__name__]
+FRAMEWORKS = [a for a in OVER_HTTP if a.function.__module__ == framework_agents.__name__]
 
 
 @pytest.mark.parametrize("agent", [*FRAMEWORKS, *OVER_MCP], ids=str)

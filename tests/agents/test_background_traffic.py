@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 import replay
-from replay._playback.background import PLACEHOLDER
-from tests.agents import on_frameworks, on_sdks
-from tests.agents.job import ANSWER, SCRIPT, Job
-from tests.providers import GeminiServer, ResponsesServer
-from tests.servers import Model, Reply, Server
+from replay._matching.classify import DUMMY_KEY
+from tests.support import framework_agents, sdk_agents
+from tests.support.agent_job import ANSWER, SCRIPT, Job
+from tests.support.providers import GeminiServer, ResponsesServer
+from tests.support.servers import Model, Reply, Server
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def openai_tracing(collector):
     agents.set_trace_processors([processor])
 
     def agent(job):
-        return asyncio.run(on_frameworks.openai_agents(job, traced=True))
+        return asyncio.run(framework_agents.openai_agents(job, traced=True))
 
     yield ResponsesServer, agent, processor.force_flush
     agents.set_trace_processors([])
@@ -49,7 +49,7 @@ def langsmith_tracing(collector):
     def agent(job):
         clients.append(langsmith.Client(api_url=collector.url, api_key="test"))
         with langsmith.tracing_context(enabled=True, client=clients[-1]):
-            return on_frameworks.langgraph(job)
+            return framework_agents.langgraph(job)
 
     yield Model, agent, lambda: clients[-1].flush()
     for client in clients:
@@ -120,7 +120,7 @@ class Vertex:
     def ask(self, credentials, system="Be kind."):
         place = {"vertexai": True, "project": "shop", "location": "us-central1"}
         job = Job(self.model.base_url, "", system)
-        assert on_sdks.gemini(job, credentials=credentials, **place) == "Hello!"
+        assert sdk_agents.gemini(job, credentials=credentials, **place) == "Hello!"
 
     def assert_model_got_a_fresh_token(self):
         assert self.model.seen[-1].headers["authorization"] == f"Bearer {self.issuer.token}"
@@ -148,7 +148,7 @@ def test_a_replay_needs_no_real_token_whichever_test_comes_first(vertex, order):
         with replay.use(f"{name}.json"):
             vertex.ask(credentials)
 
-    assert credentials.token == PLACEHOLDER
+    assert credentials.token == DUMMY_KEY
     assert (len(vertex.issuer.seen), len(vertex.model.seen)) == (1, 2)
 
 
@@ -188,10 +188,10 @@ def test_a_tokenizer_with_a_cold_cache_works_in_whichever_test_comes_first(
     def tokenize_and_ask():
         ranks = load.load_tiktoken_bpe(f"{server.url}/encodings/tiny_base.tiktoken")
         assert ranks == {b"refund": 7}
-        on_sdks.openai_chat(job)
+        sdk_agents.openai_chat(job)
 
     with replay.use("warm.json", record="all"):
-        on_sdks.openai_chat(job)
+        sdk_agents.openai_chat(job)
     with pytest.raises(replay.Mismatch, match="A tokenizer tried"), replay.use("warm.json"):
         tokenize_and_ask()
     with replay.use("cold.json", record="all"):
@@ -199,7 +199,7 @@ def test_a_tokenizer_with_a_cold_cache_works_in_whichever_test_comes_first(
     with replay.use("warm.json"):
         tokenize_and_ask()
     with replay.use("cold.json"):
-        on_sdks.openai_chat(job)
+        sdk_agents.openai_chat(job)
 
     assert len(server.seen) == 1
     assert len(replay.load("cold.json").interactions) == 1

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import replay
-from tests.agents.mcp_shop import McpShop, connect
+from tests.support.mcp_shop import McpShop, connect
 
 pytest.importorskip("mcp")
 

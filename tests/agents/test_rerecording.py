@@ -7,10 +7,10 @@ import httpx
 import pytest
 
 import replay
-from tests.agents import on_sdks
-from tests.agents.job import ANSWER, NO_CERTIFICATES, SCRIPT, Job
-from tests.providers import AnthropicServer, ResponsesServer
-from tests.servers import Reply, Server
+from tests.support import sdk_agents
+from tests.support.agent_job import ANSWER, NO_CERTIFICATES, SCRIPT, Job
+from tests.support.providers import AnthropicServer, ResponsesServer
+from tests.support.servers import Reply, Server
 
 
 class Shouting(Job):
@@ -25,26 +25,26 @@ class Shouting(Job):
 def test_replayed_state_is_never_sent_live(shop, conversation, stream):
     with ResponsesServer(SCRIPT) as model, replay.use("a.json", record="all"):
         job = Job(model.base_url, shop.url, stream=stream)
-        on_sdks.openai_responses(job, conversation=conversation)
+        sdk_agents.openai_responses(job, conversation=conversation)
 
     with ResponsesServer(SCRIPT) as model:
         job = Shouting(model.base_url, shop.url, stream=stream)
         with pytest.raises(replay.Mismatch) as miss, replay.use("a.json", record="changed"):
-            on_sdks.openai_responses(job, conversation=conversation)
+            sdk_agents.openai_responses(job, conversation=conversation)
         assert model.seen == []
         assert "model request 2 was not sent live" in str(miss.value)
         assert "--replay-record=model" in str(miss.value)
 
         with replay.use("a.json", record="model"):
-            assert on_sdks.openai_responses(job, conversation=conversation) == ANSWER
+            assert sdk_agents.openai_responses(job, conversation=conversation) == ANSWER
 
 
 def test_the_id_of_a_conversation_whose_creation_was_replayed_is_not_sent_live(shop):
     def converse(model, system):
         url = f"{model.url}/openai/v1"
-        with on_sdks.openai_client(url) as client:
+        with sdk_agents.openai_client(url) as client:
             id = client.conversations.create().id
-        return on_sdks.openai_responses(Job(url, shop.url, system), conversation=id)
+        return sdk_agents.openai_responses(Job(url, shop.url, system), conversation=id)
 
     with ResponsesServer(SCRIPT) as model, replay.use("a.json", record="all"):
         converse(model, "Be kind.")
@@ -59,7 +59,7 @@ def test_the_id_of_a_conversation_whose_creation_was_replayed_is_not_sent_live(s
 
 
 def offer_mcp_to_openai(model, mcp_url):
-    with on_sdks.openai_client(model.base_url) as client:
+    with sdk_agents.openai_client(model.base_url) as client:
         tool = {"type": "mcp", "server_label": "shop", "server_url": mcp_url}
         client.responses.create(model="scripted", input="Refund order 1.", tools=[tool])
 
@@ -104,12 +104,12 @@ def test_an_equal_embedding_is_replayed_while_the_model_is_live(model, server):
         return {"object": "list", "model": "scripted", "data": [item]}
 
     def vector(text):
-        with on_sdks.openai_client(f"{embedder.url}/v1") as client:
+        with sdk_agents.openai_client(f"{embedder.url}/v1") as client:
             return client.embeddings.create(model="scripted", input=text).data[0].embedding
 
     def search_and_answer():
         httpx.post(f"{server.url}/search", json=vector("refunds"), verify=NO_CERTIFICATES)
-        on_sdks.openai_chat(Job(model.base_url, server.url))
+        sdk_agents.openai_chat(Job(model.base_url, server.url))
 
     with Server(embed) as embedder:
         with replay.use("a.json", record="all"):
@@ -128,6 +128,6 @@ def test_a_replayed_429_is_retried_without_the_wait(model, shop, monkeypatch):
 
     for mode in ("all", "none"):
         with replay.use("a.json", record=mode):
-            assert on_sdks.openai_chat(Job(model.base_url, shop.url)) == "Hello!"
+            assert sdk_agents.openai_chat(Job(model.base_url, shop.url)) == "Hello!"
 
     assert waits == [20, 0.001]

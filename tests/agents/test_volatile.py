@@ -11,12 +11,12 @@ import httpx
 import pytest
 
 import replay
-from replay._interaction import Request
-from replay._playback import volatile
-from tests.agents import on_frameworks, on_sdks
-from tests.agents.job import ANSWER, NO_CERTIFICATES, SCRIPT, Job
-from tests.providers import AnthropicServer, ConverseServer, GeminiServer, ResponsesServer
-from tests.servers import Model, Reply, call
+from replay._interaction.messages import Request
+from replay._matching import normalize
+from tests.support import framework_agents, sdk_agents
+from tests.support.agent_job import ANSWER, NO_CERTIFICATES, SCRIPT, Job
+from tests.support.providers import AnthropicServer, ConverseServer, GeminiServer, ResponsesServer
+from tests.support.servers import Model, Reply, call
 
 pytestmark = pytest.mark.filterwarnings("ignore:Inheritance class AiohttpClientSession")
 
@@ -38,10 +38,10 @@ def test_parallel_tools_may_finish_in_another_order(model, shop, mode):
     parallel = call("status", order_id="1") + call("refund", order_id="2")
     model.script = [parallel + call("refund", order_id="3"), ANSWER]
     with replay.use("a.json", record="all") as recorded:
-        on_sdks.openai_chat(Forwards(model.base_url, shop.url))
+        sdk_agents.openai_chat(Forwards(model.base_url, shop.url))
 
     with replay.use("a.json", record=mode) as run:
-        on_sdks.openai_chat(Backwards(model.base_url, shop.url))
+        sdk_agents.openai_chat(Backwards(model.base_url, shop.url))
 
     assert [r.url for r in run.trace.requests] == [r.url for r in recorded.trace.requests][::-1]
     assert run.trace.tool_calls == recorded.trace.tool_calls
@@ -50,16 +50,16 @@ def test_parallel_tools_may_finish_in_another_order(model, shop, mode):
 
 # Each format's agent, and the list that ends with the results in its second request.
 RESULTS = [
-    ("openai", on_sdks.openai_chat, Model, lambda body: body["messages"]),
-    ("openai", on_sdks.openai_responses, ResponsesServer, lambda body: body["input"]),
+    ("openai", sdk_agents.openai_chat, Model, lambda body: body["messages"]),
+    ("openai", sdk_agents.openai_responses, ResponsesServer, lambda body: body["input"]),
     (
         "anthropic",
-        on_sdks.anthropic_messages,
+        sdk_agents.anthropic_messages,
         AnthropicServer,
         lambda b: b["messages"][-1]["content"],
     ),
-    ("boto3", on_sdks.bedrock_converse, ConverseServer, lambda b: b["messages"][-1]["content"]),
-    ("google.genai", on_sdks.gemini, GeminiServer, lambda body: body["contents"][-1]["parts"]),
+    ("boto3", sdk_agents.bedrock_converse, ConverseServer, lambda b: b["messages"][-1]["content"]),
+    ("google.genai", sdk_agents.gemini, GeminiServer, lambda body: body["contents"][-1]["parts"]),
 ]
 
 
@@ -91,8 +91,8 @@ def test_results_may_be_sent_in_another_order_but_not_swapped(
 @pytest.mark.parametrize(
     ("package", "agent", "provider", "generated"),
     [
-        ("agents", on_frameworks.openai_agents, ResponsesServer, "agents-sdk:run:"),
-        ("pydantic_ai", on_frameworks.pydantic_ai_gemini, GeminiServer, "pyd_ai_"),
+        ("agents", framework_agents.openai_agents, ResponsesServer, "agents-sdk:run:"),
+        ("pydantic_ai", framework_agents.pydantic_ai_gemini, GeminiServer, "pyd_ai_"),
     ],
 )
 def test_only_a_value_that_the_framework_made_up_is_excused(
@@ -124,7 +124,7 @@ def test_an_idempotency_token_counts_only_if_the_caller_chose_it(place, server):
     service, operation, arguments, name = OPERATIONS[place]
     empty = {"form": b"<a></a>", "xml": b"<a></a>", "cbor": b"\xa0"}.get(place, b"{}")
     server.respond = lambda _: Reply(empty)
-    client = on_sdks.aws_client(service, server.url, parameter_validation=False)
+    client = sdk_agents.aws_client(service, server.url, parameter_validation=False)
 
     def to_the_server(request, **_):
         """S3 Control puts the account in front of the endpoint's host, which has to be undone."""
@@ -144,7 +144,7 @@ def test_an_idempotency_token_counts_only_if_the_caller_chose_it(place, server):
 
 def test_a_spare_still_follows_a_write_whose_token_is_new(server):
     pytest.importorskip("boto3")
-    client = on_sdks.aws_client("amp", server.url)
+    client = sdk_agents.aws_client("amp", server.url)
     server.respond = lambda _: {"workspaces": []}
 
     def act(*aliases):
@@ -185,7 +185,7 @@ def test_the_token_names_are_those_of_botocores_models():
     names = {name for service in services for name in token_names(service)}
     signed = Request("POST", "http://127.0.0.1/", (("authorization", "AWS4-HMAC-SHA256 x"),))
 
-    counted = {n for n in names if not volatile.is_generated(signed, n, str(uuid.uuid4()))}
+    counted = {n for n in names if not normalize.is_generated(signed, n, str(uuid.uuid4()))}
 
     # In other operations these say what to act on, so two values must not match.
     assert len(names - counted) > 10

@@ -14,7 +14,7 @@ import pytest
 import replay
 from replay import Cassette, ReplayError
 from replay._cassette import files
-from tests.cassette.traffic import get
+from tests.support.cassette_traffic import get
 
 FILE = Path("case.json")
 OLD, NEW = (Cassette([get("/a", letter * 200_000)]) for letter in (b"o", b"n"))
@@ -23,19 +23,19 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limi
 
 KILLED_AT_A_LINE = """
 import os, signal, sys
-from replay._cassette import atomic
+from replay._cassette import files
 
 left, data = int(sys.argv[1]), open("new.json", "rb").read()
 
 def count_down(frame, event, _):
     global left
-    if frame.f_code.co_filename == atomic.__file__:
+    if frame.f_code.co_filename == files.__file__:
         if (left := left - 1) < 0:
             os.kill(os.getpid(), signal.SIGKILL)
         return count_down
 
 sys.settrace(count_down)
-atomic.write_atomically("case.json", data)
+files.write_atomically("case.json", data)
 """
 # The kernel stops the write part of the way through, as it does on a full disk.
 WITH_LITTLE_ROOM = """

@@ -9,8 +9,8 @@ import pytest
 
 import replay
 from replay import ReplayError
-from replay._cassette import files, json_text, packed
-from tests.cassette.traffic import changes, everything
+from replay._cassette import encodings, files
+from tests.support.cassette_traffic import changes, everything
 
 TEXT = files.dumps(everything(), "case.json").decode()
 PACKED = files.dumps(everything(), "case.msgpack")
@@ -120,7 +120,7 @@ def is_free(place):
 
 @pytest.mark.parametrize("wrong", [True, 7, 1.5, "?", [7], {"?": 7}], ids=repr)
 def test_the_wrong_type_at_any_field_is_refused_at_that_field(wrong):
-    document = json_text.loads(TEXT.encode())
+    document = encodings.load_json(TEXT.encode())
     for place, put in changes(document):
         old = document
         for key in place:
@@ -132,14 +132,14 @@ def test_the_wrong_type_at_any_field_is_refused_at_that_field(wrong):
         shown = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in place)
         text = json.dumps(put(wrong)).replace('"$lines"', '"$$lines"')
         assert f"at {shown[1:]}" in refusal(text)
-        assert f"at {shown[1:]}" in refusal(packed.dumps(put(wrong)), "case.msgpack")
+        assert f"at {shown[1:]}" in refusal(encodings.dump_msgpack(put(wrong)), "case.msgpack")
 
 
 @pytest.mark.parametrize("wrong", [b"\xff", float("inf"), msgpack.Timestamp(0), {b"key": 1}])
 def test_what_only_msgpack_can_hold_is_refused(wrong):
-    for place, put in changes(packed.loads(PACKED)):
+    for place, put in changes(encodings.load_msgpack(PACKED)):
         if place[-1:] != ("base64",):
-            refusal(packed.dumps(put(wrong)), "case.msgpack")
+            refusal(encodings.dump_msgpack(put(wrong)), "case.msgpack")
 
 
 @pytest.mark.parametrize("record", ["none", "new", "changed", "model", "all"])

@@ -7,11 +7,11 @@ import httpx
 import pytest
 
 import replay
-from replay._cassette.sameness import same_traffic
-from replay._interaction import Failure, Interaction, Request, Response
-from tests import agent
-from tests.cassette.traffic import CHAT, SHOP, get, said, step
-from tests.servers import Model, Shop, call
+from replay._interaction.messages import Failure, Interaction, Request, Response
+from replay._matching.equivalence import same_traffic
+from tests.support import agent
+from tests.support.cassette_traffic import CHAT, SHOP, get, said, step
+from tests.support.servers import Model, Shop, call
 
 FILE = Path("case.json")
 SYSTEM = "Be kind.\nSois bref, s'il te plaît."

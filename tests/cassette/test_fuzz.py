@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from replay._trace.wires import WIRES
+from replay._providers.registry import PROVIDERS
 
 ROOT = Path(__file__).resolve().parents[2]
 WITH_A_FAULT = """
 import runpy
-from replay._interaction import forms
+from replay._interaction import bodies
 
-forms.read_multipart = lambda message: 1 / 0
+bodies.read_multipart = lambda message: 1 / 0
 runpy.run_module("fuzzing", run_name="__main__")
 """
 
@@ -31,4 +31,4 @@ def test_one_round_finds_a_planted_fault_and_no_other(tmp_path):
     )
     assert (done.returncode, done.stdout.splitlines()[-1:]) == (1, ["Seed 1, faults: 1"]), done
     assert "--case multipart:1:0" in done.stdout
-    assert [wire.name for wire in WIRES if f"\n{wire.name} " not in done.stdout] == []
+    assert [wire.name for wire in PROVIDERS if f"\n{wire.name} " not in done.stdout] == []

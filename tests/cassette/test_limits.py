@@ -10,9 +10,10 @@ import pytest
 import yaml
 
 from replay import Cassette, ReplayError
-from replay._cassette import files, limits
-from replay._interaction import Interaction, Json, Request, Response
-from tests.cassette.traffic import CHAT, get, said, step
+from replay._cassette import files, validation
+from replay._interaction.json_body import Json
+from replay._interaction.messages import Interaction, Request, Response
+from tests.support.cassette_traffic import CHAT, get, said, step
 
 CAPPED = """
 import resource, sys
@@ -106,7 +107,7 @@ def test_past_a_limit(name):
 )
 def test_a_huge_file(over, cause):
     with open("huge.json", "wb") as file:
-        file.truncate(limits.MAX_FILE_BYTES + over)
+        file.truncate(validation.MAX_FILE_BYTES + over)
     assert cause in load_capped("huge.json")
 
 
@@ -136,14 +137,14 @@ def test_what_is_saved_at_any_limit_loads(monkeypatch):
             return False
 
     for limit in range(0, 4000, 16):
-        monkeypatch.setattr(limits, "MAX_EXPANSION_BYTES", limit)
+        monkeypatch.setattr(validation, "MAX_EXPANSION_BYTES", limit)
         outcomes.add((works(files.dumps, cassette), works(files.loads, data)))
     assert outcomes == {(False, False), (True, True)}
 
 
 @pytest.mark.parametrize("name", ["case.json", "case.msgpack", "case.yaml"])
 def test_a_file_that_would_be_too_large_is_not_written(name, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr(validation, "MAX_FILE_BYTES", 2**20)
     with pytest.raises(ReplayError, match=f"^{name} cannot be saved: it is larger than the limit"):
         files.write(Cassette([get("/a", b"x" * 2**21)]), name)
     assert not Path(name).exists()

@@ -10,11 +10,11 @@ from jsonschema import Draft202012Validator
 
 import replay
 from replay import ReplayError
-from replay._cassette import files, limits, packed
-from replay._interaction.compression import MAX_DECODED_BYTES
-from replay._interaction.jsonbody import MAX_DEPTH
-from tests.cassette import generated
-from tests.cassette.traffic import changes, everything
+from replay._cassette import encodings, files, validation
+from replay._interaction.bodies import MAX_DECODED_BYTES
+from replay._interaction.json_body import MAX_DEPTH
+from tests.support import strategies
+from tests.support.cassette_traffic import changes, everything
 
 ROOT = Path(__file__).resolve().parents[2]
 # Never write these again. A later format gets samples of its own.
@@ -40,7 +40,9 @@ def test_the_samples_are_still_what_is_written():
         return re.sub(r'(?s)"summary": \[.*?\n  \]', "", data.decode()).splitlines()
 
     assert lines(files.dumps(everything(), "new.json")) == lines(AS_JSON.read_bytes())
-    old, new = map(packed.loads, (AS_MSGPACK.read_bytes(), files.dumps(everything(), "n.msgpack")))
+    old, new = map(
+        encodings.load_msgpack, (AS_MSGPACK.read_bytes(), files.dumps(everything(), "n.msgpack"))
+    )
     assert repr(new | {"summary": []}) == repr(old | {"summary": []})
 
 
@@ -52,9 +54,9 @@ def test_every_key_of_the_schema_is_in_the_sample_and_on_the_page():
 
 
 def test_the_page_states_the_limits():
-    sizes = limits.MAX_FILE_BYTES, limits.MAX_EXPANSION_BYTES, MAX_DECODED_BYTES
+    sizes = validation.MAX_FILE_BYTES, validation.MAX_EXPANSION_BYTES, MAX_DECODED_BYTES
     stated = [f"{size >> 20} MB" for size in sizes]
-    stated += f"{limits.MAX_REPEATED_BYTES >> 30} GB", f"{MAX_DEPTH} levels"
+    stated += f"{validation.MAX_REPEATED_BYTES >> 30} GB", f"{MAX_DEPTH} levels"
     assert [limit for limit in stated if f"| {limit}" not in PAGE] == []
 
 
@@ -75,7 +77,7 @@ def test_the_projects_files_load_and_satisfy_the_schema(path):
 
 
 @settings(max_examples=50)
-@given(generated.cassettes())
+@given(strategies.cassettes())
 def test_what_is_written_satisfies_the_schema(cassette):
     VALIDATOR.validate(json.loads(files.dumps(cassette, "case.json")))
 

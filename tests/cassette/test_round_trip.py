@@ -10,22 +10,21 @@ from hypothesis import example, given
 import replay
 from replay import Cassette, ReplayError
 from replay._cassette import files
-from replay._cassette.provenance import Origin
-from replay._interaction import Interaction, Request, Response
-from tests import agent
-from tests.cassette import generated
-from tests.cassette.traffic import CHAT, SHOP, everything, get, post, said, step
-from tests.servers import call
+from replay._cassette.cassette import Origin
+from replay._interaction.messages import Interaction, Request, Response
+from tests.support import agent, strategies
+from tests.support.cassette_traffic import CHAT, SHOP, everything, get, post, said, step
+from tests.support.servers import call
 
 NAMES = ["case.json", "case.msgpack"]
-LARGE_LIST = Request("POST", CHAT, (), generated.LARGE[-1])
+LARGE_LIST = Request("POST", CHAT, (), strategies.LARGE[-1])
 
 
 def through(cassette, name):
     return files.loads(files.dumps(cassette, name), name)
 
 
-@given(generated.cassettes())
+@given(strategies.cassettes())
 @example(everything())
 @example(Cassette([Interaction(LARGE_LIST, Response(200), lane="model")] * 2))
 def test_nothing_is_lost_in_either_encoding_or_between_them(cassette):
@@ -35,7 +34,7 @@ def test_nothing_is_lost_in_either_encoding_or_between_them(cassette):
         assert files.dumps(loaded, other) == files.dumps(cassette, other)
 
 
-@given(generated.cassettes())
+@given(strategies.cassettes())
 @example(everything())
 def test_sorted_keys_change_no_body_but_the_order_in_a_model_request(cassette):
     def essence(each):

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 import replay
 from replay import Cassette, ReplayError
 from replay._cassette import vcr
-from replay._cassette.vcr import importing
-from replay._interaction import Failure, Interaction, Request, Response, frames
-from replay._redaction import MARKER
-from tests.providers import frame
+from replay._interaction import streams
+from replay._interaction.messages import Failure, Interaction, Request, Response
+from replay._redaction.scanner import MARKER
+from tests.support.providers import frame
 
 GET = {"method": "get", "uri": "https://shop.test/a", "body": None, "headers": {}}
 OK = {"code": 200, "message": "OK"}
@@ -144,7 +144,7 @@ def test_an_event_stream_in_base64_is_restored():
     stream = frame("messageStop", {})
     request = {"method": "POST", "uri": "https://aws.test/model/m/converse-stream", "body": CHAT}
     [found] = load(stored(request, {"body": {"string": base64.b64encode(stream).decode()}}))
-    assert (found.response.body, found.response.media_type) == (stream, frames.MEDIA_TYPE)
+    assert (found.response.body, found.response.media_type) == (stream, streams.AWS_EVENT_STREAM)
 
 
 def test_dummies_become_the_marker_only_where_a_credential_was():
@@ -218,7 +218,7 @@ def test_refusals_name_the_cause(data, cause):
 
 
 def test_bodies_are_limited_all_together(monkeypatch):
-    monkeypatch.setattr(importing, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr(vcr, "MAX_FILE_BYTES", 2**20)
     document = encoded("gzip", gzip.compress(b" " * 400_000))
     document["interactions"] *= 5
     assert "at interactions[2], its bodies expand" in refusal(yaml.safe_dump(document))

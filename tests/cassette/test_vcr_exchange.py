@@ -11,8 +11,8 @@ import pytest
 import requests
 
 import replay
-from tests import agent
-from tests.servers import Model, Reply, Server, Shop, call
+from tests.support import agent
+from tests.support.servers import Model, Reply, Server, Shop, call
 
 ROOT = Path(__file__).resolve().parents[2]
 SCRIPT = [call("status", order_id="1"), "Payé."]
@@ -22,7 +22,7 @@ FILE = b"\xff\x00binary"
 UNDER_VCRPY = """
 import json, sys
 import requests, vcr
-from tests import agent, loopback_only
+from tests.support import agent, loopback_only
 
 loopback_only.enforce()
 mode, model, shop, files = sys.argv[1:]

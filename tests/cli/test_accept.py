@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 import replay
-from tests import agent
-from tests.cli.commands import record, run
-from tests.servers import call
+from tests.support import agent
+from tests.support.commands import record, run
+from tests.support.servers import call
 
 TAKE = Path(".replay/takes/cassettes/a.json")
 

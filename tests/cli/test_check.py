@@ -10,10 +10,10 @@ import pytest
 
 import replay
 from replay._cassette.cassette import Cassette
-from replay._interaction import Failure, Response
-from tests import agent
-from tests.cli.commands import put, run
-from tests.reports.scenes import JSON, http, scene, traffic
+from replay._interaction.messages import Failure, Response
+from tests.support import agent
+from tests.support.commands import put, run
+from tests.support.scenes import JSON, http, scene, traffic
 
 KEY = "sk-proj-" + "Zq7Xw2" * 8
 

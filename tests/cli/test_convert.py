@@ -7,11 +7,11 @@ import pytest
 import vcr
 
 import replay
-from replay._cassette.provenance import Origin
-from replay._interaction import Failure
-from tests.cli.commands import put, record, run
-from tests.reports.scenes import http, scene
-from tests.servers import call
+from replay._cassette.cassette import Origin
+from replay._interaction.messages import Failure
+from tests.support.commands import put, record, run
+from tests.support.scenes import http, scene
+from tests.support.servers import call
 
 
 def tree(folder):

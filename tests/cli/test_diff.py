@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.commands import commit, git, put, record, run
-from tests.reports.scenes import scene
-from tests.servers import call
+from tests.support.commands import commit, git, put, record, run
+from tests.support.scenes import scene
+from tests.support.servers import call
 
 CHECKS = scene(call("status", id=1), "Paid.")
 REWORDED = scene(call("status", id=1), "It is paid.")

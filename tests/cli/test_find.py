@@ -13,14 +13,13 @@ import msgpack
 import pytest
 
 import replay
+from replay._captures import search, stores
+from replay._captures.search import skim
 from replay._cassette import files
-from replay._cli import queries, searching
-from replay._cli.skimming import skim
-from replay._playback.settings import Settings
-from replay._recorder import names, stores
-from tests import agent
-from tests.cli.commands import run
-from tests.servers import call
+from replay._settings import Settings
+from tests.support import agent
+from tests.support.commands import run
+from tests.support.servers import call
 
 STATUS, REFUND = call("status", order_id="1"), call("refund", order_id="77")
 
@@ -73,7 +72,7 @@ def test_a_capture_is_one_line_that_opens_with_its_file(store):
 
 @pytest.mark.parametrize("read_whole", [250, 1], ids=["read", "skimmed"])
 def test_each_filter_and_several_together(store, read_whole, monkeypatch):
-    monkeypatch.setattr(searching, "_READ_WHOLE", read_whole)
+    monkeypatch.setattr(search, "_READ_WHOLE", read_whole)
     expected = {
         "--id skipped": ["skipped"],
         "--id skip": [],
@@ -139,7 +138,7 @@ def test_json_tells_what_the_capture_was_told(store):
 
 def test_id_and_since_read_only_the_files_that_their_names_allow(store, monkeypatch):
     wanted, then = file_of("skipped"), datetime.now(UTC) - timedelta(days=3)
-    file_of("checked").rename(store / names.write(then, names.mark("checked")))
+    file_of("checked").rename(store / stores.capture_name(then, stores.mark("checked")))
     read, original = [], stores.Folder.read
     monkeypatch.setattr(stores.Folder, "read", lambda s, p: read.append(p) or original(s, p))
 
@@ -175,7 +174,7 @@ def test_an_id_that_was_redacted_is_found_in_either_form(capture):
 
 @pytest.mark.parametrize("read_whole", [250, 1], ids=["read", "skimmed"])
 def test_damaged_files_are_reported_and_skipped(store, read_whole, monkeypatch):
-    monkeypatch.setattr(searching, "_READ_WHOLE", read_whole)
+    monkeypatch.setattr(search, "_READ_WHOLE", read_whole)
     whole = file_of("checked").read_bytes()
     document = msgpack.unpackb(whole)
     damaged = {
@@ -210,7 +209,7 @@ def test_damaged_files_are_reported_and_skipped(store, read_whole, monkeypatch):
 def test_a_summary_tells_the_traces_tools_or_nothing(capture, script, is_clear):
     capture("one", script)
     cassette = files.load(file := file_of("one"))
-    tools = tuple(call.name for call in queries.calls_of(queries.steps_of(cassette, Settings())))
+    tools = tuple(call.name for call in search.calls_of(search.steps_of(cassette, Settings())))
 
     assert skim(file.read_bytes()) == ((cassette.origin, tools) if is_clear else None)
 

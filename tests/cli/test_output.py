@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from replay._cassette.provenance import Origin
-from replay._cli.group import COMMANDS
-from replay._reports import changes
-from tests.cli.commands import put, run, spawn
-from tests.reports.scenes import http, scene, tool
-from tests.servers import call
+from replay._cassette.cassette import Origin
+from replay._cli.main import COMMANDS
+from replay._diff import compare
+from tests.support.commands import put, run, spawn
+from tests.support.scenes import http, scene, tool
+from tests.support.servers import call
 
 KEY = "sk-proj-" + "Zq7Xw2" * 8
 PASSWORD = "Zq7Xw2-correct-horse-battery"
@@ -86,7 +86,7 @@ def test_a_fault_of_our_own_is_not_a_finding(monkeypatch):
     def fail(*_):
         raise KeyError(KEY)
 
-    monkeypatch.setattr(changes, "compare", fail)
+    monkeypatch.setattr(compare, "compare_cassettes", fail)
     done = run("diff", put("a.json", scene("Hi.")), "a.json")
     assert done.exit_code == 2
     assert "KeyError" in done.stderr

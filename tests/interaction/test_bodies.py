@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replay
-from replay._interaction import Json, Response, compression, events, frames
-from replay._interaction.histories import Histories
-from replay._interaction.jsonbody import NOT_JSON, parse
+from replay._interaction import bodies, streams
+from replay._interaction.json_body import NOT_JSON, Json, MessageCache, parse
+from replay._interaction.messages import Response
 from replay._interaction.urls import Hosts, UrlPattern
 
 VALUES = st.recursive(
@@ -30,7 +30,7 @@ STYLES = st.fixed_dictionaries(
 
 @given(st.lists(st.tuples(st.dictionaries(st.sampled_from("mt"), VALUES), STYLES), max_size=5))
 def test_histories_give_back_the_bytes_and_the_value(bodies):
-    histories = Histories()
+    histories = MessageCache()
     for value, style in bodies:
         body = json.dumps(value, **style).encode()
         content = histories.read(body)
@@ -40,7 +40,7 @@ def test_histories_give_back_the_bytes_and_the_value(bodies):
 
 
 def test_a_longer_history_shares_the_items_of_the_shorter():
-    histories, messages = Histories(), [{"n": 1}, {"n": 2}]
+    histories, messages = MessageCache(), [{"n": 1}, {"n": 2}]
     first, second = (histories.read(json.dumps({"m": messages[:n]}).encode()) for n in (1, 2))
     assert first.value["m"][0] is second.value["m"][0]
 
@@ -48,21 +48,23 @@ def test_a_longer_history_shares_the_items_of_the_shorter():
 @pytest.mark.parametrize("body", [b'{"a":' + b"[" * n + b"]" * n + b"}" for n in (200, 100_000)])
 def test_json_that_is_too_deep_is_just_bytes(body):
     assert parse(body) is NOT_JSON
-    assert Histories().read(body) == body
+    assert MessageCache().read(body) == body
 
 
 @given(
     st.lists(st.sampled_from([b"\n", b"\r", b"data: 1", b"\0\0\0\x10", b"\xff"])).map(b"".join),
-    st.sampled_from(sorted(events.STREAMS)),
+    st.sampled_from(sorted(streams.STREAMS)),
 )
 def test_events_join_up_to_the_body(body, media_type):
-    assert b"".join(events.split(Response(200, (("content-type", media_type),), body))) == body
+    assert (
+        b"".join(streams.split_stream(Response(200, (("content-type", media_type),), body))) == body
+    )
 
 
 def test_a_frame_with_a_wrong_checksum_is_not_read():
-    frame = frames.Frame(b"\x01a\x07\x00\x01b", b"{}")
-    assert frames.read(bytes(frame)).headers == {"a": "b"}
-    assert frames.read(bytes(frame).replace(b"{}", b"[]")) is None
+    frame = streams.Frame(b"\x01a\x07\x00\x01b", b"{}")
+    assert streams.read_frame(bytes(frame)).headers == {"a": "b"}
+    assert streams.read_frame(bytes(frame).replace(b"{}", b"[]")) is None
 
 
 def test_a_status_has_the_same_phrase_under_every_python():
@@ -83,10 +85,10 @@ CODINGS = [
 @pytest.mark.parametrize(("coding", "compress"), CODINGS)
 def test_decoding_and_its_limit(coding, compress, monkeypatch):
     headers, data = (("content-encoding", coding),), b"text" * 2**20
-    assert compression.decode(headers, compress(data)) == ((), data)
-    monkeypatch.setattr(compression, "MAX_DECODED_BYTES", 2**20)
+    assert bodies.decode_content(headers, compress(data)) == ((), data)
+    monkeypatch.setattr(bodies, "MAX_DECODED_BYTES", 2**20)
     with pytest.raises(replay.ReplayError, match="limit of 1 MB"):
-        compression.decode(headers, compress(data))
+        bodies.decode_content(headers, compress(data))
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 import replay
-from tests import agent
-from tests.servers import Reply, call
+from tests.support import agent
+from tests.support.servers import Reply, call
 
 STATUS, REFUND = call("status", order_id="1"), call("refund", order_id="1")
 

@@ -6,9 +6,11 @@ import re
 import pytest
 
 from replay import ReplayError
-from replay._interaction import Failure, Interaction, Json, Request
-from replay._redaction import MARKER, Redactor, find_credentials
-from tests.redaction.traffic import KEY, OPAQUE, URL, after, received, sent
+from replay._interaction.json_body import Json
+from replay._interaction.messages import Failure, Interaction, Request
+from replay._redaction.scanner import MARKER
+from replay._redaction.secrets import Redactor, find_credentials
+from tests.support.secret_traffic import KEY, OPAQUE, URL, after, received, sent
 
 RANDOM = "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xY1zA2bC3d"
 

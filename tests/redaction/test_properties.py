@@ -7,8 +7,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from replay._redaction import MARKER, Redactor, StandIns
-from tests.redaction.traffic import KEY, OPAQUE, after, received, sent
+from replay._redaction.scanner import MARKER
+from replay._redaction.secrets import Redactor
+from replay._redaction.stand_ins import StandIns
+from tests.support.secret_traffic import KEY, OPAQUE, after, received, sent
 
 PARTS = [
     *(KEY, OPAQUE, MARKER, "password", "token", "pin", "key", "Cookie", "Authorization", "Bearer "),

@@ -14,10 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import replay
-from replay._redaction import MARKER
-from tests import agent
-from tests.redaction.traffic import KEY, OPAQUE
-from tests.servers import Reply, call
+from replay._redaction.scanner import MARKER
+from tests.support import agent
+from tests.support.secret_traffic import KEY, OPAQUE
+from tests.support.servers import Reply, call
 
 FILE = Path("case.json")
 EMAIL, PHONE = "ann.lee@mail.test", "+1 415 555 0132"

@@ -7,9 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from replay import ReplayError
-from replay._interaction import Interaction, Json, Request
-from replay._redaction import MARKER, StandIns, same_value, stand_in_pattern
-from tests.redaction.traffic import URL, after, received, sent
+from replay._interaction.json_body import Json
+from replay._interaction.messages import Interaction, Request
+from replay._redaction.personal_data import same_value, stand_in_pattern
+from replay._redaction.scanner import MARKER
+from replay._redaction.stand_ins import StandIns
+from tests.support.secret_traffic import URL, after, received, sent
 
 EMAIL, PHONE = "ann.lee+shop@mail.test", "+1 (415) 555-0132"
 CARD, IBAN = "4111 1111 1111 1111", "GB82 WEST 1234 5698 7654 32"

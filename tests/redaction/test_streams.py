@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replay._redaction import MARKER, Redactor, StandIns
-from tests.redaction.traffic import KEY, STREAMS, after, cut, pieces_of, received, streamed
+from replay._redaction.scanner import MARKER
+from replay._redaction.secrets import Redactor
+from replay._redaction.stand_ins import StandIns
+from tests.support.secret_traffic import KEY, STREAMS, after, cut, pieces_of, received, streamed
 
 PROSE = f"Use {KEY} at /a?token=abc, mail ann@mail.test, ring +1 415 555 0132 or 4155550132."
 ARGUMENTS = json.dumps({"password": 'é"b', "to": "a\njörg@mail.test", "card": 4111111111111111})

@@ -3,9 +3,10 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from replay._reports import changes, documents, markdown
-from tests.reports.scenes import compared, http, scene, tool
-from tests.servers import call
+from replay._reports import diff, json
+from replay._reports.diff import diff_lines, markdown_comment
+from tests.support.scenes import compared, http, scene, tool
+from tests.support.servers import call
 
 STATUS, REFUND = call("status", id=1), call("refund", id=1)
 FORMAL, BRIEF = {"system": "Help.\nBe formal."}, {"system": "Help.\nBe brief."}
@@ -25,7 +26,7 @@ def diffs():
 
 
 def test_behaviour_comes_first_and_a_shared_cause_once(diffs):
-    assert changes.lines(diffs) == [
+    assert diff.diff_lines(diffs) == [
         "Behaviour changed in 2 of 3 changed cassettes.",
         "",
         "a",
@@ -59,31 +60,31 @@ def test_one_edit_is_one_cause_wherever_it_stands():
         compared(scene("Hi.", system=f"{top}Be formal."), scene("Hi.", system=f"{top}Be brief."))
         for top in ("", "Help.\n")
     ]
-    assert changes.lines(diffs)[2:4] == ["Cause", "  system prompt (in 2 cassettes)"]
+    assert diff.diff_lines(diffs)[2:4] == ["Cause", "  system prompt (in 2 cassettes)"]
 
 
 def test_a_changed_cassette_is_always_named():
     only_cause = compared(scene("Hi.", **FORMAL), scene("Hi.", **BRIEF))
     only_reads = compared(scene("Hi."), scene(http("GET", "/a"), "Hi."))
-    for diff in (only_cause, only_reads):
-        assert "case.json" in "\n".join(changes.lines([diff]))
-        assert "case.json" in markdown.comment([diff])
+    for change in (only_cause, only_reads):
+        assert "case.json" in "\n".join(diff_lines([change]))
+        assert "case.json" in markdown_comment([change])
 
 
 def test_verdicts_where_nothing_is_compared(diffs):
-    assert changes.verdict([]) == changes.verdict(diffs[3:4]) == "No change."
-    assert changes.verdict(diffs[3:]) == "1 new cassette, and no other change."
+    assert diff.verdict([]) == diff.verdict(diffs[3:4]) == "No change."
+    assert diff.verdict(diffs[3:]) == "1 new cassette, and no other change."
 
 
 def test_markdown(diffs):
-    assert markdown.comment(diffs[:1]) == (
+    assert diff.markdown_comment(diffs[:1]) == (
         "### Behaviour changed\n\n`a`\n\n- `refund` is now called before `status`\n\n"
         "#### Causes\n\n`system prompt, line 2`\n\n```diff\n- Be formal.\n+ Be brief.\n```\n"
     )
 
 
 def test_json(diffs):
-    document = documents.of_diffs(diffs)
+    document = json.diffs_document(diffs)
     assert document["behaviour_changed"] is True
     statuses = [each["status"] for each in document["cassettes"]]
     assert statuses == ["behaviour", "wording", "behaviour", "same", "new"]
@@ -120,9 +121,9 @@ def test_recorded_text_stays_text(markup):
         tools=[tool(text)],
     )
     diffs = [compared(scene(STATUS, "Hi."), hostile, text), compared(None, hostile, text)]
-    assert all(line.isprintable() for line in changes.lines(diffs))
+    assert all(line.isprintable() for line in diff.diff_lines(diffs))
 
-    comment = markdown.comment(diffs)
+    comment = diff.markdown_comment(diffs)
     assert comment.replace("\n", "").isprintable()
     blocks = MarkdownIt().parse(comment)
     tokens = [child for block in blocks for child in block.children or [block]]
@@ -132,7 +133,7 @@ def test_recorded_text_stays_text(markup):
 
 def test_a_comment_fits_a_pull_request_and_says_what_it_leaves_out():
     many = scene(*(call(f"tool_{n}", text="x" * 90) for n in range(25)), "Done.")
-    comment = markdown.comment([compared(scene("Done."), many)] * 40)
+    comment = diff.markdown_comment([compared(scene("Done."), many)] * 40)
     assert len(comment) < 65_536
     assert "- and 5 more" in comment
     assert comment.endswith("`replay diff` shows it.\n")

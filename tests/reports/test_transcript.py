@@ -2,18 +2,16 @@
 
 from dataclasses import replace
 
-from replay._cassette.cassette import Cassette
-from replay._interaction import Interaction, Request, Response
-from replay._playback.settings import Settings
-from replay._reports.account import account_of
-from replay._reports.styled import plain
-from replay._reports.transcript import transcript
-from tests.reports.scenes import JSON, http, scene, traffic
-from tests.servers import call
+from replay._cassette.cassette import Cassette, account_of
+from replay._interaction.messages import Interaction, Request, Response
+from replay._reports.terminal import plain_lines, transcript
+from replay._settings import Settings
+from tests.support.scenes import JSON, http, scene, traffic
+from tests.support.servers import call
 
 
 def shown(cassette):
-    lines = plain(transcript("case.json", account_of(cassette, Settings())))
+    lines = plain_lines(transcript("case.json", account_of(cassette, Settings())))
     return lines[lines.index("") + 1 :]
 
 

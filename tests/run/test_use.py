@@ -17,8 +17,8 @@ import time_machine
 
 import replay
 from replay._cassette import files
-from tests import agent
-from tests.servers import Reply, call
+from tests.support import agent
+from tests.support.servers import Reply, call
 
 
 def get(url):

@@ -5,8 +5,8 @@ import pytest
 from dirty_equals import IsStr
 
 import replay
-from tests import agent
-from tests.servers import Reply, call
+from tests.support import agent
+from tests.support.servers import Reply, call
 
 STATUS, REFUND = call("status", order_id="1"), call("refund", order_id="1")
 

@@ -1,0 +1,78 @@
+"""One file for each HTTP client. Each has `install(module, route)`, and only translates."""
+
+import threading
+from collections.abc import Callable
+from functools import partial, wraps
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from replay._engine.handler import Route
+
+# Hooks on other libraries' classes. They are never lifted, so no thread can slip past one.
+
+
+_Wrap = Callable[[Any], Any]
+_patches: dict[tuple[Any, str], tuple[_Wrap, Any]] = {}
+
+
+def patch(owner: Any, name: str, wrap: _Wrap) -> None:
+    """Replace `owner.name` with `wrap(original)`, once: a module may go by two names."""
+    if (owner, name) not in _patches:
+        _hook(owner, name, wrap)
+
+
+def _hook(owner: Any, name: str, wrap: _Wrap) -> None:
+    original = getattr(owner, name)
+    hook: Any = wraps(original)(wrap(original))
+    hook.__replay_hook__ = True  # `wraps` copies this to whatever wraps the hook in turn.
+    setattr(owner, name, hook)
+    _patches[owner, name] = wrap, hook
+
+
+def repatch() -> None:
+    """Hook again where another library has put back a method that it saved before our hook."""
+    for (owner, name), (wrap, hook) in list(_patches.items()):
+        current = getattr(owner, name)
+        if current is not hook and getattr(current, "__replay_hook__", None) is not True:
+            _hook(owner, name, wrap)
+
+
+# The client's module, and the adapter for it.
+ADAPTERS = {
+    "httpx": "httpx",
+    "httpx2": "httpx",
+    "urllib3": "urllib3",
+    "aiohttp": "aiohttp",
+    "urllib.request": "urllib",
+}
+
+# Why an adapter could not install itself, by the client's module. The guard refuses such a
+# client's connections, to loopback too.
+broken_adapters: dict[str, str] = {}
+
+_lock = threading.RLock()
+_registered = False
+
+
+def install(route: Route) -> None:
+    """Hook each client that is imported, and each other one if it ever is."""
+    global _registered
+    with _lock:
+        if _registered:
+            repatch()
+            return
+        import wrapt
+
+        for client, adapter in ADAPTERS.items():
+            wrapt.register_post_import_hook(
+                partial(_install_adapter, client, adapter, route), client
+            )
+        _registered = True
+
+
+def _install_adapter(client: str, adapter: str, route: Route, module: ModuleType) -> None:
+    try:
+        import_module(f"{__package__}.{adapter}").install(module, route)
+    except Exception as error:  # A new release of one client must not break the others.
+        broken_adapters[client] = f"{type(error).__name__}: {error}"

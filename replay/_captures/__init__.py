@@ -1,0 +1,1 @@
+"""Captures: recorded in production, stored and searched."""

@@ -1,0 +1,475 @@
+"""From a document to a cassette. Any document may come in: people edit them."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from datetime import datetime
+from typing import Any, get_args
+
+from replay._cassette import bodies, deltas
+from replay._cassette.cassette import Cassette, Origin
+from replay._cassette.deltas import Deltas
+from replay._cassette.encodings import Column
+from replay._cassette.validation import (
+    Budget,
+    FormatError,
+    check_keys,
+    check_value,
+    choice,
+    expect,
+    read_field,
+    strings,
+)
+from replay._interaction.json_body import Json, MessageCache
+from replay._interaction.messages import Failure, FailureKind, Interaction, Lane, Request, Response
+from replay._trace.trace import summary
+
+# An `Origin` in a document.
+
+
+_NAMES = tuple(each.name for each in fields(Origin))
+_KEYS = frozenset(_NAMES)
+_SOURCES = ("test", "production", "vcrpy")
+_TIMES = ("recorded_at", "checked_at")
+_TABLES = ("tags", "stand_ins")
+
+
+def write_origin(origin: Origin) -> dict[str, Any]:
+    stored: dict[str, Any] = {}
+    for name in _NAMES:
+        value = getattr(origin, name)
+        if name in _TABLES:
+            value = dict(value) or None
+        if value is not None:
+            stored[name] = value.isoformat() if name in _TIMES else value
+    read_origin(stored)  # Its values come from the user, and what is saved must load.
+    if "input" in stored:  # JSON's own types: text for keys, lists for tuples.
+        stored["input"] = json.loads(json.dumps(stored["input"]))
+    return stored
+
+
+def read_origin(stored: dict[str, Any]) -> Origin:
+    try:
+        check_keys(stored, _KEYS)
+        return Origin(**{name: _read_field(stored, name) for name in stored})
+    except FormatError as damage:
+        raise damage.within("origin") from None
+
+
+def _read_field(stored: dict[str, Any], name: str) -> Any:
+    if name == "source":
+        return choice(stored, name, _SOURCES)
+    if name == "input":
+        check_value(stored[name], name)
+        return stored[name]
+    if name in _TABLES:
+        table = read_field(stored, name, dict)
+        return {expect(key, str, name): expect(table[key], str, name, key) for key in table}
+    text = read_field(stored, name, str, None)
+    return _read_time(text, name) if name in _TIMES and text is not None else text
+
+
+def _read_time(text: str, name: str) -> datetime:
+    with suppress(ValueError):
+        if (time := datetime.fromisoformat(text)).tzinfo is not None:
+            return time
+    raise FormatError("expected a time with its offset, such as 2026-01-31T09:30:00+01:00.", name)
+
+
+FORMAT = 1
+
+_ORDER = ("format", "revision", "summary", "origin", "output_tools", "interactions", "key_order")
+_DOCUMENT = frozenset(_ORDER)
+_INTERACTION = frozenset({"id", "lane", "spare", "after", "request", "response", "error"})
+_REQUEST = bodies.KEYS | {"method", "url", "headers"}
+_EXTENDING = frozenset({"extends", "method", "url", "headers", "json", "style", "without", "order"})
+_RESPONSE = bodies.KEYS | {"status", "reason", "headers", "abandoned"}
+_ERROR = frozenset({"kind", "name", "message"})
+_EARLIER_AFTER = frozenset({"after", "first"})
+_LANES, _FAILURES = get_args(Lane), get_args(FailureKind)
+# It would end the head early, and the rest would pass for the body. HTTP allows a folded line.
+_LINE_BREAK = re.compile(r"(?:\r(?!\n)|\n)(?![ \t])")
+
+
+def from_document(document: Any) -> Cassette:
+    _check_format(document)
+    check_keys(document, _DOCUMENT)
+    strings(document.get("summary", []), "summary")
+    orders = bodies.read_key_order(document.get("key_order", []))
+    # While the keys are as we wrote them, a different order in a body is an edit and must count.
+    was_sorted = list(document) != [key for key in _ORDER if key in document]
+    reader = _Reader({frozenset(order): order for order in orders} if was_sorted else None)
+    return Cassette(
+        interactions=reader.interactions(read_field(document, "interactions", list)),
+        revision=check_revision(read_field(document, "revision", int, 1)),
+        origin=read_origin(document.get("origin", {})),
+        output_tools=tuple(strings(document.get("output_tools", []), "output_tools")),
+    )
+
+
+def _check_format(document: Any) -> None:
+    if type(document) is not dict or not {"format", "interactions"} & document.keys():
+        raise FormatError(
+            "it is not a cassette, which is an object with 'format' and 'interactions'.",
+            advice="Check the path.",
+        )
+    if "format" not in document:
+        check_keys(document, _DOCUMENT)
+    version = read_field(document, "format", int)
+    if version > FORMAT:
+        raise FormatError(
+            f"it is in format {version}, and this version of replay reads format {FORMAT}.",
+            advice="Upgrade with: pip install --upgrade replay-cassettes",
+        )
+    if version < 1:
+        raise FormatError(f"there is no format {version}.", "format")
+
+
+def check_revision(revision: int) -> int:
+    if not 1 <= revision < 2**53:
+        raise FormatError("expected a count of recordings, from 1.", "revision")
+    return revision
+
+
+def check_head(response: Response) -> Response:
+    if not 100 <= response.status <= 999:
+        raise FormatError("expected an HTTP status, from 100 to 999.", "status")
+    if response.reason and _LINE_BREAK.search(response.reason):
+        raise FormatError("expected one line.", "reason")
+    for name, value in response.headers:
+        if _LINE_BREAK.search(name + value):
+            raise FormatError("expected one line.", "headers", name)
+    return response
+
+
+def check_outcome(response: Response | None, error: Failure | None) -> None:
+    if response is None and error is None:
+        raise FormatError("there is neither a 'response' nor an 'error'.")
+
+
+class _Reader:
+    def __init__(self, orders: bodies.KeyOrderTable | None) -> None:
+        self._orders = orders
+        self._named: dict[str, Interaction] = {}
+        self._afters: dict[str, tuple[Request, ...]] = {}
+        self._budget = Budget()
+
+    def interactions(self, stored: list[Any]) -> list[Interaction]:
+        found = []
+        index = 0
+        try:
+            for index, each in enumerate(stored):  # noqa: B007
+                found.append(self._interaction(each))
+            # A second pass, because the writes that came before a spare may stand below it.
+            for index, each in enumerate(stored):
+                if "after" in each:
+                    found[index] = replace(found[index], after=self._after(each))
+        except FormatError as damage:
+            raise damage.within("interactions", index) from None
+        return found
+
+    def _interaction(self, stored: Any) -> Interaction:
+        check_keys(stored, _INTERACTION)
+        lane, asked = choice(stored, "lane", _LANES), read_field(stored, "request", dict)
+        part = "request"
+        try:
+            request = self._model_request(asked) if lane == "model" else self._request(asked)
+            part = "response"
+            response = self._response(stored[part]) if part in stored else None
+            part = "error"
+            error = _error(stored[part]) if part in stored else None
+        except FormatError as damage:
+            raise damage.within(part) from None
+        check_outcome(response, error)
+        spare = "spare" in stored and read_field(stored, "spare", bool)
+        interaction = Interaction(request, response, error, lane, spare)
+        if "id" in stored:
+            name = read_field(stored, "id", str)
+            if self._named.setdefault(name, interaction) is not interaction:
+                raise FormatError(f"an earlier interaction has the id {name[:80]!r} too.", "id")
+        return interaction
+
+    def _earlier(self, stored: dict[str, Any], key: str) -> Interaction:
+        name = read_field(stored, key, str)
+        if name not in self._named:
+            # No "did you mean": ids differ by a digit, and the nearest is the wrong one.
+            cause = f"no earlier interaction has the id {name[:80]!r}. Was it deleted or moved?"
+            raise FormatError(cause, key)
+        return self._named[name]
+
+    def _request(self, stored: Any, *, parsed: bool = False) -> Request:
+        check_keys(stored, _REQUEST)
+        content: bytes | Json
+        if (form := bodies.form(stored)) == "same_as":
+            content = self._earlier(stored, form).request.content
+            if isinstance(content, Json):
+                raise FormatError("a model request's JSON is shared through 'extends'.", form)
+            self._budget.repeat(content)
+        elif form == "json" and parsed and type(stored[form]) is dict:
+            check_value(stored[form], form)
+            content = Json(stored[form], bodies.read_style(stored))
+            self._budget.indent(content.value, content.style)
+        else:
+            content = bodies.read_body(stored, form, self._orders, self._budget)
+        return Request(
+            read_field(stored, "method", str),
+            read_field(stored, "url", str),
+            bodies.read_headers(stored["headers"]) if "headers" in stored else (),
+            content,
+        )
+
+    def _model_request(self, stored: dict[str, Any]) -> Request:
+        if "extends" not in stored:
+            check_keys(stored, _REQUEST | _EXTENDING)  # A misspelt "extends" gets its hint.
+            return self._request(stored, parsed=True)
+        check_keys(stored, _EXTENDING)
+        base = self._earlier(stored, "extends").request
+        if not isinstance(base.content, Json):
+            raise FormatError("only a model request with a JSON object can be extended.", "extends")
+        value = deltas.apply(stored, base.content.value, self._budget)
+        style = bodies.read_style(stored, base.content.style)
+        self._budget.indent(value if "style" in stored else stored.get("json"), style)
+        return Request(
+            read_field(stored, "method", str, base.method),
+            read_field(stored, "url", str, base.url),
+            bodies.read_headers(stored["headers"]) if "headers" in stored else base.headers,
+            Json(value, style),
+        )
+
+    def _response(self, stored: Any) -> Response:
+        check_keys(stored, _RESPONSE)
+        if (form := bodies.form(stored)) != "same_as":
+            body = bodies.read_body(stored, form, self._orders, self._budget)
+        elif (earlier := self._earlier(stored, form).response) is not None:
+            self._budget.repeat(body := earlier.body)
+        else:
+            raise FormatError("that interaction has no response.", form)
+        response = Response(
+            read_field(stored, "status", int),
+            bodies.read_headers(stored["headers"]) if "headers" in stored else (),
+            body,
+            read_field(stored, "reason", str) if "reason" in stored else None,
+            "abandoned" in stored and read_field(stored, "abandoned", bool),
+        )
+        return check_head(response)
+
+    def _after(self, stored: dict[str, Any]) -> tuple[Request, ...]:
+        writes: list[Request] = []
+        for index, entry in enumerate(read_field(stored, "after", list)):
+            try:
+                if type(entry) is str:
+                    writes.append(self._write(entry))
+                elif index == 0 and "after" in expect(entry, dict):
+                    writes += self._earlier_after(entry)
+                else:
+                    writes.append(self._request(entry))
+            except FormatError as damage:
+                raise damage.within("after", index) from None
+        after = tuple(writes)
+        if "id" in stored:
+            self._afters[stored["id"]] = after
+        return after
+
+    def _write(self, name: str) -> Request:
+        if name not in self._named:
+            raise FormatError(f"no interaction has the id {name[:80]!r}. Was it deleted?")
+        return self._named[name].request
+
+    def _earlier_after(self, stored: dict[str, Any]) -> tuple[Request, ...]:
+        check_keys(stored, _EARLIER_AFTER)
+        name = read_field(stored, "after", str)
+        if name not in self._afters:
+            raise FormatError(
+                f"no earlier interaction has both the id {name[:80]!r} and an 'after'."
+            )
+        writes = self._afters[name]
+        first = read_field(stored, "first", int, len(writes))
+        if not 0 <= first <= len(writes):
+            raise FormatError(f"expected a number from 0 to {len(writes)}.", "first")
+        self._budget.share(first)
+        return writes[:first]
+
+
+def _error(stored: Any) -> Failure:
+    check_keys(stored, _ERROR)
+    kind = choice(stored, "kind", _FAILURES)
+    return Failure(
+        kind, read_field(stored, "message", str, ""), read_field(stored, "name", str, "")
+    )
+
+
+# From a cassette to a document.
+
+
+# A smaller body is repeated, so that it can be read and edited where it is used.
+_SHARED_BYTES = 2048
+
+
+def to_document(cassette: Cassette) -> dict[str, Any]:
+    writer = _Writer(cassette.interactions)
+    interactions = writer.interactions()
+    document: dict[str, Any] = {
+        "format": FORMAT,
+        "revision": check_revision(cassette.revision),
+        "summary": Column(summary(cassette.trace)),
+        "origin": write_origin(cassette.origin),
+    }
+    if cassette.output_tools:
+        document["output_tools"] = list(cassette.output_tools)
+    document["interactions"] = interactions
+    if writer.orders:
+        document["key_order"] = bodies.write_key_order(writer.orders)
+    return document
+
+
+@dataclass(slots=True)
+class _Prefix:
+    """A node in the tree of every `after` so far, with the first interaction that reached it."""
+
+    index: int
+    longer: dict[Hashable, "_Prefix"] = field(default_factory=dict)
+
+
+class _Writer:
+    def __init__(self, interactions: Sequence[Interaction]) -> None:
+        self.orders: bodies.KeyOrderTable = {}
+        self._all = interactions
+        self._ids = _ids(interactions)
+        self._referred_to: set[int] = set()
+        self._budget = Budget()
+        self._histories, self._deltas = MessageCache(), Deltas(self._budget)
+        self._styles: dict[int, str] = {}
+        self._large: dict[tuple[type, bytes], int] = {}
+        self._afters = _Prefix(-1)
+        self._world = {
+            _identity(each.request): index
+            for index, each in reversed(list(enumerate(interactions)))
+            if each.lane == "world"
+        }
+
+    def interactions(self) -> list[dict[str, Any]]:
+        stored = []
+        for index, interaction in enumerate(self._all):
+            try:
+                stored.append(self._interaction(index, interaction))
+            except FormatError as damage:
+                raise damage.within("interactions", index) from None
+        for index in self._referred_to:
+            stored[index] = {"id": self._ids[index], **stored[index]}
+        return stored
+
+    def _refer(self, index: int) -> str:
+        self._referred_to.add(index)
+        return self._ids[index]
+
+    def _interaction(self, index: int, interaction: Interaction) -> dict[str, Any]:
+        check_outcome(interaction.response, interaction.error)
+        stored: dict[str, Any] = {"lane": interaction.lane}
+        if interaction.spare:
+            stored["spare"] = True
+        if interaction.after is not None:
+            stored["after"] = self._after(index, interaction.after)
+        write = self._model_request if interaction.lane == "model" else self._request
+        stored["request"] = write(index, interaction.request)
+        if interaction.response is not None:
+            stored["response"] = self._response(index, interaction.response)
+        if interaction.error is not None:
+            stored["error"] = _write_error(interaction.error)
+        return stored
+
+    def _request(self, index: int, request: Request) -> dict[str, Any]:
+        return _head(request) | self._body(index, request)
+
+    def _model_request(self, index: int, request: Request) -> dict[str, Any]:
+        content = request.content
+        if isinstance(content, bytes):
+            content = self._histories.read(content)
+        if not isinstance(content, Json) or not isinstance(content.value, dict):
+            return self._request(index, request)
+        base, body = self._deltas.add(index, content.value)
+        self._styles[index] = content.style
+        if base is None:
+            self._budget.indent(content.value, content.style)
+            return _head(request) | body | ({"style": content.style} if content.style else {})
+        earlier = self._all[base].request
+        stored: dict[str, Any] = {"extends": self._refer(base)}
+        if request.method != earlier.method:
+            stored["method"] = request.method
+        if request.url != earlier.url:
+            stored["url"] = request.url
+        if request.headers != earlier.headers:
+            stored["headers"] = bodies.write_headers(request.headers)
+        if content.style != self._styles[base]:
+            body["style"] = content.style
+        self._budget.indent(content.value if "style" in body else body.get("json"), content.style)
+        return stored | body
+
+    def _response(self, index: int, response: Response) -> dict[str, Any]:
+        stored: dict[str, Any] = {"status": int(check_head(response).status)}
+        if response.reason is not None:
+            stored["reason"] = response.reason
+        if response.headers:
+            stored["headers"] = bodies.write_headers(response.headers)
+        stored |= self._body(index, response)
+        if response.abandoned:
+            stored["abandoned"] = True
+        return stored
+
+    def _body(self, index: int, message: Request | Response) -> dict[str, Any]:
+        body = message.body
+        if len(body) >= _SHARED_BYTES:
+            first = self._large.setdefault((type(message), body), index)
+            if first != index:
+                self._budget.repeat(body)
+                return {"same_as": self._refer(first)}
+        return bodies.write_body(message, body, self.orders, self._budget)
+
+    def _after(self, index: int, writes: tuple[Request, ...]) -> list[Any]:
+        node, shared, source = self._afters, 0, index
+        for write in writes:
+            key = _identity(write)
+            if key in node.longer:
+                shared, source = shared + 1, node.longer[key].index
+            else:
+                node.longer[key] = _Prefix(index)
+            node = node.longer[key]
+        if shared < 2:
+            return [self._write(write) for write in writes]
+        self._budget.share(shared)
+        start: dict[str, Any] = {"after": self._refer(source)}
+        if shared < len(self._all[source].after or ()):
+            start["first"] = shared
+        return [start, *map(self._write, writes[shared:])]
+
+    def _write(self, request: Request) -> str | dict[str, Any]:
+        if (index := self._world.get(_identity(request))) is not None:
+            return self._refer(index)
+        return _head(request) | bodies.write_body(request, request.body, self.orders, self._budget)
+
+
+def _ids(interactions: Sequence[Interaction]) -> list[str]:
+    ids, numbers = [], Counter[str]()
+    for interaction in interactions:
+        numbers[interaction.lane] += 1
+        ids.append(f"{interaction.lane} {numbers[interaction.lane]}")
+    return ids
+
+
+def _identity(request: Request) -> Hashable:
+    """A `Request` hashes without its body, which would make many writes to one URL collide."""
+    return request.method, request.url, request.headers, request.body
+
+
+def _head(request: Request) -> dict[str, Any]:
+    stored: dict[str, Any] = {"method": request.method, "url": request.url}
+    if request.headers:
+        stored["headers"] = bodies.write_headers(request.headers)
+    return stored
+
+
+def _write_error(error: Failure) -> dict[str, str]:
+    stored = {"kind": error.kind, "name": error.name, "message": error.message}
+    return {key: value for key, value in stored.items() if value}

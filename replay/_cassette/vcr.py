@@ -1,0 +1,447 @@
+"""vcrpy's cassettes, and those of the tools that follow its layout."""
+
+import base64
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+from urllib.parse import unquote_plus, urlencode
+
+import yaml
+
+from replay._cassette.bodies import by_name, on_the_wire
+from replay._cassette.cassette import Cassette, Origin
+from replay._cassette.validation import (
+    MAX_FILE_BYTES,
+    FormatError,
+    check_size,
+    expect,
+    read_field,
+    wrong_type,
+)
+from replay._errors import ReplayError
+from replay._interaction import bodies, streams
+from replay._interaction.json_body import NOT_JSON, MessageCache, parse
+from replay._interaction.messages import (
+    Headers,
+    Interaction,
+    Request,
+    Response,
+    usual_phrase,
+    without_noise,
+)
+from replay._interaction.urls import DEFAULT_PORTS
+from replay._providers import payloads, registry
+from replay._redaction.scanner import MARKER, ScanPosition
+from replay._redaction.secret_fields import Names, Secrecy
+
+# The layouts in which vcrpy, its custom serializers and cassetter store traffic.
+
+
+T = TypeVar("T")
+Place = tuple[str | int, ...]
+
+
+def is_vcr(document: Any) -> bool:
+    """Whether a parsed JSON file is vcrpy's and not ours."""
+    if isinstance(document, list):
+        return bool(document) and isinstance(document[0], dict) and "request" in document[0]
+    if not isinstance(document, dict) or "format" in document:
+        return False
+    stored = document.get("interactions")
+    if isinstance(stored, list) and is_vcr(stored) and isinstance(stored[0]["request"], dict):
+        return "version" in document or "uri" in stored[0]["request"]
+    return {"version", "interactions"} <= document.keys() or (
+        {"requests", "responses"} <= document.keys()
+    )
+
+
+def read_interactions(document: Any) -> Iterator[tuple[Request, Response, Place]]:
+    """Each request with its response, as they were stored, and their place in the document."""
+    if isinstance(document, dict) and document.get("version", 1) not in (1, "1"):
+        raise FormatError("expected 1, the only version of vcrpy's format.", "version")
+    if isinstance(document, dict) and {"requests", "responses"} <= document.keys():
+        yield from _parallel(
+            read_field(document, "requests", list), read_field(document, "responses", list)
+        )
+    elif isinstance(document, dict) and "interactions" in document:
+        yield from _paired(read_field(document, "interactions", list), "interactions")
+    elif isinstance(document, list):  # Before vcrpy 1.0
+        yield from _paired(document)
+    else:
+        raise FormatError(
+            "it is not a vcrpy cassette: it has no 'interactions'.", advice="Check the path."
+        )
+
+
+def _parallel(
+    requests: list[Any], responses: list[Any]
+) -> Iterator[tuple[Request, Response, Place]]:
+    if len(requests) != len(responses):
+        raise FormatError(f"it has {len(requests)} requests but {len(responses)} responses.")
+    for index, (asked, answered) in enumerate(zip(requests, responses, strict=True)):
+        request = _within(_request, asked, "requests", index)
+        yield request, _within(_response, answered, "responses", index), ("responses", index)
+
+
+def _paired(stored: list[Any], *outer: str) -> Iterator[tuple[Request, Response, Place]]:
+    for index, pair in enumerate(stored):
+        yield *_within(_pair, pair, *outer, index), (*outer, index)
+
+
+def _pair(stored: dict[str, Any]) -> tuple[Request, Response]:
+    request = _within(_request, read_field(stored, "request", dict), "request")
+    return request, _within(_response, read_field(stored, "response", dict), "response")
+
+
+def _within(reader: Callable[[dict[str, Any]], T], stored: Any, *place: str | int) -> T:
+    try:
+        return reader(expect(stored, dict))
+    except FormatError as damage:
+        raise damage.within(*place) from None
+
+
+def _request(stored: dict[str, Any]) -> Request:
+    url = _legacy_url(stored) if "protocol" in stored else read_field(stored, "uri", str)
+    head = Request(read_field(stored, "method", str).upper(), url, _headers(stored.get("headers")))
+    body = stored.get("body")
+    if isinstance(body, dict) and head.media_type == bodies.FORM and not _is_wrapped(body):
+        content = _bytes(urlencode(body, doseq=True, errors="replace"))  # aiohttp's `data=`
+    else:
+        content = _body(stored)
+    return Request(head.method, url, head.headers, content)
+
+
+def _legacy_url(stored: dict[str, Any]) -> str:
+    scheme, port = read_field(stored, "protocol", str), read_field(stored, "port", int)
+    shown = "" if str(port) == DEFAULT_PORTS.get(scheme) else f":{port}"
+    return f"{scheme}://{read_field(stored, 'host', str)}{shown}{read_field(stored, 'path', str)}"
+
+
+def _response(stored: dict[str, Any]) -> Response:
+    phrase = None
+    if "status_code" in stored:  # vcrpy's first support for httpx
+        status = read_field(stored, "status_code", int)
+    elif isinstance(line := stored.get("status"), dict):
+        status = _within(lambda line: read_field(line, "code", int), line, "status")
+        phrase = _header_text(line.get("message") or "", "status", "message")
+    else:
+        status = read_field(stored, "status", int)
+    if not 100 <= status <= 999:
+        raise FormatError("expected an HTTP status, from 100 to 999.", "status")
+    if stored.keys().isdisjoint(("body", "content", "parsed_body")):
+        raise FormatError("the key 'body' is missing.")
+    if isinstance(body := stored.get("body"), dict) and not _is_wrapped(body):
+        raise FormatError("the key 'string' is missing.", "body")
+    reason = phrase if phrase and phrase != usual_phrase(status) else None
+    return Response(status, _headers(stored.get("headers")), _body(stored), reason)
+
+
+def _body(stored: dict[str, Any]) -> bytes:
+    if stored.get("parsed_body") is not None:
+        return _json(stored["parsed_body"], "parsed_body")
+    body = stored.get("body", stored.get("content"))
+    if isinstance(body, dict) and _is_wrapped(body):
+        kind, body = body.get("type"), body.get("string", body.get("content"))
+        if kind == "json":
+            return _json(body, "body")
+        if kind == "binary" and isinstance(body, str):
+            try:
+                return bytes.fromhex(body)
+            except ValueError:
+                raise FormatError("expected hexadecimal digits.", "body", "content") from None
+    if body is None or isinstance(body, str | bytes):
+        return _bytes(body or b"")
+    if isinstance(body, list) and body and all(isinstance(chunk, str | bytes) for chunk in body):
+        return b"".join(map(_bytes, body))  # The request's body was an iterator.
+    return _json(body, "body")
+
+
+def _is_wrapped(body: dict[str, Any]) -> bool:
+    """As vcrpy wraps a response's body, or as cassetter wraps any. Else it is the body itself."""
+    typed = body.get("type") in ("none", "json", "text", "binary")
+    return ("string" in body and body.keys() <= {"string", "encoding"}) or (
+        typed and body.keys() <= {"type", "content"}
+    )
+
+
+def _bytes(text: str | bytes) -> bytes:
+    return text if isinstance(text, bytes) else text.encode("utf-8", "backslashreplace")
+
+
+def _json(value: Any, key: str) -> bytes:
+    try:
+        return json.dumps(value).encode()
+    except (TypeError, ValueError, RecursionError):
+        raise FormatError("there is a value that JSON cannot hold.", key) from None
+
+
+def _headers(stored: Any) -> Headers:
+    pairs: list[Any]
+    if stored is None or isinstance(stored, dict):
+        pairs = list((stored or {}).items())
+    elif isinstance(stored, list):  # Before vcrpy 1.0: pairs, or lines as they were received.
+        pairs = [item.split(":", 1) if isinstance(item, str) else item for item in stored]
+    else:
+        raise wrong_type(stored, "an object", "headers")
+    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        raise FormatError("expected a name and a value for each header.", "headers")
+    return tuple(
+        (_header_text(name, "headers").lower(), _header_text(value, "headers", str(name)[:80]))
+        for name, values in pairs
+        for value in (values if isinstance(values, list) else [values])
+        if value is not None
+    )
+
+
+def _header_text(value: Any, *place: str) -> str:
+    """As the wire's bytes read in Latin-1, on one line."""
+    if isinstance(value, dict | list):
+        raise wrong_type(value, "a string", *place)
+    text = value.decode("latin-1") if isinstance(value, bytes) else str(value)
+    return on_the_wire(text).replace("\r", "").replace("\n", " ").strip(" \t")
+
+
+# What vcrpy's filters leave where a credential was.
+#
+# Our marker matches any value in its position, and a dummy only itself. So a dummy becomes the
+# marker, but only under a credential's name: the word "redacted" in a prompt must still match itself.
+
+
+_DUMMY = re.compile(
+    r"""
+    (?:(?:bearer|basic|token)\ )?
+    (?: [*<\[_]* (?:redacted|filtered|scrubbed|censored|masked|sanitized|dummy) [*>\]_]*
+      | x{4,} | \*{3,} | [a-z-]{1,40}-xxx )
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+# Such as fake_api_key or <TOKEN>: too ordinary to be taken for a dummy under any other name.
+_DUMMY_CREDENTIAL = re.compile(
+    r"""
+    (?:(?:bearer|basic|token)\ )?
+    (?: (?:dummy|fake|test|mock|<) [\w -]{0,40} (?:key|token|secret|password) >? | xxx )
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_NAMES = Names(())
+
+_FIELD = re.compile(r"(?<![^&])([^&=#]{1,60})=([^&#]{1,80})(?![^&#])")
+_MEMBER = re.compile(rb'("([\w-]{1,60})"\s{0,8}:\s{0,8}")([^"\\]{1,80})(?=")')
+
+
+def is_dummy(value: str) -> bool:
+    return bool(_DUMMY.fullmatch(value))
+
+
+def marked(request: Request) -> Request:
+    """With the marker for each dummy in its query, form or JSON."""
+    start, mark, query = request.url.partition("?")
+    body = request.body
+    if body.lstrip()[:1] in (b"{", b"["):
+        body = _MEMBER.sub(_marked_member, body)
+    elif request.media_type in (bodies.FORM, ""):
+        body = _FIELD.sub(_marked_field, body.decode("latin-1")).encode("latin-1")
+    url = start + mark + _FIELD.sub(_marked_field, query)
+    return Request(request.method, url, request.headers, body)
+
+
+def marked_headers(headers: Headers) -> Headers:
+    """Some projects blank every header. A client would choke on such a content type, so it goes."""
+    marked = (
+        (name, MARKER if _stands_for_a_credential(name, value, "header") else value)
+        for name, value in headers
+    )
+    return tuple((name, value) for name, value in marked if value == MARKER or not is_dummy(value))
+
+
+def _stands_for_a_credential(name: str, value: str, place: ScanPosition) -> bool:
+    dummy = is_dummy(value) or bool(_DUMMY_CREDENTIAL.fullmatch(value))
+    return dummy and _NAMES.secrecy(name, place) is not Secrecy.NONE
+
+
+def _marked_field(found: re.Match[str]) -> str:
+    hit = _stands_for_a_credential(unquote_plus(found[1]), unquote_plus(found[2]), "query")
+    return f"{found[1]}={MARKER}" if hit else found[0]
+
+
+def _marked_member(found: re.Match[bytes]) -> bytes:
+    hit = _stands_for_a_credential(found[2].decode(), found[3].decode("latin-1"), "field")
+    return found[1] + MARKER.encode() if hit else found[0]
+
+
+# From traffic as vcrpy stores it to interactions as we would have recorded them.
+
+
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_GZIP_IN_BASE64 = b"H4sI"
+_LIBRARIES = {"br": "brotli", "zstd": "zstandard"}
+_CODINGS = ("gzip", "x-gzip", "deflate", *_LIBRARIES)
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
+
+
+def from_vcr(stored: Iterable[tuple[Request, Response, Place]]) -> list[Interaction]:
+    histories, interactions, size = MessageCache(), [], 0
+    for request, response, place in stored:
+        try:
+            request = marked(_decoded_request(request))
+            interaction = _with_lane(request, _decoded_response(response), histories)
+        except FormatError as damage:
+            raise damage.within(*place) from None
+        except ReplayError as error:
+            raise FormatError(f"{error}.", *place) from None
+        size += len(request.body) + len(interaction.response.body if interaction.response else b"")
+        if size > MAX_FILE_BYTES:
+            raise FormatError(
+                f"its bodies expand past the limit of {MAX_FILE_BYTES >> 20} MB.", *place
+            )
+        interactions.append(without_noise(interaction))
+    return interactions
+
+
+def is_text(body: bytes) -> bool:
+    try:
+        body.decode()
+    except UnicodeDecodeError:
+        return False
+    return not _CONTROL.search(body)
+
+
+def _with_lane(request: Request, response: Response, histories: MessageCache) -> Interaction:
+    # Some projects blank the URL too. Such a request can be shown but never matches a live one.
+    if is_dummy(request.url) and registry.provider_by_shape(request):
+        shared = replace(request, content=histories.read(request.body))
+    else:
+        content = histories.read(request.body) if registry.may_be_model(request) else None
+        if content is None or not registry.is_model(shared := replace(request, content=content)):
+            return Interaction(request, response)
+    return Interaction(shared, _as_a_model_sent(response), lane="model")
+
+
+def _decoded_request(request: Request) -> Request:
+    headers, body = _decoded(request.headers, request.body)
+    return Request(request.method, request.url, headers, body)
+
+
+def _decoded_response(response: Response) -> Response:
+    headers, body = _decoded(response.headers, response.body)
+    return replace(response, headers=headers, body=body)
+
+
+def _decoded(headers: Headers, body: bytes) -> tuple[Headers, bytes]:
+    """vcrpy keeps the content-encoding header whether or not the client had undone it."""
+    headers = marked_headers(headers)
+    coding = dict(headers).get("content-encoding", "").lower()
+    if coding == "gzip" and body.startswith(_GZIP_IN_BASE64):
+        with suppress(ValueError):
+            body = base64.b64decode(body)
+    bare = tuple(header for header in headers if header[0] != "content-encoding")
+    # Text is not tried, because some of it is also the start of a valid deflate or brotli stream.
+    if coding in _CODINGS and is_text(body):
+        return bare, body
+    left, decoded = bodies.decode_content(headers, body)
+    if left != headers or coding not in _CODINGS:
+        return left, decoded
+    _check_library(coding, body)
+    return headers if body.startswith((_GZIP, _ZSTD)) else bare, body
+
+
+def _check_library(coding: str, body: bytes) -> None:
+    """The file may come from a machine that had a decompressor which this one lacks."""
+    try:
+        bodies.decompress(coding, body)
+    except ValueError as error:
+        if isinstance(error.__cause__, ImportError):
+            cause = f"a body is compressed with {_LIBRARIES[coding]}, which is not installed."
+            raise FormatError(
+                cause, advice=f"Install it with: pip install {_LIBRARIES[coding]}"
+            ) from None
+
+
+def _as_a_model_sent(response: Response) -> Response:
+    """Makes up for filtered headers, and for serializers that cannot hold binary data."""
+    body = response.body
+    if body.startswith(_GZIP):
+        with suppress(ValueError):
+            body = bodies.decompress("gzip", body)
+    stream = payloads.restore_aws_event(body)
+    headers = response.headers
+    if not response.media_type and (
+        kind := streams.AWS_EVENT_STREAM if stream else _media_type(body)
+    ):
+        headers += (("content-type", kind),)
+    return replace(response, headers=headers, body=stream or body)
+
+
+def _media_type(body: bytes) -> str | None:
+    if body.startswith((b"data:", b"event:")):
+        return streams.SSE
+    return None if parse(body) is NOT_JSON else "application/json"
+
+
+def from_document(document: Any, name: str) -> Cassette:
+    try:
+        interactions = from_vcr(read_interactions(document))
+    except FormatError as damage:
+        raise damage.refusal(name) from None
+    return Cassette(interactions, origin=Origin(source="vcrpy"))
+
+
+def loads(data: bytes, name: str) -> Cassette:
+    """From YAML, gzipped or not."""
+    from replay._cassette import vcr_yaml
+
+    try:
+        document = vcr_yaml.loads(data)
+    except FormatError as damage:
+        raise damage.refusal(name) from None
+    return from_document(document, name)
+
+
+def dumps(cassette: Cassette) -> bytes:
+    """Leaves out what vcrpy cannot hold: spares, calls of frozen functions, transport errors."""
+
+    return _export(cassette.interactions)
+
+
+# Interactions as the YAML that vcrpy replays.
+
+
+_Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+
+
+def _export(interactions: Iterable[Interaction]) -> bytes:
+    stored, size = [], 0
+    for each in interactions:
+        if each.response and not (each.error or each.spare or each.request.method == "CALL"):
+            request = _export_request(each.request)
+            # vcrpy's format shares nothing, so a small cassette of ours can be a huge one there.
+            check_size(size := size + len(request["body"] or "") + len(each.response.body))
+            stored.append({"request": request, "response": _export_response(each.response)})
+    # In ASCII, because vcrpy opens the file in the locale's encoding.
+    text = yaml.dump({"interactions": stored, "version": 1}, Dumper=_Dumper, width=100)
+    return text.encode("ascii")
+
+
+def _export_request(request: Request) -> dict[str, Any]:
+    return {
+        "method": request.method,
+        # An undecodable byte in a URL is held as half a surrogate pair, which YAML lacks.
+        "uri": request.url.encode(errors="backslashreplace").decode(),
+        "headers": by_name(request.headers),
+        "body": _export_body(request.body) or None,
+    }
+
+
+def _export_response(response: Response) -> dict[str, Any]:
+    return {
+        "status": {"code": response.status, "message": response.phrase},
+        "headers": by_name(response.headers),
+        "body": {"string": _export_body(response.body)},
+    }
+
+
+def _export_body(body: bytes) -> str | bytes:
+    return body.decode() if is_text(body) else body

@@ -1,0 +1,1 @@
+"""One run's traffic and its result. It holds no globals and patches nothing."""

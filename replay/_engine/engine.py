@@ -1,0 +1,354 @@
+"""The engine, which carries out a player's decisions and keeps one run's traffic.
+
+It takes a cassette in memory and gives its result as data. It reads no file and no global, and
+patches nothing, so anything that can call `begin` can stand in front of it.
+"""
+
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import copy_context
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
+
+from replay._cassette.cassette import Cassette
+from replay._engine.handler import Answer, RecordingTap, Tap, decode_request
+from replay._engine.network_policy import NetworkPolicy, NetworkUse, dummy_key_error
+from replay._errors import Mismatch, ReplayError
+from replay._interaction import streams, urls
+from replay._interaction.messages import Failure, Interaction, Request, Response
+from replay._matching import classify
+from replay._playback import stubs
+from replay._playback.misses import MissExplainer, RerunHint
+from replay._playback.player import (
+    CachedDownload,
+    GoLive,
+    Miss,
+    Player,
+    Replay,
+    Unrecorded,
+    UseStub,
+)
+from replay._playback.policy import LanePolicy
+from replay._playback.stubs import Stub
+from replay._playback.takes import Stubbed, assemble
+from replay._providers import registry
+from replay._redaction.secrets import redactor_for
+from replay._settings import Settings
+from replay._trace.trace import Trace, Use
+
+__tracebackhide__ = True
+
+# Besides those of 500 and above.
+_RETRIED_STATUSES = (408, 409, 429)
+
+
+class DownloadCache(Protocol):
+    """Where one-time downloads, such as a tokenizer's data, are kept."""
+
+    def find(self, request: Request) -> Response | None:
+        """Return the download, if it was kept before."""
+
+    def fetch(self, request: Request) -> Tap:
+        """Return a tap that keeps the download as it passes."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunResult:
+    """What a run has done. Nothing in it is redacted."""
+
+    # Everything that was replayed, stubbed or sent, in the order in which it was asked for.
+    interactions: Sequence[Interaction]
+    # The part of `interactions` that reached a real server.
+    live: Sequence[Interaction]
+    # What fails the run even if the agent caught it, first cause first.
+    problems: Sequence[BaseException]
+    network: NetworkUse
+    trace_uses: frozenset[Use]
+    # The interactions of the next cassette, or `None` if the old one stands.
+    take: Sequence[Interaction] | None
+
+
+class _ThreadMismatch(Mismatch, Exception):
+    """A miss in a bare thread, whose owner may wait for ever if a `BaseException` ends it."""
+
+
+class Engine:
+    """The handler of one run. It is safe for several threads.
+
+    `mismatch` is the class to raise for a miss. `in_bare_thread` tells whether the caller is a
+    thread that nothing ties to the run.
+    """
+
+    passive = False
+
+    def __init__(
+        self,
+        cassette: Cassette | None,
+        settings: Settings,
+        policy: LanePolicy,
+        hint: RerunHint,
+        *,
+        downloads: DownloadCache | None = None,
+        mismatch: type[Mismatch] = Mismatch,
+        in_bare_thread: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self.name = hint.cassette
+        self.is_frozen = not policy.is_all_live
+        self.redactor = redactor_for(settings)
+        self.watcher = NetworkPolicy(settings.allow_hosts, self.is_frozen, self.refuse)
+        self._settings = settings
+        self._policy = policy
+        self._player = Player(cassette, settings, policy, self.redact)
+        self._explainer = MissExplainer(self._player, hint, self.redactor)
+        self._downloads = downloads
+        self._mismatch = mismatch
+        self._in_bare_thread = in_bare_thread
+        self._log: list[Interaction | RecordingTap | Stubbed] = []
+        self._problems: list[BaseException] = []
+        self._trace_uses: set[Use] = set()
+        self._entries_learned = 0
+        self._is_closed = False
+        self._lock = threading.RLock()
+
+    def begin(self, request: Request) -> Answer | Tap | None:
+        """Answer a request, or let it go live. Raise `Mismatch` if it may do neither."""
+        outcome = self._decide(request)
+        if not isinstance(outcome, UseStub):
+            return outcome
+        try:
+            returned = _wait_for(outcome.stub.call_handler(outcome.request, outcome.parts))
+            response = outcome.stub.outcome_of(returned)
+        except Exception as error:
+            return self._answer_stub(outcome, self._handler_failure(error))
+        return self._answer_stub(outcome, response)
+
+    async def abegin(self, request: Request) -> Answer | Tap | None:
+        """Do what `begin` does, awaiting a stub's handler if it is async."""
+        outcome = self._decide(request)
+        if not isinstance(outcome, UseStub):
+            return outcome
+        try:
+            returned = outcome.stub.call_handler(outcome.request, outcome.parts)
+            if inspect.isawaitable(returned):
+                returned = await returned
+            response = outcome.stub.outcome_of(returned)
+        except Exception as error:
+            return self._answer_stub(outcome, self._handler_failure(error))
+        return self._answer_stub(outcome, response)
+
+    def refuse(self, message: str) -> Mismatch:
+        """Return the miss to raise, and remember it so that it fails the run at its end too."""
+        miss = self._mismatch(message)
+        self._problems.append(miss)
+        if self._in_bare_thread():
+            return _ThreadMismatch(message)
+        return miss
+
+    def fault(self, error: ReplayError) -> None:
+        """Raise an error that the agent must not be able to hide, and remember it like a miss."""
+        self._problems.append(error)
+        raise error from None
+
+    def add_stub(self, stub: Stub) -> None:
+        """Put `stub` ahead of the cassette and of older stubs."""
+        with self._lock:
+            self._player.add_stub(stub)
+
+    def url_pattern(self, url: str) -> urls.UrlPattern:
+        """Compile a URL pattern with this run's host aliases."""
+        return urls.UrlPattern(url, self._player.normalizer.hosts)
+
+    def trace(self) -> Trace:
+        """Read the trace of the run so far."""
+        return Trace(
+            self._interactions(),
+            output_tools=self._settings.output_tools,
+            hide=self.redact,
+            hosts=self._player.normalizer.hosts,
+            on_use=self._trace_uses.add,
+        )
+
+    def redact(self, text: str) -> str:
+        """Remove secrets from `text`, including those that this run's traffic has shown."""
+        with self._lock:
+            self._learn_secrets()
+            return self.redactor.text(text)
+
+    def close(self) -> None:
+        """End the run. Later requests are refused."""
+        self._is_closed = True
+
+    def problem(self, *, finished: bool) -> BaseException | None:
+        """Return what fails the run. One that has not `finished` may leave recordings unplayed."""
+        if self._problems:
+            return self._problems[0]
+        if not finished or not self._policy.is_offline or self._settings.allow_unplayed:
+            return None
+        with self._lock:
+            unplayed = self._player.unplayed()
+            if not unplayed:
+                return None
+            self._learn_secrets()
+            return self._mismatch(self._explainer.unplayed(unplayed))
+
+    def result(self) -> RunResult:
+        """Return what the run has done so far."""
+        with self._lock:
+            live = [entry.interaction() for entry in self._log if isinstance(entry, RecordingTap)]
+            take = None
+            if self._policy.may_save and self._has_new_take(live):
+                take = assemble(self._traffic(), self._player.spares())
+            return RunResult(
+                interactions=self._interactions(),
+                live=live,
+                problems=tuple(self._problems),
+                network=self.watcher.use(),
+                trace_uses=frozenset(self._trace_uses),
+                take=take,
+            )
+
+    def _has_new_take(self, live: Sequence[Interaction]) -> bool:
+        # Which test happens to fetch a token is chance, and no reason to rewrite its file.
+        went_live = any(not classify.background_kind(sent.request) for sent in live)
+        return self._policy.is_all_live or went_live or self._player.departs_from_cassette()
+
+    def _decide(self, request: Request) -> Answer | Tap | UseStub | None:
+        """Carry out the player's decision, except for a stub's handler, which runs unlocked."""
+        with self._lock:
+            if self._is_closed:
+                return self._answer_after_close(request)
+            match self._player.decide(decode_request(request)):
+                case Replay(interaction):
+                    self._log.append(interaction)
+                    return self._answer_recorded(interaction)
+                case GoLive(decoded, lane):
+                    self._refuse_dummy_key(request)
+                    tap = RecordingTap(decoded, lane)
+                    self._log.append(tap)
+                    return tap
+                case UseStub(stub=stub) as use if stub.handler:
+                    return use
+                case UseStub(stub=stub) as use:
+                    return self._answer_stub(use, stub.outcome)
+                case Unrecorded(None):
+                    self._refuse_dummy_key(request)
+                    return None
+                case Unrecorded(response):
+                    return Answer(response)
+                case CachedDownload(may_go_live):
+                    return self._download(request, may_go_live)
+                case Miss() as miss:
+                    self._learn_secrets()
+                    asked = sum(earlier.lane == "model" for earlier in self._interactions())
+                    raise self.refuse(self._explainer.explain(miss, asked + 1))
+
+    def _answer_recorded(self, interaction: Interaction) -> Answer:
+        response = interaction.response
+        if response is None:
+            return Answer(None, interaction.error)
+        is_retried = response.status in _RETRIED_STATUSES or response.status >= 500
+        if interaction.lane == "model" and is_retried:
+            # SDKs back off before they retry, unless this header says how long to wait.
+            others = (header for header in response.headers if header[0] != "retry-after-ms")
+            response = replace(response, headers=(*others, ("retry-after-ms", "1")))
+        if response.abandoned and not _may_end_early(interaction.request, response):
+            return Answer(response, at_end=partial(self._refuse_read_past_end, interaction.request))
+        return Answer(response, interaction.error)
+
+    def _answer_stub(self, use: UseStub, outcome: Response | Failure) -> Answer:
+        if isinstance(outcome, Failure):
+            interaction = Interaction(use.request, None, outcome)
+        else:
+            interaction = Interaction(use.request, outcome)
+        with self._lock:
+            self._log.append(Stubbed(interaction, use.shadowed))
+        return Answer(interaction.response, interaction.error)
+
+    def _handler_failure(self, error: Exception) -> Failure:
+        """Convert a timeout or a connection error that a stub's handler raised to a `Failure`.
+
+        Any other exception is a bug in the test, and fails the run.
+        """
+        try:
+            return stubs.failure(error)
+        except ReplayError:
+            self._problems.append(error)
+            raise error from error.__cause__
+
+    def _answer_after_close(self, request: Request) -> Answer:
+        if classify.background_kind(request) == "telemetry":
+            return Answer(classify.local_answer("telemetry"))
+        raise self.refuse(
+            f"{request.method} {self.redact(request.url)} was not sent: it comes from work that "
+            f"the run of {self.name} started, and that run is over. Wait for the work inside the "
+            "run."
+        )
+
+    def _download(self, request: Request, may_go_live: bool) -> Answer | Tap | None:
+        if self._downloads and (response := self._downloads.find(request)):
+            return Answer(response)
+        if may_go_live:
+            return self._downloads.fetch(request) if self._downloads else None
+        host = urls.split(request.url).host
+        if self.watcher.allows(host):
+            return None
+        raise self.refuse(
+            f"A tokenizer tried to download its data from {self.redact(request.url)}, which is in "
+            "no cassette. Record any test with an empty tokenizer cache (TIKTOKEN_CACHE_DIR= will "
+            f'do) and commit cassettes/.downloads, or set allow_hosts=["{host}"].'
+        )
+
+    def _refuse_dummy_key(self, request: Request) -> None:
+        if error := dummy_key_error(request):
+            self.fault(error)
+
+    def _refuse_read_past_end(self, request: Request) -> None:
+        with self._lock:
+            self._learn_secrets()
+            raise self.refuse(self._explainer.read_past_end(request))
+
+    def _traffic(self) -> list[Interaction | Stubbed]:
+        traffic: list[Interaction | Stubbed] = []
+        with self._lock:
+            for entry in self._log:
+                if isinstance(entry, RecordingTap):
+                    traffic.append(entry.interaction())
+                else:
+                    traffic.append(entry)
+        return traffic
+
+    def _interactions(self) -> list[Interaction]:
+        return [
+            entry.interaction if isinstance(entry, Stubbed) else entry for entry in self._traffic()
+        ]
+
+    def _learn_secrets(self) -> None:
+        """Show the redactor the traffic that it has not seen. A run that passes never needs to."""
+        if self._entries_learned < len(self._log):
+            # The last entry that it saw may still have been on its way.
+            start = max(self._entries_learned - 1, 0)
+            self.redactor.learn(self._interactions()[start:])
+            self._entries_learned = len(self._log)
+
+
+def _may_end_early(request: Request, response: Response) -> bool:
+    """Whether an abandoned body can end where it does without passing for the whole."""
+    if provider := registry.provider_of(request):
+        return provider.read_reply(response).finished  # SDKs stop reading at the closing event.
+    return response.media_type in streams.STREAMS  # The world's streams may be endless.
+
+
+def _wait_for(result: Any) -> Any:
+    """Finish an async handler for a sync client, in another thread as a loop may run in this."""
+    if not inspect.isawaitable(result):
+        return result
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    async def wait(awaitable: Awaitable[Any]) -> Any:
+        return await awaitable
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(copy_context().run, asyncio.run, wait(result)).result()

@@ -1,0 +1,193 @@
+"""What an adapter and the run or capture behind it promise each other.
+
+For each request an adapter
+
+1. asks `route()` for a handler, and stays out of the way if there is none;
+2. translates the request and calls the handler's `begin` (or awaits `abegin`);
+3. given an `Answer`, builds the client's own response or error from it; given a `Tap`, sends the
+   request inside `live()` and tells the tap what comes back, as it comes; given `None`, sends it
+   inside `live()` and tells nobody.
+
+Adapters decide nothing. Whatever `begin` raises goes to the caller as it is.
+"""
+
+from collections.abc import Callable, Iterator, Sized
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Protocol
+
+from replay._interaction import bodies, streams
+from replay._interaction.messages import (
+    Failure,
+    Headers,
+    Interaction,
+    Lane,
+    Request,
+    Response,
+    usual_phrase,
+)
+
+# Not empty while traffic is being let through. See `live`.
+LIVE: ContextVar[Sized] = ContextVar("replay.live", default=())
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A response to hand over, an error to raise in its place, or an error to raise after it."""
+
+    response: Response | None
+    error: Failure | None = None
+    # Called if the caller reads to the end of the body. Raises if the recording stopped sooner.
+    at_end: Callable[[], None] | None = None
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether the body is a stream, or stops short of the whole."""
+        response = self.response
+        assert response
+        return bool(self.error) or response.abandoned or response.media_type in streams.STREAMS
+
+    def headers(self, method: str) -> Headers:
+        """With a length that agrees with the body, and none for a stream."""
+        response = self.response
+        assert response
+        unmeasured = self.is_open_ended or is_bodiless(method, response.status)
+        if unmeasured or response.header("content-length"):
+            return response.headers
+        return (*response.headers, ("content-length", str(len(response.body))))
+
+    def chunks(self, method: str) -> Iterator[bytes]:
+        """The body event by event. The adapter raises `error`, if any, after the last."""
+        assert self.response
+        if not is_bodiless(method, self.response.status):
+            yield from streams.split_stream(self.response)
+            if self.at_end:
+                self.at_end()
+
+
+def is_bodiless(method: str, status: int) -> bool:
+    return method == "HEAD" or status in (204, 304) or status < 200
+
+
+class Tap(Protocol):
+    """Watches one live exchange. No method raises or waits.
+
+    A response whose tap hears neither `end` nor `fail` was abandoned.
+    """
+
+    def sent(self, chunk: bytes) -> None:
+        """A piece of a streamed upload, for a handler that is `passive`."""
+
+    def head(self, status: int, headers: Headers, reason: str) -> None: ...
+
+    def chunk(self, data: bytes) -> None:
+        """A piece of the body, still in the content encoding that the headers name."""
+
+    def end(self) -> None: ...
+
+    def fail(self, failure: Failure) -> None: ...
+
+
+class Handler(Protocol):
+    # A passive handler must not change how a request is sent. So a body that is a stream is not
+    # read up front: the request comes without it, and its pieces go to `Tap.sent` as they leave.
+    passive: bool
+
+    def begin(self, request: Request) -> Answer | Tap | None:
+        """The request has the origin's URL, never a proxy's, and its body as it would be sent."""
+
+    async def abegin(self, request: Request) -> Answer | Tap | None: ...
+
+
+Route = Callable[[], Handler | None]
+
+
+class Watcher(Protocol):
+    """Hears from the guard about what no adapter handled."""
+
+    def connection(
+        self, host: str, port: int | None, caller: str, *, lookup: bool, deny_reason: str | None
+    ) -> None:
+        """Raises to refuse. `deny_reason` is a reason to refuse even a loopback address."""
+
+    def child_process(self, command: str) -> None:
+        """`command` is the program's name alone, since arguments may hold a credential."""
+
+
+Watch = Callable[[], Watcher | None]
+
+
+class live:
+    """Marks traffic that was let through, which the guard and other adapters then leave alone.
+
+    A task that starts inside the block inherits the mark and may outlive the block, by whole tests.
+    So the mark is a list that all copies of the context share, and leaving empties it.
+    """
+
+    def __enter__(self) -> None:
+        self._mark = [True]
+        self._token = LIVE.set(self._mark)
+
+    def __exit__(self, *_: object) -> None:
+        self._mark.clear()
+        LIVE.reset(self._token)
+
+
+is_live = LIVE.get
+
+
+# A live exchange, copied as it passes.
+
+
+class RecordingTap:
+    """A `Tap`. It only keeps what it is told; all work waits for `interaction`."""
+
+    __slots__ = ("_chunks", "_done", "_error", "_head", "_whole", "lane", "request")
+
+    def __init__(self, request: Request, lane: Lane) -> None:
+        self.request, self.lane = request, lane
+        self._head: tuple[int, Headers, str] | None = None
+        self._chunks: list[bytes] = []
+        self._whole = False
+        self._error: Failure | None = None
+        self._done: Interaction | None = None
+
+    def sent(self, chunk: bytes) -> None:
+        """A run reads an upload before it is sent, so it has this already."""
+
+    def head(self, status: int, headers: Headers, reason: str) -> None:
+        self._head = status, headers, reason
+
+    def chunk(self, data: bytes) -> None:
+        self._chunks.append(data)
+
+    def end(self) -> None:
+        self._whole = True
+
+    def fail(self, failure: Failure) -> None:
+        self._error = failure
+
+    def interaction(self) -> Interaction:
+        """What has passed so far."""
+        if self._done:
+            return self._done
+        is_over, error, response = self._whole or bool(self._error), self._error, None
+        if self._head:
+            status, headers, reason = self._head
+            headers, body = bodies.decode_content(headers, b"".join(self._chunks))
+            unusual = reason if reason != usual_phrase(status) else None
+            response = Response(status, headers, body, unusual, abandoned=not is_over)
+        interaction = Interaction(self.request, response, error, self.lane)
+        if is_over:
+            self._done = interaction
+            self._chunks = []
+        return interaction
+
+
+def decode_request(request: Request) -> Request:
+    """The request without its content encoding."""
+    if request.header("content-encoding") is None:
+        return request
+    return Request(
+        request.method, request.url, *bodies.decode_content(request.headers, request.body)
+    )

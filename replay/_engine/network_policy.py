@@ -1,0 +1,117 @@
+"""What a run makes of the connections and child processes that the guard sees."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from replay._errors import ReplayError
+from replay._interaction import urls
+from replay._interaction.messages import Request
+from replay._matching.classify import DUMMY_KEY
+
+__tracebackhide__ = True
+
+
+def dummy_key_error(request: Request) -> ReplayError | None:
+    """The error to raise instead of sending this request live, if it holds a placeholder."""
+    content = request.content
+    if not (
+        DUMMY_KEY in request.url
+        or any(DUMMY_KEY in value for _, value in request.headers)
+        or (isinstance(content, bytes) and DUMMY_KEY.encode() in content)
+    ):
+        return None
+    return ReplayError(
+        f"A request to {urls.split(request.url).host} was not sent, because its key is the "
+        "placeholder that a replay uses when the real one is unset. Set the provider's key (such "
+        "as OPENAI_API_KEY) in the environment before the client is made."
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class NetworkUse:
+    """What a run reached with no adapter in between."""
+
+    # Hosts that `allow_hosts` let through.
+    allowed: frozenset[str] = frozenset()
+    # Loopback addresses, each as `host:port`.
+    loopback: frozenset[str] = frozenset()
+    # The names of the programs that it started.
+    children: frozenset[str] = frozenset()
+    # Other addresses, which only a run that freezes nothing may reach.
+    unrecorded: frozenset[str] = frozenset()
+
+    def notes(self) -> list[str]:
+        """Return a warning for each kind of traffic that the cassette lacks."""
+        notes = []
+        if self.children:
+            notes.append(
+                f"the run started a child process ({', '.join(sorted(self.children))}), whose "
+                "traffic is not recorded, replayed or guarded."
+            )
+        if self.unrecorded:
+            notes.append(
+                f"traffic to {', '.join(sorted(self.unrecorded))} was not recorded, since no "
+                "adapter handled it. A replay will refuse it."
+            )
+        return notes
+
+
+class NetworkPolicy:
+    """One run's verdict on each connection and child process that the guard reports."""
+
+    def __init__(
+        self, allow_hosts: Collection[str], is_frozen: bool, refuse: Callable[[str], BaseException]
+    ) -> None:
+        self._allow_hosts = allow_hosts
+        self._is_frozen = is_frozen
+        self._refuse = refuse
+        self._loopback: set[str] = set()
+        self._allowed: set[str] = set()
+        self._unrecorded: set[str] = set()
+        self._children: set[str] = set()
+
+    def connection(
+        self, host: str, port: int | None, caller: str, *, lookup: bool, deny_reason: str | None
+    ) -> None:
+        """Note a connection or a look-up, or raise a miss if a frozen run must not make it."""
+        address = f"{host}:{port}" if port else host
+        if urls.is_loopback(host) and not deny_reason:
+            if not lookup:
+                self._loopback.add(address)
+        elif self.allows(host, port, any_port=lookup):
+            return
+        elif not self._is_frozen:
+            self._unrecorded.add(address)
+        else:
+            what = f"look-up of {host}" if lookup else f"connection to {address}"
+            why = deny_reason or "it does not come from an HTTP client that replay can record"
+            raise self._refuse(
+                f"Refused a {what} from {caller}: {why}.\n\n"
+                "Freeze the function that makes it with @replay.frozen, or let it go live in "
+                f'every run with allow_hosts=["{host}"].'
+            )
+
+    def allows(self, host: str, port: int | None = None, *, any_port: bool = False) -> bool:
+        """Whether `allow_hosts` names the host. If so, note that the run depends on it."""
+        host = host.lower().rstrip(".")
+        for pattern in self._allow_hosts:
+            name, _, allowed_port = pattern.rpartition(":")
+            on_port = fnmatchcase(host, name) and (any_port or allowed_port == str(port))
+            if on_port or fnmatchcase(host, pattern):
+                self._allowed.add(host)
+                return True
+        return False
+
+    def child_process(self, command: str) -> None:
+        """Note that the run started the program `command`."""
+        self._children.add(command)
+
+    def use(self) -> NetworkUse:
+        """Return what the run has reached so far."""
+        return NetworkUse(
+            allowed=frozenset(self._allowed),
+            loopback=frozenset(self._loopback),
+            children=frozenset(self._children),
+            unrecorded=frozenset(self._unrecorded),
+        )

@@ -1,0 +1,75 @@
+"""What a test holds while its agent runs."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from replay._engine.engine import Engine
+from replay._errors import ReplayError
+from replay._interaction.messages import Failure, Response
+from replay._playback import stubs
+from replay._playback.stubs import UNSET, Stub
+from replay._trace.trace import Trace
+
+
+class World:
+    """The world lane, as far as the test writes it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def stub(
+        self,
+        method: str,
+        url: str,
+        *,
+        json: Any = UNSET,
+        text: str | None = None,
+        status: int = 200,
+        headers: Mapping[str, str] | None = None,
+        when: Mapping[str, Any] | None = None,
+        error: str | BaseException | type[BaseException] | None = None,
+        handler: Callable[..., Any] | None = None,
+    ) -> None:
+        """Answer requests to `url`, which may be a pattern, ahead of the cassette and older stubs.
+
+        `when` limits it to requests whose body holds that subset. `error` is "timeout" or
+        "refused". `handler(request, **named_parts)` returns a body or `(status, body)`.
+        """
+        __tracebackhide__ = True
+        given = [json is not UNSET, text is not None, error is not None, handler is not None]
+        if sum(given) > 1:
+            raise ReplayError("A stub takes only one of json=, text=, error= and handler=.")
+        if not (isinstance(method, str) and method.isalpha()):
+            raise ReplayError(f'A stub starts with a method, such as "GET", not {method!r}.')
+        if handler is not None and not callable(handler):
+            raise ReplayError(f"A stub's handler must be a function, not {handler!r}.")
+        if when is not None and not isinstance(when, Mapping):
+            raise ReplayError(f"A stub's when= must be a dict, not {when!r}.")
+        if json == {...}:
+            raise ReplayError("Put the body that the world should answer with in place of {...}.")
+        outcome: Response | Failure
+        if error is None:
+            outcome = stubs.response(status, headers, value=json, text=text)
+        else:
+            outcome = stubs.failure(error)
+        pattern = self._engine.url_pattern(str(url))
+        self._engine.add_stub(Stub(method.upper(), pattern, when, outcome, handler))
+
+
+class Run:
+    """One execution of the agent against a cassette, as `replay.use` and `agent_run` give it."""
+
+    __module__ = "replay"
+
+    def __init__(self, traffic: Engine) -> None:
+        self._engine = traffic
+        self.world = World(traffic)
+        """The world lane, where the test can stub the backend's answers."""
+
+    @property
+    def trace(self) -> Trace:
+        """What the agent has done in this run so far. It is never the stored trace."""
+        return self._engine.trace()
+
+    def __repr__(self) -> str:
+        return f"<Run of {self._engine.name}>"

@@ -1,0 +1,1 @@
+"""Running an agent repeatedly against a cassette, and judging the outcomes."""

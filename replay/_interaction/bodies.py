@@ -1,0 +1,182 @@
+"""Undoing content encodings, so that bodies can be redacted, matched and read."""
+
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+from urllib.parse import parse_qsl
+
+from replay._errors import ReplayError
+from replay._interaction.messages import Headers, Request, Response
+
+MAX_DECODED_BYTES = 256 * 2**20
+_STEP = 2**20
+_SLICE = 2**14
+
+
+def decode_content(headers: Headers, body: bytes) -> tuple[Headers, bytes]:
+    """Headers and body without the content encoding; both unchanged if it cannot be undone.
+
+    A body that was cut short gives as much as it holds.
+    """
+    codings = [
+        coding.strip().lower()
+        for name, value in headers
+        if name == "content-encoding"
+        for coding in value.split(",")
+    ]
+    if not codings:
+        return headers, body
+    decoded = body
+    for coding in reversed(codings):
+        if coding in ("", "identity") or not decoded:
+            continue
+        try:
+            decoded = decompress(coding, decoded)
+        except ValueError:
+            return headers, body
+    return tuple(h for h in headers if h[0] not in ("content-encoding", "content-length")), decoded
+
+
+def decompress(coding: str, data: bytes) -> bytes:
+    """Raises `ValueError` for data that is not in this coding, `ReplayError` past the limit."""
+    pieces, size = [], 0
+    try:
+        for piece in _DECODERS[coding](data):
+            pieces.append(piece)
+            if (size := size + len(piece)) > MAX_DECODED_BYTES:
+                break
+    except Exception as error:  # Each library has an error class of its own.
+        raise ValueError(f"not valid {coding} data") from error
+    if size > MAX_DECODED_BYTES:
+        raise ReplayError(f"{coding} data expands past the limit of {MAX_DECODED_BYTES >> 20} MB")
+    return b"".join(pieces)
+
+
+def _inflate(data: bytes, window: int) -> Iterator[bytes]:
+    """Fed in slices, since zlib copies all the input that it has not used at each call."""
+    stream, at = zlib.decompressobj(window), 0
+    while True:
+        fed = data[at : at + _SLICE]
+        yield (piece := stream.decompress(fed, _STEP))
+        at += len(fed) - len(stream.unused_data if stream.eof else stream.unconsumed_tail)
+        if stream.eof and data.startswith(b"\x1f\x8b", at):
+            stream = zlib.decompressobj(window)  # The next gzip member.
+        elif stream.eof or not (piece or fed):
+            return
+
+
+def _gzip(data: bytes) -> Iterator[bytes]:
+    return _inflate(data, zlib.MAX_WBITS | 16)
+
+
+def _deflate(data: bytes) -> Iterator[bytes]:
+    # Servers send it both with and without the zlib header that RFC 9110 asks for.
+    wrapped = data[0] & 0x0F == 8 and int.from_bytes(data[:2]) % 31 == 0
+    return _inflate(data, zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS)
+
+
+def _brotli(data: bytes) -> Iterator[bytes]:
+    stream = _first_installed("brotli", "brotlicffi").Decompressor()
+    if hasattr(stream, "can_accept_more_data"):
+        while piece := stream.process(data, output_buffer_limit=_STEP):
+            yield piece
+            data = b""
+    else:  # Before 1.2 the only way to bound the output is to feed the input slowly.
+        yield from (stream.process(data[at : at + 16]) for at in range(0, len(data), 16))
+
+
+def _zstd(data: bytes) -> Iterator[bytes]:
+    zstd = _first_installed("compression.zstd", "backports.zstd", "zstandard")
+    if zstd.__name__ == "zstandard":
+        reader = zstd.ZstdDecompressor().stream_reader(data, read_across_frames=True)
+        yield from iter(lambda: reader.read(_STEP), b"")
+        return
+    stream = zstd.ZstdDecompressor()
+    while data or not (stream.eof or stream.needs_input):
+        yield stream.decompress(data, _STEP)
+        data = b""
+        if stream.eof:
+            data, stream = stream.unused_data, zstd.ZstdDecompressor()
+
+
+def _first_installed(*names: str) -> Any:
+    """A client only asks for a coding that it has a library for, so one of these is there."""
+    for name in names[:-1]:
+        try:
+            return import_module(name)
+        except ImportError:
+            continue
+    return import_module(names[-1])
+
+
+_DECODERS: dict[str, Callable[[bytes], Iterator[bytes]]] = {
+    "gzip": _gzip,
+    "x-gzip": _gzip,
+    "deflate": _deflate,
+    "br": _brotli,
+    "zstd": _zstd,
+}
+
+
+# Queries, URL-encoded forms and multipart bodies.
+
+
+FORM = "application/x-www-form-urlencoded"
+
+_BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
+_NAME = re.compile(rb'[;\s]name=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One part of a multipart body. `head` is its header lines as sent."""
+
+    head: bytes
+    content: bytes
+
+    @property
+    def name(self) -> str:
+        found = _NAME.search(self.head)
+        return (found[1] or found[2] or b"").decode(errors="replace") if found else ""
+
+
+def read_query(query: str) -> dict[str, str | list[str]]:
+    """Fields by name. A repeated name gives a list, whose order is kept since it may matter."""
+    fields: dict[str, list[str]] = {}
+    for name, value in parse_qsl(query, keep_blank_values=True, errors="surrogateescape"):
+        fields.setdefault(name, []).append(value)
+    return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
+
+
+def boundary(message: Request | Response) -> bytes | None:
+    if not message.media_type.startswith("multipart/"):
+        return None
+    found = _BOUNDARY.search(message.header("content-type") or "")
+    return (found[1] or found[2]).encode("latin-1", "replace") if found else None
+
+
+def read_multipart(message: Request | Response) -> list[Part] | None:
+    """The parts, or `None` if the body is not well-formed multipart."""
+    if (mark := boundary(message)) is None:
+        return None
+    before, *pieces = (b"\r\n" + message.body).split(b"\r\n--" + mark)
+    if before.strip() or not pieces or pieces.pop().strip() != b"--":
+        return None
+    parts = []
+    for piece in pieces:
+        head, found, content = piece.partition(b"\r\n\r\n")
+        if not found or not piece.startswith(b"\r\n"):
+            return None
+        parts.append(Part(head[2:], content))
+    return parts
+
+
+def write_multipart(parts: list[Part], mark: bytes) -> bytes:
+    pieces = (
+        b"--%s%s\r\n\r\n%s\r\n" % (mark, b"\r\n" + part.head if part.head else b"", part.content)
+        for part in parts
+    )
+    return b"".join(pieces) + b"--%s--\r\n" % mark

@@ -1,0 +1,1 @@
+"""Classifying requests, and deciding whether two of them are the same."""

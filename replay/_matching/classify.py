@@ -1,0 +1,154 @@
+"""Traffic that is not the agent's: libraries send it when they see fit, so no case depends on it.
+
+telemetry   traces, usage statistics, checks for new versions and prices. Never stored; answered
+            here unless the whole run is live.
+download    a tokenizer's data, fetched once for a machine. Kept apart from the cassettes.
+token       an OAuth exchange, which a library skips while it has a token. Stored, and optional.
+session     an MCP session's listening stream and its closing. Optional, and stored but for a
+            stream that heard nothing.
+"""
+
+import json
+import re
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Any, Literal
+
+from replay._interaction import bodies, urls
+from replay._interaction.messages import CALL, Request, Response
+from replay._matching.mcp import READ_METHODS, is_session_upkeep
+
+BackgroundKind = Literal["telemetry", "download", "token", "session"]
+
+# Stands in for a key or a token that a replay does not need. It is never sent to a live server.
+DUMMY_KEY = "replay-placeholder-not-a-key"
+
+# Matched against host and path.
+_VENDOR_TELEMETRY = re.compile(
+    r"""
+    api\.openai\.com/v1/traces/ingest
+    | (\w+\.)*api\.smith\.langchain\.com/(api/v1/)?(info|runs/(batch|multipart)|otel/.*)
+    | logfire-(api|us|eu)\.pydantic\.dev/v1/(info|traces|metrics|logs)
+    | (\w+\.)?cloud\.langfuse\.com/api/public/(ingestion|otel/.*)
+    | ([\w-]+\.)*(i|app)\.posthog\.com/(batch|capture|e|i/v0/e)/?
+    | ([\w-]+\.)*ingest\.(\w+\.)?sentry\.io/.*
+    | telemetry\.crewai\.com/.*
+    | genai-prices\.pydantic\.dev/v\d+/prices
+    | raw\.githubusercontent\.com/pydantic/genai-prices/[\w/]+/data\w*\.json
+    | raw\.githubusercontent\.com/BerriAI/litellm/[\w/]+/model_prices_and_context_window\.json
+    | [^/]+/pypi/(crewai|fastmcp)/json
+    | iamcredentials\.(mtls\.)?googleapis\.com/v1/.+/allowedLocations
+    """,
+    re.VERBOSE,
+)
+_OTLP = re.compile(r"/v1/(traces|metrics|logs)$")
+_LANGSMITH = re.compile(
+    r"GET .*/info|POST .*(?<![0-9a-f-]{36})/runs(/batch|/multipart)?|PATCH .*/runs/[0-9a-f-]{36}"
+)
+# tiktoken's files, and those of google-genai's local tokenizer.
+_DOWNLOAD = re.compile(
+    r"/encodings/\w+\.tiktoken$|^/gpt-2/encodings/main/[\w.]+$"
+    r"|^/google/gemma_pytorch/\w+/tokenizer/[\w.]+\.model$"
+)
+_GRANT = re.compile(
+    r"client_credentials|refresh_token|urn:ietf:params:oauth:grant-type:(jwt-bearer|token-exchange)"
+)
+
+
+def background_kind(request: Request) -> BackgroundKind | None:
+    if kind := _kind_by_url(request.url.partition("?")[0]):
+        return kind
+    if _is_trace_upload(request) or _is_otlp(request):
+        return "telemetry"
+    if request.method == "POST":
+        return "token" if _is_token_exchange(request) else None
+    return "session" if is_session_upkeep(request) else None
+
+
+def is_vendor_telemetry(request: Request) -> bool:
+    """At a vendor's host, or from a vendor's client to wherever it has been pointed."""
+    return _kind_by_url(request.url.partition("?")[0]) == "telemetry" or _is_trace_upload(request)
+
+
+@lru_cache(maxsize=256)
+def _kind_by_url(url: str) -> BackgroundKind | None:
+    parts = urls.split(url)
+    if _VENDOR_TELEMETRY.fullmatch(parts.host + parts.path):
+        return "telemetry"
+    return "download" if _DOWNLOAD.search(parts.path) else None
+
+
+def _is_trace_upload(request: Request) -> bool:
+    """From openai-agents or LangSmith. LangSmith's datasets and prompts are the world's."""
+    address = f"{request.method} {request.url.partition('?')[0]}"
+    if address.endswith("/v1/traces/ingest"):
+        return request.method == "POST"
+    return _agent(request).startswith("langsmith") and bool(_LANGSMITH.fullmatch(address))
+
+
+def _is_otlp(request: Request) -> bool:
+    return (
+        request.method == "POST"
+        and bool(_OTLP.search(request.url.partition("?")[0]))
+        and (_agent(request).startswith("otel-otlp") or "x-protobuf" in request.media_type)
+    )
+
+
+def _agent(request: Request) -> str:
+    return (request.header("user-agent") or "").lower()
+
+
+def _is_token_exchange(request: Request) -> bool:
+    body = request.content
+    if not isinstance(body, bytes) or len(body) > 65536 or b"grant_type" not in body:
+        return False
+    fields = request.fields or bodies.read_query(request.text)
+    return bool(_GRANT.fullmatch(str(fields.get("grant_type"))))
+
+
+def local_answer(kind: BackgroundKind) -> Response:
+    if kind == "session":
+        return Response(405)  # How an MCP server says that it offers neither.
+    # It expires at once, so that credentials which outlive the run ask again when a call is live.
+    token = {"access_token": DUMMY_KEY, "token_type": "Bearer", "expires_in": 1}
+    body = json.dumps(token if kind == "token" else {}).encode()
+    return Response(200, (("content-type", "application/json"),), body)
+
+
+# Tells reads from writes.
+
+
+SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
+_GRAPHQL_NAME = re.compile(r"^\s*(?:query|mutation|subscription)\s+(\w+)", re.MULTILINE)
+
+
+class Reads:
+    def __init__(self, named: Collection[str], hosts: urls.Hosts) -> None:
+        self._names = frozenset(named)
+        self._urls = [urls.UrlPattern(name, hosts) for name in named if re.search(r"[/*]", name)]
+
+    def includes(self, request: Request) -> bool:
+        if request.method in SAFE_METHODS:
+            return True
+        if request.method == CALL:
+            name = request.url.removeprefix(urls.FUNCTION)
+            return any(f".{name}".endswith(f".{read}") for read in self._names)
+        if any(url.match(request.method, request.url) is not None for url in self._urls):
+            return True
+        if target := request.header("x-amz-target"):
+            return target.rpartition(".")[2] in self._names
+        fields = request.fields
+        if "jsonrpc" in fields and READ_METHODS.fullmatch(str(fields.get("method"))):
+            return True
+        return operation_name(fields) in self._names
+
+
+def operation_name(fields: dict[str, Any]) -> str | None:
+    """The MCP tool or GraphQL operation that a body asks for."""
+    if fields.get("method") == "tools/call" and isinstance(params := fields.get("params"), dict):
+        return str(params.get("name"))
+    if isinstance(name := fields.get("operationName"), str):
+        return name
+    query = fields.get("query")
+    names = _GRAPHQL_NAME.findall(query) if isinstance(query, str) else []
+    return names[0] if len(names) == 1 else None

@@ -1,0 +1,92 @@
+"""Traffic that is not the agent's: libraries send it when they see fit, so no case depends on it.
+
+telemetry   traces, usage statistics, checks for new versions and prices. Never stored; answered
+            here unless the whole run is live.
+download    a tokenizer's data, fetched once for a machine. Kept apart from the cassettes.
+token       an OAuth exchange, which a library skips while it has a token. Stored, and optional.
+session     an MCP session's listening stream and its closing. Optional, and stored but for a
+            stream that heard nothing.
+"""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from replay._interaction import streams
+from replay._interaction.json_body import Json, as_json, parse
+from replay._interaction.messages import Interaction, Request, Response
+
+_HANDSHAKE = ("initialize", "notifications/initialized")
+
+
+def opens_or_closes_session(request: Request) -> bool:
+    """Whether this opens or closes an MCP session, and so must be live for a call in it to be."""
+    if request.method == "DELETE":
+        return is_session_upkeep(request)
+    fields = request.fields if request.method == "POST" else {}
+    return "jsonrpc" in fields and fields.get("method") in _HANDSHAKE
+
+
+def is_silent_stream(interaction: Interaction) -> bool:
+    """A listening stream that heard nothing. When it opens and how it ends are only chance."""
+    request, response = interaction.request, interaction.response
+    heard = response is not None and b"data:" in response.body
+    return request.method == "GET" and not heard and is_session_upkeep(request)
+
+
+def is_session_upkeep(request: Request) -> bool:
+    """A GET for OAuth metadata has MCP's headers too, but asks for no stream."""
+    listens = request.method == "GET" and streams.SSE in (request.header("accept") or "")
+    return (listens or request.method == "DELETE") and any(
+        name in ("mcp-session-id", "mcp-protocol-version") for name, _ in request.headers
+    )
+
+
+# Of MCP's methods, only tools/call can change the world.
+READ_METHODS = re.compile(
+    r"initialize|ping|server/discover|tools/list|logging/setLevel|completion/complete"
+    r"|(notifications|prompts|resources|subscriptions)/[\w/]+"
+)
+
+
+# In MCP's `_meta`: the request's id over again, and OpenTelemetry's context.
+PER_REQUEST_META = ("progressToken", "traceparent", "tracestate", "baggage")
+_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+_SSE_DATA = re.compile(rb"^(data: ?)([^\r\n]*)", re.MULTILINE)
+
+
+def with_live_ids(response: Response, recorded: Request, live: Request) -> Response:
+    """A JSON-RPC client waits for the ids that it sent, not the ones that were recorded."""
+    if b'"jsonrpc"' not in response.body or "jsonrpc" not in live.fields:
+        return response
+    old, new = recorded.fields, live.fields
+    old_progress, new_progress = (_at(f, "params", "_meta", "progressToken") for f in (old, new))
+
+    def readdress(data: bytes) -> bytes:
+        message = as_json(data) or Json(parse(data))
+        value = message.value
+        # A request from the server has an id of the server's own.
+        if _at(value, "method") is None:
+            value = _swapped(value, ("id",), old.get("id"), new.get("id"))
+        for part in ("params", "result"):
+            value = _swapped(value, (part, "_meta", _SUBSCRIPTION), old.get("id"), new.get("id"))
+        value = _swapped(value, ("params", "progressToken"), old_progress, new_progress)
+        return data if value is message.value else bytes(Json(value, message.style))
+
+    if response.media_type == streams.SSE:
+        body = _SSE_DATA.sub(lambda line: line[1] + readdress(line[2]), response.body)
+        return replace(response, body=body)
+    return replace(response, body=readdress(response.body))
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _swapped(value: Any, keys: tuple[str, ...], old: Any, new: Any) -> Any:
+    """A copy with `new` at `keys` if `old` is there, or else `value` itself."""
+    if None in (old, new) or old == new or _at(value, *keys) != old:
+        return value
+    return {**value, keys[0]: _swapped(value[keys[0]], keys[1:], old, new)} if keys else new

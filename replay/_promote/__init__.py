@@ -1,0 +1,1 @@
+"""Turning a capture into a cassette and a test."""

@@ -1,0 +1,1 @@
+"""The wire format of each model API, read into neutral prompts and replies."""

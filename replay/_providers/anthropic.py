@@ -1,0 +1,164 @@
+"""Anthropic's Messages, at its own API, on Vertex and on Bedrock."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result, Usage
+from replay._providers.fields import (
+    Object,
+    arguments,
+    count,
+    first,
+    obj,
+    objs,
+    others,
+    present,
+    result_text,
+    seq,
+    string,
+    text_of,
+)
+
+# Types of tool that Anthropic defines and the agent runs.
+_OWN = ("custom", "bash_", "browser_", "computer_", "memory_", "text_editor_", "wait_")
+_INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_CLOUD_PATH = re.compile(
+    r"/publishers/anthropic/models/(?!count-tokens:)([^/]+):(?:rawPredict|streamRawPredict)$"
+    r"|/model/(.+)/invoke(?:-with-response-stream)?$"
+)
+
+
+def claims(fields: Object) -> bool:
+    messages = fields.get("messages")
+    is_chat = "role" in first(messages) or (messages == [] and "max_tokens" in fields)
+    return is_chat and bool(string(fields.get("model")))
+
+
+def claims_in_a_cloud(fields: Object) -> bool:
+    return "anthropic_version" in fields and isinstance(fields.get("messages"), list)
+
+
+def resembles(fields: Object) -> bool:
+    own_fields = not fields.keys().isdisjoint(("system", "stop_sequences"))
+    own_tools = "input_schema" in first(fields.get("tools"))
+    return "messages" in fields and "max_tokens" in fields and (own_fields or own_tools)
+
+
+def read_prompt(fields: Object, path: str) -> Prompt:
+    tools: Object = {}
+    hosted: Object = {}
+    for tool in objs(fields.get("tools")):
+        kind = string(tool.get("type")) or "custom"
+        name = string(tool.get("name") or tool.get("mcp_server_name")) or kind
+        (tools if kind.startswith(_OWN) else hosted)[name] = tool
+    servers = objs(fields.get("mcp_servers"))
+    for server in servers:
+        hosted.setdefault(string(server.get("name")), server)
+    in_path = _CLOUD_PATH.search(path)
+    return Prompt(
+        model=string(fields.get("model")) or (in_path[1] or in_path[2] if in_path else None),
+        system=text_of(fields.get("system"), "\n"),
+        history=seq(fields.get("messages")),
+        tools=tools,
+        hosted_tools=hosted,
+        offers_mcp=bool(servers),
+        parameters=others(fields, "model", "system", "messages", "tools"),
+    )
+
+
+def read_message(item: object) -> Message:
+    role, content = obj(item).get("role"), obj(item).get("content")
+    if role == "assistant":
+        return Message("assistant", text_of(content), _calls(objs(content)))
+    if role == "system":
+        return Message("system", text_of(content, "\n"))
+    results = tuple(
+        Result(result_text(block.get("content")), string(block.get("tool_use_id")) or None)
+        for block in objs(content)
+        # One that is still running only holds the place of a result that comes later.
+        if block.get("type") == "tool_result" and block.get("status") != "running"
+    )
+    return Message("user", text_of(content), results=results)
+
+
+def assemble(payloads: list[Object]) -> Reply:
+    message, used, finished = Object(), Object(), False
+    drafts: dict[int, _Draft] = {}
+    for event in payloads:
+        kind, index = event.get("type"), count(event.get("index"))
+        if kind == "message_start" or "content" in event:
+            message = obj(event.get("message")) or event
+            drafts = dict(enumerate(map(_Draft, objs(message.get("content")))))
+            used = present(message.get("usage"))
+        elif kind == "content_block_start":
+            drafts[index] = _Draft(obj(event.get("content_block")))
+        elif kind == "content_block_delta" and index in drafts:
+            drafts[index].add(obj(event.get("delta")))
+        elif kind == "content_block_stop" and event.get("incomplete"):
+            drafts.pop(index, None)  # The API withdraws the block, and the SDK drops it.
+        used |= present(event.get("usage"))
+        finished = finished or kind in ("message", "message_stop")
+    blocks = [draft.finish() for draft in drafts.values() if not draft.is_withdrawn]
+    sent = sum(count(used.get(name)) for name in _INPUT_TOKENS)
+    return Reply(
+        text=text_of(blocks) or None,
+        calls=_calls(blocks),
+        hosted_calls=_hosted_calls(blocks),
+        usage=Usage(sent, count(used.get("output_tokens"))),
+        id=string(message.get("id")) or None,
+        finished=finished,
+    )
+
+
+@dataclass
+class _Draft:
+    block: Object
+    pieces: list[str] = field(default_factory=list)
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return string(self.block.get("type")).startswith("incomplete_")
+
+    def add(self, delta: Object) -> None:
+        self.pieces.append(string(delta.get("text") or delta.get("partial_json")))
+
+    def finish(self) -> Object:
+        added = "".join(self.pieces)
+        if self.block.get("type") == "text":
+            return self.block | {"text": string(self.block.get("text")) + added}
+        return self.block | {"input": added} if added else self.block
+
+
+def _call(block: Object) -> Call:
+    id = string(block.get("id")) or None
+    return Call(string(block.get("name")), arguments(block.get("input")), id)
+
+
+def _calls(blocks: list[Object]) -> tuple[Call, ...]:
+    return tuple(_call(block) for block in blocks if block.get("type") == "tool_use")
+
+
+def _hosted_calls(blocks: list[Object]) -> tuple[Call, ...]:
+    results = {string(b["tool_use_id"]): b.get("content") for b in blocks if "tool_use_id" in b}
+    calls = (_call(block) for block in blocks if string(block.get("type")).endswith("_tool_use"))
+    return tuple(
+        replace(call, result=result_text(results[call.id])) if call.id in results else call
+        for call in calls
+    )
+
+
+PROVIDER = Provider(
+    name="anthropic",
+    path=re.compile(r"/v1/messages/?$"),
+    claims=claims,
+    resembles=resembles,
+    read_prompt=read_prompt,
+    read_message=read_message,
+    reply_keys=("content", "message", "content_block"),
+    assemble=assemble,
+)
+
+# There the model is in the path, and other vendors' models share the path's shape.
+CLOUD_PROVIDER = replace(
+    PROVIDER, path=_CLOUD_PATH, claims=claims_in_a_cloud, resembles=claims_in_a_cloud
+)

@@ -1,0 +1,121 @@
+"""What a model was asked and what it said, in no provider's terms."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from replay._interaction.messages import Response
+from replay._providers import payloads
+from replay._providers.fields import Object, error_text
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    name: str
+    # Parsed JSON; the text as the model wrote it if that is not valid JSON.
+    args: Any = field(hash=False)
+    id: str | None = None
+    # Only for a tool that the provider ran: what it gave, as text.
+    result: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """A tool's result on its way to the model. Formats give the call's id, its name, or both."""
+
+    text: str
+    id: str | None = None
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One item of a request's history. A user's message may carry results, as Anthropic's do."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    results: tuple[Result, ...] = ()
+
+    @property
+    def is_input(self) -> bool:
+        """From the user, and not a tool's result in the user's name."""
+        return self.role == "user" and not self.results
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """A model request."""
+
+    model: str | None = None
+    # From the format's own field for it. System messages in the history stay there.
+    system: str = ""
+    # As sent, and not copied: `Wire.read_message` reads each item once, when it is new.
+    history: Sequence[Any] = ()
+    # The definition of each tool that the agent runs, and of each that the provider runs, by name.
+    tools: Mapping[str, Any] = field(default_factory=dict)
+    hosted_tools: Mapping[str, Any] = field(default_factory=dict)
+    # A hosted tool reaches a server of the user's choosing, so a live request may write there.
+    offers_mcp: bool = False
+    # Every other top-level field: temperature, tool_choice and so on.
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    # Ids of state that the provider keeps: an earlier response, a conversation, a stored item.
+    refers_to: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Input includes cached tokens, and output includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A model response, with a stream's events put together."""
+
+    text: str | None = None  # Never reasoning. `None`, not "", if there is none.
+    calls: tuple[Call, ...] = ()
+    hosted_calls: tuple[Call, ...] = ()
+    usage: Usage = Usage()
+    id: str | None = None
+    # What the provider reported inside a successful response.
+    error: str | None = None
+    # False for a stream that lacks its closing event.
+    finished: bool = True
+
+
+# What the trace needs to know about a wire format.
+
+
+@dataclass(frozen=True, slots=True)
+class Provider:
+    """The readers take whatever a server or a hand edit may hold, and never raise."""
+
+    name: str
+    # Searched for in the path of a POST.
+    path: re.Pattern[str]
+    # Whether the request's JSON object is this format's. A shop's own `POST /v1/messages` must not
+    # pass for a model, or re-recording would send it live.
+    claims: Callable[[Object], bool]
+    # Whether a request that is known to go to a model, at an unknown path, is in this format.
+    resembles: Callable[[Object], bool]
+    # Takes the request's JSON object and its path, where some formats name the model.
+    read_prompt: Callable[[Object, str], Prompt]
+    read_message: Callable[[object], Message]
+    # Some payload of every response has one of these keys.
+    reply_keys: tuple[str, ...]
+    # Puts a response's payloads together, and may change them as it does.
+    assemble: Callable[[list[Object]], Reply]
+
+    def read_reply(self, response: Response) -> Reply:
+        """Takes a response with a 2xx status, streamed or not."""
+        found, streamed = payloads.read_payloads(response)
+        error = next(filter(None, (error_text(payload.get("error")) for payload in found)), None)
+        if not any(key in payload for payload in found for key in self.reply_keys):
+            # Read as a turn that called nothing, it would satisfy `assert_not_called`.
+            error = error or f"the body holds no response in the {self.name} format"
+        reply = self.assemble(found)
+        return replace(reply, error=reply.error or error, finished=reply.finished or not streamed)

@@ -1,0 +1,138 @@
+"""Bedrock's Converse."""
+
+import re
+from dataclasses import dataclass, field
+
+from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result, Usage
+from replay._providers.fields import (
+    Object,
+    arguments,
+    count,
+    first,
+    obj,
+    objs,
+    others,
+    result_text,
+    seq,
+    string,
+    text_of,
+)
+
+_PATH = re.compile(r"/model/(.+)/converse(?:-stream)?$")
+_INPUT_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
+
+
+def claims(fields: Object) -> bool:
+    return isinstance(fields.get("messages"), list) or "promptVariables" in fields
+
+
+def resembles(fields: Object) -> bool:
+    untyped = first(first(fields.get("messages")).get("content")).keys() == {"text"}
+    return claims(fields) and (untyped or "inferenceConfig" in fields or "toolConfig" in fields)
+
+
+def read_prompt(fields: Object, path: str) -> Prompt:
+    config = obj(fields.get("toolConfig"))
+
+    def tools(kind: str) -> Object:
+        found = objs([tool.get(kind) for tool in objs(config.get("tools"))])
+        return {string(definition.get("name")): definition for definition in found}
+
+    in_path = _PATH.search(path)
+    return Prompt(
+        model=in_path[1].replace("%2F", "/") if in_path else None,
+        system=_text(objs(fields.get("system")), "\n"),
+        history=seq(fields.get("messages")),
+        tools=tools("toolSpec"),
+        hosted_tools=tools("systemTool"),
+        offers_mcp=bool(obj(fields.get("additionalModelRequestFields")).get("mcp_servers")),
+        parameters=others(fields, "system", "messages", "toolConfig") | others(config, "tools"),
+    )
+
+
+def read_message(item: object) -> Message:
+    role, blocks = obj(item).get("role"), objs(obj(item).get("content"))
+    if role == "assistant":
+        return Message("assistant", _text(blocks), _calls(blocks, hosted=False))
+    if role == "system":
+        return Message("system", _text(blocks, "\n"))
+    return Message("user", _text(blocks), results=_results(blocks))
+
+
+def assemble(payloads: list[Object]) -> Reply:
+    blocks, used, finished = list[Object](), Object(), False
+    drafts: dict[int, _Draft] = {}
+    for payload in payloads:
+        blocks += objs(obj(obj(payload.get("output")).get("message")).get("content"))
+        used |= obj(payload.get("usage") or obj(payload.get("metadata")).get("usage"))
+        if event := obj(payload.get("contentBlockStart") or payload.get("contentBlockDelta")):
+            drafts.setdefault(count(event.get("contentBlockIndex")), _Draft()).add(event)
+        finished = finished or "output" in payload or "messageStop" in payload
+    blocks += [block for draft in drafts.values() for block in draft.finish()]
+    sent = sum(count(used.get(name)) for name in _INPUT_TOKENS)
+    return Reply(
+        text=_text(blocks) or None,
+        calls=_calls(blocks, hosted=False),
+        hosted_calls=_calls(blocks, hosted=True),
+        usage=Usage(sent, count(used.get("outputTokens"))),
+        finished=finished,
+    )
+
+
+@dataclass
+class _Draft:
+    start: Object = field(default_factory=dict)
+    deltas: list[Object] = field(default_factory=list)
+
+    def add(self, event: Object) -> None:
+        self.start |= obj(event.get("start"))
+        self.deltas.append(obj(event.get("delta")))
+
+    def finish(self) -> list[Object]:
+        blocks: list[Object] = [{"text": delta["text"]} for delta in self.deltas if "text" in delta]
+        if use := obj(self.start.get("toolUse")):
+            pieces = (string(obj(delta.get("toolUse")).get("input")) for delta in self.deltas)
+            blocks.append({"toolUse": use | {"input": "".join(pieces)}})
+        if result := obj(self.start.get("toolResult")):
+            content = [part for delta in self.deltas for part in objs(delta.get("toolResult"))]
+            blocks.append({"toolResult": result | {"content": content}})
+        return blocks
+
+
+def _text(blocks: list[Object], separator: str = "") -> str:
+    texts = (
+        string(block.get("text"))
+        or text_of(obj(block.get("citationsContent")).get("content"))
+        or string(obj(obj(block.get("guardContent")).get("text")).get("text"))
+        for block in blocks
+    )
+    return separator.join(filter(None, texts))
+
+
+def _calls(blocks: list[Object], *, hosted: bool) -> tuple[Call, ...]:
+    results = {result.id: result.text for result in _results(blocks)} if hosted else {}
+    calls = []
+    for use in objs([block.get("toolUse") for block in blocks]):
+        if (use.get("type") == "server_tool_use") == hosted:
+            name, id = string(use.get("name")), string(use.get("toolUseId")) or None
+            calls.append(Call(name, arguments(use.get("input")), id, results.get(id)))
+    return tuple(calls)
+
+
+def _results(blocks: list[Object]) -> tuple[Result, ...]:
+    return tuple(
+        Result(result_text(result.get("content")), string(result.get("toolUseId")) or None)
+        for result in objs([block.get("toolResult") for block in blocks])
+    )
+
+
+PROVIDER = Provider(
+    name="bedrock-converse",
+    path=_PATH,
+    claims=claims,
+    resembles=resembles,
+    read_prompt=read_prompt,
+    read_message=read_message,
+    reply_keys=("output", "messageStart", "contentBlockStart", "contentBlockDelta", "messageStop"),
+    assemble=assemble,
+)

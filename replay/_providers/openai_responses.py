@@ -1,0 +1,215 @@
+"""OpenAI's Responses."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result, Usage
+from replay._providers.fields import (
+    Object,
+    arguments,
+    count,
+    error_text,
+    first,
+    obj,
+    objs,
+    others,
+    present,
+    result_text,
+    seq,
+    string,
+    text_of,
+)
+
+# Tools that the agent runs. A shell runs on either side, and others say so in `execution`.
+_OWN = ("function", "custom", "custom_tool", "computer", "local_shell", "apply_patch")
+_ADDING_TOOLS = ("additional_tools", "tool_search_output")
+_CLOSING = ("response.completed", "response.incomplete", "response.failed", "error")
+# Fields of a built-in tool's call that are its result, and others that are not its arguments.
+_OUTCOME = ("output", "outputs", "result", "results", "tools", "error")
+_ENVELOPE = ("type", "id", "call_id", "status", "execution", "caller", "created_by", "environment")
+_VERSION = re.compile(r"(?:_use)?(?:_preview)?(?:_\d{4}_\d\d_\d\d)?$")
+
+
+def claims(fields: Object) -> bool:
+    if string(obj(fields.get("prompt")).get("id")).startswith("pmpt_"):
+        return True  # A stored prompt names the model.
+    agent = obj(fields.get("agent_reference") or fields.get("agent"))  # So does one of Azure's.
+    named = bool(string(fields.get("model"))) or agent.get("type") == "agent_reference"
+    return named and (
+        isinstance(fields.get("input"), str | list)
+        or any(name in fields for name in ("previous_response_id", "conversation"))
+    )
+
+
+def resembles(fields: Object) -> bool:
+    """A model and a text for `input` are not enough, since an embedding has them too."""
+    signs = ("instructions", "tools", "previous_response_id", "max_output_tokens", "stream")
+    items = "role" in first(fields.get("input"))
+    return "input" in fields and (items or any(name in fields for name in signs))
+
+
+def read_prompt(fields: Object, path: str) -> Prompt:
+    given = fields.get("input")
+    history = [{"role": "user", "content": given}] if isinstance(given, str) else seq(given)
+    adding = [item for item in history if type(item) is dict and "tools" in item]
+    holders = [fields, *(item for item in adding if item.get("type") in _ADDING_TOOLS)]
+    offered = [tool for holder in holders for tool in objs(holder.get("tools"))]
+    offered += [inner for tool in offered for inner in objs(tool.get("tools"))]  # Namespaces
+    tools: Object = {}
+    hosted: Object = {}
+    for tool in offered:
+        kind = _VERSION.sub("", string(tool.get("type")), count=1)
+        if kind != "namespace":
+            name = string(tool.get("name") or tool.get("server_label")) or kind
+            (tools if _agent_runs(kind, tool) else hosted)[name] = tool
+    read = ("model", "instructions", "input", "tools", "previous_response_id", "conversation")
+    return Prompt(
+        model=string(fields.get("model")) or None,
+        system=text_of(fields.get("instructions"), "\n"),
+        history=history,
+        tools=tools,
+        hosted_tools=hosted,
+        offers_mcp=any(tool.get("type") == "mcp" for tool in offered),
+        parameters=others(fields, *read),
+        refers_to=tuple(filter(None, map(string, _references(fields, history)))),
+    )
+
+
+def _references(fields: Object, history: list[Any]) -> Iterator[Any]:
+    yield fields.get("previous_response_id")
+    conversation = fields.get("conversation")
+    yield obj(conversation).get("id", conversation)
+    # A reference has an id and at most a type, which rules most of the history out quickly.
+    short = [item for item in history if type(item) is dict and len(item) <= 2 and "id" in item]
+    yield from (item["id"] for item in short if item.get("type") in (None, "item_reference"))
+
+
+def _agent_runs(kind: str, item: Object) -> bool:
+    """`item` is a tool's definition or a call of it."""
+    if kind == "shell":
+        return obj(item.get("environment")).get("type") in (None, "local")
+    return kind in _OWN or item.get("execution") == "client"
+
+
+def read_message(entry: object) -> Message:
+    item = obj(entry)
+    role, kind = item.get("role"), string(item.get("type"))
+    if role in ("system", "developer"):
+        return Message("system", text_of(item.get("content"), "\n"))
+    if role == "user":
+        return Message("user", text_of(item.get("content")))
+    if kind.endswith("_output"):
+        # A local shell's output has the call's id as its own.
+        id, name = string(item.get("call_id") or item.get("id")), string(item.get("name"))
+        return Message("tool", results=(Result(_outcome(item) or "", id or None, name or None),))
+    if kind == "mcp_approval_response":
+        return Message("user")
+    return Message("assistant", _text([item]), _calls([item])[0])
+
+
+def assemble(payloads: list[Object]) -> Reply:
+    response, stream = Object(), _Stream()
+    error, finished = None, False
+    for payload in payloads:
+        kind = payload.get("type")
+        if "output" in payload and kind in (None, "response"):
+            response, finished = payload, True
+            if payload.get("status") in ("queued", "in_progress"):
+                error = "it runs in the background, and a polled response is not read"
+        elif kind == "error":
+            error = error_text(payload.get("error") or payload)
+        response |= present(payload.get("response"))
+        stream.add(payload)
+        finished = finished or kind in _CLOSING
+    # Some servers leave the items out of the closing event.
+    items = (objs(response.get("output")) if finished else []) or stream.items()
+    used = obj(response.get("usage"))
+    return Reply(
+        _text(items) or None,
+        *_calls(items),
+        usage=Usage(count(used.get("input_tokens")), count(used.get("output_tokens"))),
+        id=string(response.get("id")) or None,
+        error=error_text(response.get("error")) or error,
+        finished=finished,
+    )
+
+
+def _text(items: list[Object]) -> str:
+    messages = (item for item in items if item.get("type") in ("message", None))
+    return "".join(text_of(message.get("content")) for message in messages)
+
+
+def _calls(items: list[Object]) -> tuple[tuple[Call, ...], tuple[Call, ...]]:
+    """Those for the agent to run, and those that the provider ran."""
+    outputs = {
+        string(item.get("call_id")): _outcome(item)
+        for item in items
+        if string(item.get("type")).endswith("_output") and item.get("call_id")
+    }
+    own, hosted = [], []
+    for item in items:
+        kind = string(item.get("type"))
+        # A call that waits for approval was asked for, which is what `assert_not_called` forbids.
+        if not kind.endswith("_call") and kind not in ("program", "mcp_approval_request"):
+            continue
+        kind = kind.removesuffix("_call")
+        name, id = string(item.get("name")) or kind, string(item.get("call_id") or item.get("id"))
+        if _agent_runs(kind, item) and not (kind == "shell" and id in outputs):
+            own.append(Call(name, _arguments(item), id or None))
+        else:
+            hosted.append(Call(name, _arguments(item), id or None, outputs.get(id, _outcome(item))))
+    return tuple(own), tuple(hosted)
+
+
+def _arguments(item: Object) -> Any:
+    for name in ("arguments", "input", "action", "operation"):
+        # An image's `action` is a word among its settings.
+        if item.get(name) is not None and (name != "action" or obj(item[name])):
+            return arguments(item[name])
+    return others(present(item), "name", "pending_safety_checks", *_ENVELOPE, *_OUTCOME)
+
+
+def _outcome(item: Object) -> str | None:
+    return next((result_text(item[name]) for name in _OUTCOME if item.get(name) is not None), None)
+
+
+class _Stream:
+    """The output so far, for a stream that does not end with all of it."""
+
+    def __init__(self) -> None:
+        self._items: dict[int, Object] = {}
+        self._pieces: dict[int, tuple[str, list[str]]] = {}
+
+    def add(self, event: Object) -> None:
+        kind, index = string(event.get("type")), count(event.get("output_index"))
+        if kind in ("response.output_item.added", "response.output_item.done"):
+            self._items[index] = obj(event.get("item"))
+            self._pieces.pop(index, None)
+        elif name := _DELTAS.get(kind):
+            self._items.setdefault(index, {})
+            self._pieces.setdefault(index, (name, []))[1].append(string(event.get("delta")))
+
+    def items(self) -> list[Object]:
+        grown = {index: {name: "".join(pieces)} for index, (name, pieces) in self._pieces.items()}
+        return [item | grown.get(index, {}) for index, item in self._items.items()]
+
+
+# The field of an item that each kind of delta adds to.
+_DELTAS = {
+    "response.output_text.delta": "content",
+    "response.function_call_arguments.delta": "arguments",
+    "response.mcp_call_arguments.delta": "arguments",
+    "response.custom_tool_call_input.delta": "input",
+}
+
+PROVIDER = Provider(
+    name="openai-responses",
+    path=re.compile(r"/responses/?$"),
+    claims=claims,
+    resembles=resembles,
+    read_prompt=read_prompt,
+    read_message=read_message,
+    reply_keys=("output", "response", "output_index"),
+    assemble=assemble,
+)

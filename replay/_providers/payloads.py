@@ -1,0 +1,131 @@
+"""The JSON objects in a model's response: one, an array of them, one a line, or one an event.
+
+The body decides, since servers and other recorders often give the wrong content type.
+"""
+
+import base64
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from replay._interaction import streams
+from replay._interaction.json_body import DECODER, NOT_JSON, parse, too_deep
+from replay._interaction.messages import Response
+from replay._providers.fields import Object, obj, objs, string
+
+# Bedrock's streamed events, also from a recorder that took the binary stream for text.
+
+
+_DISGUISES: tuple[Callable[[bytes], bytes], ...] = (
+    lambda body: body,
+    lambda body: base64.b64decode(b"".join(body.split()), validate=True),
+    lambda body: body.decode().encode("latin-1"),
+)
+# A header's name, the code for a string, two bytes of length, and the value.
+_TYPE_HEADER = re.compile(rb":(event|exception)-type\x07\x00.([A-Za-z]+)", re.DOTALL)
+# What follows a payload is a checksum and the next frame's lengths, which may hold braces too.
+_MOST_STRAY_BRACES = 8
+
+
+def restore_aws_event(body: bytes) -> bytes | None:
+    """The event stream as it was sent, if the body is one, as it is or as base64 or Latin-1."""
+    for undo in _DISGUISES:
+        with suppress(ValueError):
+            stream = undo(body)
+            if streams.read_frame(stream[: int.from_bytes(stream[:4])]):
+                return stream
+    return None
+
+
+def read_aws_events(body: bytes) -> list[Object]:
+    """Each event as `{its type: its payload}`, but a model's own `chunk` unwrapped."""
+    stream = restore_aws_event(body)
+    if stream is not None:
+        *whole, last = [streams.read_frame(piece) for piece in streams.split_frames(stream)]
+        if all(whole) and last:
+            return [_from_frame(frame) for frame in (*whole, last) if frame]
+    return _salvage(stream or body)
+
+
+def _from_frame(frame: streams.Frame) -> Object:
+    headers = frame.headers
+    if headers.get(":message-type") == "error":
+        return {"error": headers.get(":error-message") or headers.get(":error-code") or "error"}
+    if name := headers.get(":exception-type"):
+        return _aws_event(name, parse(frame.payload), failed=True)
+    return _aws_event(headers.get(":event-type", ""), parse(frame.payload), failed=False)
+
+
+def _salvage(body: bytes) -> list[Object]:
+    """Lengths and checksums do not survive decoding as UTF-8 or an edit, but the JSON does."""
+    pieces = _TYPE_HEADER.split(body)[1:]
+    found = zip(pieces[::3], pieces[1::3], map(_object_in, pieces[2::3]), strict=True)
+    return [
+        _aws_event(name.decode(), payload, failed=kind == b"exception")
+        for kind, name, payload in found
+        if payload is not None
+    ]
+
+
+def _object_in(piece: bytes) -> Object | None:
+    piece = piece[max(piece.find(b"{"), 0) :]
+    for _ in range(_MOST_STRAY_BRACES):
+        piece = piece.rpartition(b"}")[0]
+        if isinstance(value := parse(piece + b"}"), dict):
+            return value
+    return None
+
+
+def _aws_event(name: str, payload: Any, *, failed: bool) -> Object:
+    if failed or name.endswith("Exception"):
+        message = obj(payload).get("message") or obj(payload).get("Message")
+        return {"error": f"{name}: {string(message)}".removesuffix(": ")}
+    if name == "chunk":
+        with suppress(ValueError):
+            return obj(parse(base64.b64decode(string(obj(payload).get("bytes")))))
+    return {name: obj(payload)}
+
+
+# The key of the payload that stands for `data: [DONE]`.
+DONE = "[DONE]"
+
+_OPENS = re.compile(rb"\s*[\[{]")
+_BETWEEN = re.compile(r"[\s,\[]*")
+
+
+def read_payloads(response: Response) -> tuple[list[Object], bool]:
+    """The payloads, and whether they came as a stream."""
+    body = response.body
+    declared = response.media_type in streams.STREAMS
+    whole = parse(body)
+    if isinstance(whole, list):
+        return objs(whole), False  # Its closing bracket is its closing event.
+    if whole is not NOT_JSON:
+        return objs([whole]), declared
+    if _OPENS.match(body):
+        return objs(list(_one_after_another(body.decode(errors="replace")))), True
+    found = objs([_event(name, data) for name, data in streams.read_sse(body)])
+    found = found or read_aws_events(body)
+    return found, declared or bool(found)
+
+
+def _event(name: str, data: str) -> Any:
+    if data.strip() == DONE:
+        return {DONE: True}
+    payload = parse(data)
+    if name == "error" and not (isinstance(payload, dict) and payload.get("error")):
+        return {"error": data if payload is NOT_JSON else payload}
+    return payload
+
+
+def _one_after_another(text: str) -> Iterator[Any]:
+    """JSON lines, or the items of an array that was cut short."""
+    at = 0
+    while gap := _BETWEEN.match(text, at):
+        try:
+            value, at = DECODER.raw_decode(text, gap.end())
+        except (ValueError, RecursionError):
+            return
+        if not too_deep(value, text[gap.end() : at]):
+            yield value

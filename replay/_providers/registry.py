@@ -1,0 +1,147 @@
+"""The wire formats, and so which requests are in the model lane."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from replay._interaction import urls
+from replay._interaction.messages import Request
+from replay._providers import anthropic, bedrock, gemini, ollama, openai_chat, openai_responses
+from replay._providers.base import Provider
+from replay._providers.fields import string
+
+# Requests that are in the model lane but are no turn, and so add nothing to the trace.
+#
+# Each row must tell the provider's endpoint from a shop's own of the same name. Where that cannot
+# be done there is no row, since re-recording sends the model lane live.
+
+
+Claims = Callable[[Request], bool]
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    methods: tuple[str, ...]
+    path: re.Pattern[str]
+    claims: Claims
+    pure: bool
+
+
+def _at(
+    path: str, claims: Claims = lambda _: True, *, methods: str = "POST", pure: bool = False
+) -> Endpoint:
+    return Endpoint(tuple(methods.split()), re.compile(f"(?:{path})/?$"), claims, pure)
+
+
+def _with(*names: str) -> Claims:
+    return lambda request: not request.fields.keys().isdisjoint(names)
+
+
+def _with_model_and(*names: str) -> Claims:
+    return lambda request: bool(string(request.fields.get("model"))) and _with(*names)(request)
+
+
+def _is_moderation(request: Request) -> bool:
+    return request.fields.keys() - {"model"} == {"input"}
+
+
+def _is_at_openai(request: Request) -> bool:
+    """A new conversation's body is often just `{}`, which tells nothing."""
+    url = urls.split(request.url)
+    return f".{url.host}".endswith(".api.openai.com") or "/openai/" in url.path
+
+
+# Such as amazon.titan-embed-text-v2:0, or an ARN.
+_BEDROCK = r"/model/(?=arn:aws|[a-z][a-z0-9-]*\.[a-z])"
+_GOOGLE = r"/(?:models|tunedModels|endpoints)/[^/]+"
+_AZURE = r"/openai/deployments/[^/]+"
+# Longer than a UUID, which is what a shop would put after the same prefix.
+_OPENAI_ID = r"[0-9a-f]{48,}"
+
+ENDPOINTS = (
+    # Embeddings
+    _at(r"/embeddings", _with_model_and("input"), pure=True),
+    _at(rf"{_AZURE}/embeddings", _with("input"), pure=True),
+    _at(r"/api/embed(?:dings)?", lambda request: ollama.is_embedding(request.fields), pure=True),
+    _at(r"/v[12]/embed", _with_model_and("texts", "inputs"), pure=True),
+    _at(rf"{_GOOGLE}:(?:embedContent|batchEmbedContents)", pure=True),
+    _at(r"/publishers/google/models/[^/]*embedding[^/]*:predict", pure=True),
+    _at(rf"{_BEDROCK}.*embed.*/invoke", pure=True),
+    # Counts of tokens
+    _at(r"/v1/messages/count_tokens", _with_model_and("messages"), pure=True),
+    _at(r"/publishers/anthropic/models/count-tokens:rawPredict", pure=True),
+    _at(r"/responses/input_tokens", _with("model", "input", "conversation"), pure=True),
+    _at(rf"{_GOOGLE}:(?:countTokens|computeTokens)", pure=True),
+    _at(rf"{_BEDROCK}.+/count-tokens", pure=True),
+    # Generation in formats that the trace does not read
+    _at(r"/completions|/v1/complete", _with_model_and("prompt")),
+    _at(rf"{_AZURE}/completions", _with("prompt")),
+    _at(r"/api/generate", lambda request: ollama.is_generation(request.fields)),
+    _at(rf"{_BEDROCK}.+/invoke(?:-with-response-stream)?"),
+    _at(r"/publishers/[^/]+/models/[^/]+:(?:rawPredict|streamRawPredict)"),
+    _at(r"/v1/moderations", _is_moderation),
+    # State that OpenAI keeps
+    _at(r"/responses/compact", _with_model_and("input", "previous_response_id")),
+    _at(r"/responses/resp_[0-9a-f]{32,}(?:/input_items)?", methods="GET"),
+    _at(rf"/responses/resp_{_OPENAI_ID}(?:/cancel)?", methods="POST DELETE"),
+    _at(r"/v1/conversations", _is_at_openai),
+    _at(rf"/conversations/conv_{_OPENAI_ID}(?:/items(?:/[^/]+)?)?", methods="GET POST DELETE"),
+)
+
+
+# Chat completions is last because its requests resemble those of several others.
+PROVIDERS = (
+    anthropic.PROVIDER,
+    anthropic.CLOUD_PROVIDER,
+    bedrock.PROVIDER,
+    gemini.PROVIDER,
+    ollama.PROVIDER,
+    openai_responses.PROVIDER,
+    openai_chat.PROVIDER,
+)
+
+
+def may_be_model(request: Request) -> bool:
+    """By method and path alone, so cheap. True of every request that `is_model` is true of."""
+    return any(_candidates(request.method, urls.split(request.url).path))
+
+
+def provider_of(request: Request) -> Provider | None:
+    """The format of a request that asks a model for its next turn."""
+    wires, _ = _candidates(request.method, urls.split(request.url).path)
+    return next((wire for wire in wires if wire.claims(request.fields)), None)
+
+
+def is_model(request: Request) -> bool:
+    """Whether the request is in the model lane: a turn, an embedding, a count of tokens."""
+    return provider_of(request) is not None or _endpoint_of(request) is not None
+
+
+def is_pure(request: Request) -> bool:
+    """Whether a model request gives the same answer each time, as an embedding does."""
+    endpoint = _endpoint_of(request)
+    return endpoint is not None and endpoint.pure and provider_of(request) is None
+
+
+def provider_by_shape(request: Request) -> Provider | None:
+    """The likeliest format of a request that `model_urls` put in the model lane."""
+    if request.method != "POST":
+        return None
+    fields = request.fields
+    if request.header("anthropic-version") and anthropic.PROVIDER.claims(fields):
+        return anthropic.PROVIDER  # A plain request to it could as well be a chat completion.
+    return next((wire for wire in PROVIDERS if wire.resembles(fields)), None)
+
+
+def _endpoint_of(request: Request) -> Endpoint | None:
+    _, endpoints = _candidates(request.method, urls.split(request.url).path)
+    return next((endpoint for endpoint in endpoints if endpoint.claims(request)), None)
+
+
+@lru_cache(maxsize=1024)
+def _candidates(method: str, path: str) -> tuple[tuple[Provider, ...], tuple[Endpoint, ...]]:
+    return (
+        tuple(wire for wire in PROVIDERS if method == "POST" and wire.path.search(path)),
+        tuple(e for e in ENDPOINTS if method in e.methods and e.path.search(path)),
+    )

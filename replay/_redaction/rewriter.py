@@ -1,0 +1,335 @@
+"""Applies rules to every part of an interaction. What needs no change stays the same object."""
+
+import binascii
+import codecs
+import json
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from operator import is_
+from typing import Any, TypeVar
+
+from replay._interaction import bodies, streams
+from replay._interaction.json_body import Json
+from replay._interaction.messages import Headers, Interaction, Request, Response
+from replay._redaction import streamed_text
+from replay._redaction.scanner import Regex, Rules, apply, scan
+
+# Finds the text in each kind of body, and puts it back as it was encoded.
+
+
+_MAX_MULTIPART_DEPTH = 4
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+_SSE_DATA = Regex(r"((?:^\ufeff?|[\r\n])data: ?)([^\r\n]*+)")
+_WRAPPED = Regex(r'(\{\s*"bytes":\s*")([A-Za-z0-9+/]++={0,2})(".*)')
+_CONTENT_TYPE = Regex(r"(?im)^content-type:[ \t]*([^\r\n]*)")
+
+
+def rewrite_body(message: Request | Response, body: bytes, rules: Rules, depth: int = 0) -> bytes:
+    """The very same object if there is nothing to change."""
+    if not body:
+        return body
+    media_type = message.media_type
+    if media_type == streams.AWS_EVENT_STREAM:
+        edited = _frames(body, rules)
+    elif depth < _MAX_MULTIPART_DEPTH and (parts := bodies.read_multipart(message)):
+        edited = _multipart(body, parts, rules, depth)
+    else:
+        edited = _encoded(body, message.charset, media_type, rules)
+    return body if edited == body else edited
+
+
+def _encoded(body: bytes, charset: str, media_type: str, rules: Rules) -> bytes:
+    text, codec = _decode(body, charset)
+    if "\0" in text:
+        edited = apply(text, rules.in_binary(text))
+    elif media_type == streams.SSE or text.startswith(("data:", "event:")):
+        edited = _sse(text, rules)
+    elif media_type in streams.JSON_LINES:
+        edited = "\n".join(streamed_text.rewrite(text.split("\n"), rules))
+    elif _holds_fragments(text):
+        [edited] = streamed_text.rewrite([text], rules)
+    else:
+        edited = apply(text, scan(text, rules))
+    return body if edited is text else edited.encode(codec, "surrogateescape")
+
+
+def _holds_fragments(text: str) -> bool:
+    """Log probabilities list a reply token by token; Gemini streams a JSON array if not asked."""
+    return '"logprob"' in text or (text.startswith("[") and '"candidates"' in text)
+
+
+def _decode(body: bytes, charset: str) -> tuple[str, str]:
+    """The text, and a codec that gives exactly these bytes again."""
+    if charset != "utf-8" or body[0] in b"\xff\xfe\0":
+        marked = [codec for mark, codec in _BOMS if body.startswith(mark)]
+        if charset in ("utf-16", "utf-32"):
+            charset += "-be" if body[0] == 0 else "-le"
+        for codec in (*marked, charset):
+            try:
+                if (text := body.decode(codec)).encode(codec) == body:
+                    return text, codec
+            except (LookupError, ValueError):
+                continue
+    return _text(body), "utf-8"
+
+
+def _sse(text: str, rules: Rules) -> str:
+    pieces = _SSE_DATA.compiled.split(text)
+    between = {piece: apply(piece, scan(piece, rules)) for piece in dict.fromkeys(pieces[::3])}
+    pieces[::3] = [between[piece] for piece in pieces[::3]]
+    pieces[2::3] = streamed_text.rewrite(pieces[2::3], rules)
+    return "".join(pieces)
+
+
+def _multipart(body: bytes, parts: list[bodies.Part], rules: Rules, depth: int) -> bytes:
+    pieces: list[bytes] = []
+    at = 0
+    for part in parts:
+        whole = part.head + b"\r\n\r\n" + part.content
+        start = body.index(whole, at)
+        head = _text(part.head)
+        pieces += body[at:start], _bytes(apply(head, scan(head, rules))), b"\r\n\r\n"
+        pieces.append(_part(part, head, rules, depth))
+        at = start + len(whole)
+    return b"".join(pieces) + body[at:]
+
+
+def _part(part: bodies.Part, head: str, rules: Rules, depth: int) -> bytes:
+    content = _text(part.content)
+    if edits := list(rules.in_named(part.name, content, "query")):
+        return _bytes(apply(content, edits))
+    declared = _CONTENT_TYPE.compiled.search(head)
+    inner = Response(200, (("content-type", declared[1]),) if declared else (), part.content)
+    return rewrite_body(inner, part.content, rules, depth + 1)
+
+
+def _frames(body: bytes, rules: Rules) -> bytes:
+    pieces = streams.split_frames(body)
+    read = [streams.read_frame(piece) for piece in pieces]
+    payloads = [_text(f.payload if f else piece) for f, piece in zip(read, pieces, strict=True)]
+    inner = [_unwrap(payload) for payload in payloads]
+    for number, edited in enumerate(streamed_text.rewrite(inner, rules)):
+        payload = _bytes(_wrap(payloads[number], inner[number], edited))
+        if frame := read[number]:
+            payload = bytes(replace(frame, head=_frame_head(frame, rules), payload=payload))
+        pieces[number] = payload
+    return b"".join(pieces)
+
+
+def _frame_head(frame: streams.Frame, rules: Rules) -> bytes:
+    head = frame.head
+    for value in frame.headers.values():
+        if (edited := apply(value, scan(value, rules))) is not value:
+            old, new = _bytes(value), _bytes(edited)[:0xFFFF]
+            head = head.replace(len(old).to_bytes(4)[2:] + old, len(new).to_bytes(2) + new)
+    return head
+
+
+def _unwrap(payload: str) -> str:
+    """Bedrock's InvokeModel sends each of the model's own events in base64, under `bytes`."""
+    found = _WRAPPED.compiled.fullmatch(payload)
+    return _text(binascii.a2b_base64(found[2])) if found and len(found[2]) % 4 == 0 else payload
+
+
+def _wrap(payload: str, inner: str, edited: str) -> str:
+    if edited == inner:
+        return payload
+    if inner is payload or not (found := _WRAPPED.compiled.fullmatch(payload)):
+        return edited
+    return found[1] + binascii.b2a_base64(_bytes(edited), newline=False).decode() + found[3]
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+_T = TypeVar("_T")
+
+# A body cannot be read without these.
+_FRAMING = frozenset({"content-type", "content-length", "content-encoding", "transfer-encoding"})
+_dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=repr).encode
+
+
+class Rewriter:
+    """Safe for several threads."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._lock = threading.RLock()
+        self._learned = 0  # What the rules knew when the oldest answer below was given.
+        self._headers: dict[tuple[str, str], tuple[str, str]] = {}
+        self._names: dict[str, str] = {}
+        self._requests: dict[int, tuple[Request, Request]] = {}
+        # The requests of a conversation share their history, so each part is scanned only once:
+        # by field and whether it is an item of that field's list, then by the part's id.
+        self._parts: dict[tuple[str, bool], dict[int, Any]] = defaultdict(dict)
+        # Holding each part keeps its id from passing to another object.
+        self._sources: list[tuple[dict[int, Any], Any, str]] = []
+
+    def learn(self, interactions: Iterable[Interaction]) -> None:
+        with self._lock:
+            for interaction in interactions:
+                self._interaction(interaction)
+            self._requests.clear()
+
+    def interactions(self, interactions: Iterable[Interaction]) -> list[Interaction]:
+        return self._settled(self._interaction, list(interactions))
+
+    def request(self, request: Request) -> Request:
+        return self._settled(self._request, [request])[0]
+
+    def text(self, text: str) -> str:
+        return self._settled(self._text, [text])[0]
+
+    def value(self, value: Any) -> Any:
+        return self._settled(self._value, [value])[0]
+
+    def _settled(self, rewrite: Callable[[_T], _T], originals: list[_T]) -> list[_T]:
+        """Rewrites each, and again if the rules have learned of a value since it was begun."""
+        with self._lock:
+            results, knew = list(originals), [-1] * len(originals)
+            while stale := [n for n, count in enumerate(knew) if count != self._rules.learned]:
+                self._forget_outdated()
+                for number in stale:
+                    knew[number] = self._learned
+                    results[number] = rewrite(originals[number])
+                    if number == stale[0]:
+                        self._forget_outdated()  # As a rule the first one shows the only key.
+            self._requests.clear()
+            return results
+
+    def _forget_outdated(self) -> None:
+        if self._learned == self._rules.learned:
+            return
+        self._learned = self._rules.learned
+        self._headers.clear()
+        self._names.clear()
+        self._requests.clear()
+        sources, self._sources = self._sources, []
+        for source in sources:
+            memo, part, text = source
+            if self._rules.recalls(text):
+                del memo[id(part)]
+            else:
+                self._sources.append(source)
+
+    def _interaction(self, old: Interaction) -> Interaction:
+        request = self._request(old.request)
+        response = old.response and self._response(old.response)
+        error = old.error
+        if error and (message := self._text(error.message)) is not error.message:
+            error = replace(error, message=message)
+        after = old.after and _kept(old.after, tuple(map(self._request, old.after)))
+        same = request is old.request and response is old.response
+        if same and error is old.error and after is old.after:
+            return old
+        return replace(old, request=request, response=response, error=error, after=after)
+
+    def _request(self, old: Request) -> Request:
+        if seen := self._requests.get(id(old)):
+            return seen[1]
+        headers, url = self._all_headers(old.headers), self._text(old.url)
+        content: bytes | Json
+        if isinstance(old.content, Json):
+            value = self._shared(old.content.value)
+            content = old.content if value is old.content.value else Json(value, old.content.style)
+        else:
+            content = rewrite_body(old, old.content, self._rules)
+        if content is not old.content:
+            headers = _with_length(headers, content)
+        same = headers is old.headers and url is old.url and content is old.content
+        new = old if same else Request(old.method, url, headers, content)
+        self._requests[id(old)] = old, new
+        return new
+
+    def _response(self, old: Response) -> Response:
+        headers, reason = self._all_headers(old.headers), old.reason and self._text(old.reason)
+        body = rewrite_body(old, old.body, self._rules)
+        if body is not old.body:
+            headers = _with_length(headers, body)
+        if headers is old.headers and reason is old.reason and body is old.body:
+            return old
+        return replace(old, headers=headers, body=body, reason=reason)
+
+    def _all_headers(self, old: Headers) -> Headers:
+        new = tuple([self._headers.get(header) or self._header(*header) for header in old])
+        return old if new == old else new
+
+    def _header(self, name: str, value: str) -> tuple[str, str]:
+        edited = value
+        if name not in _FRAMING:
+            named = self._rules.in_named(name, value, "header")
+            edited = apply(value, [*named, *scan(value, self._rules, name)])
+        self._headers[name, value] = name, edited
+        return name, edited
+
+    def _text(self, text: str) -> str:
+        return apply(text, scan(text, self._rules))
+
+    def _value(self, value: Any) -> Any:
+        try:
+            text = _dump(value)
+        except (TypeError, ValueError, RecursionError):  # Odd keys, or it contains itself.
+            text = _dump(repr(value))
+        edited = self._text(text)
+        return value if edited is text else json.loads(edited)
+
+    def _shared(self, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return self._value(value)
+        fields = {}
+        for name, old in value.items():
+            if isinstance(old, list) and not self._rules.claims(name):
+                new = _kept(old, self._shared_parts(name, old, listed=True))
+            else:
+                [new] = self._shared_parts(name, [old], listed=False)
+            fields[self._name(name)] = new
+        same = list(fields) == list(value) and all(map(is_, fields.values(), value.values()))
+        return value if same else fields
+
+    def _name(self, name: str) -> str:
+        if name not in self._names:
+            self._names[name] = self._text(name)
+        return self._names[name]
+
+    def _shared_parts(self, name: str, parts: list[Any], *, listed: bool) -> list[Any]:
+        memo = self._parts[name, listed]
+        results = list(map(memo.get, map(id, parts)))
+        if all(results):
+            return results
+        at = -1
+        for _ in range(results.count(None)):
+            at = results.index(None, at + 1)
+            part = parts[at]
+            if id(part) not in memo:
+                text = _dump({name: [part] if listed else part})
+                if (edited := self._text(text)) is text:
+                    memo[id(part)] = part
+                else:
+                    [new] = json.loads(edited).values()
+                    memo[id(part)] = new[0] if listed else new
+                self._sources.append((memo, part, text))
+            results[at] = memo[id(part)]
+        return results
+
+
+def _kept(old: Any, new: Any) -> Any:
+    return old if all(map(is_, old, new)) else new
+
+
+def _with_length(headers: Headers, content: bytes | Json) -> Headers:
+    """Writing out a shared body just to measure it would cost what sharing saves."""
+    if isinstance(content, Json):
+        return tuple(header for header in headers if header[0] != "content-length")
+    return tuple((n, str(len(content)) if n == "content-length" else v) for n, v in headers)

@@ -1,0 +1,246 @@
+"""The settings, and what values each may have."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from replay._errors import ReplayError, did_you_mean
+from replay._interaction import jsonpath
+
+Mode = Literal["none", "new", "changed", "model", "all"]
+LiveWorld = Literal["none", "reads", "all"]
+
+# Lists by URL pattern. A plain list is held under "*".
+ByUrl = Mapping[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    record: Mode = "none"
+    live_world: LiveWorld = "none"
+    reads: tuple[str, ...] = ()
+    clock: bool = False
+    min_pass_rate: float = 1.0
+    ignore: ByUrl = field(default_factory=dict)
+    ignore_text: ByUrl = field(default_factory=dict)
+    match_headers: tuple[str, ...] = ()
+    hosts: Mapping[str, str] = field(default_factory=dict)
+    allow_unplayed: bool = False
+    allow_hosts: tuple[str, ...] = ()
+    redact: tuple[str, ...] = ()
+    redact_text: tuple[str, ...] = ()
+    output_tools: tuple[str, ...] = ()
+    model_urls: tuple[str, ...] = ()
+    agent: str | None = None
+    bug: str | None = None
+
+
+def validate_settings(values: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """The values as `Settings` holds them. `where` says who gave them."""
+    result = {}
+    for name, value in values.items():
+        if name not in READERS:
+            raise ReplayError(f"{where}: unknown setting {name!r}.{did_you_mean(name, READERS)}")
+        try:
+            result[name] = READERS[name](value)
+        except ValueError as error:
+            raise ReplayError(f"{where}: {name} {error}") from None
+    return result
+
+
+def _one_of(*choices: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        if value not in choices:
+            listed = ", ".join(map(repr, choices))
+            raise ValueError(
+                f"must be one of {listed}, not {value!r}.{did_you_mean(str(value), choices)}"
+            )
+        return str(value)
+
+    return read
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"must be true or false, not {value!r}.")
+    return value
+
+
+def read_rate(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise ValueError(f"must be a number from 0 to 1, not {value!r}.")
+    return float(value)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"must be text that is not empty, not {value!r}.")
+    return value
+
+
+def _regex(value: Any) -> str:
+    if isinstance(value, re.Pattern):
+        letters = zip("aimsx", (re.A, re.I, re.M, re.S, re.X), strict=True)
+        flags = "".join(letter for letter, flag in letters if value.flags & flag)
+        value = f"(?{flags}){value.pattern}" if flags else value.pattern
+    try:
+        re.compile(_text(value))
+    except re.error as error:
+        raise ValueError(f"has {value!r}, which is not a valid regex: {error}.") from None
+    return str(value)
+
+
+def _json_path(value: Any) -> str:
+    jsonpath.parse(_text(value))
+    return str(value)
+
+
+def _list_of(read_item: Callable[[Any], str]) -> Callable[[Any], tuple[str, ...]]:
+    def read(value: Any) -> tuple[str, ...]:
+        if not isinstance(value, list | tuple | set | frozenset):
+            example = f", as in [{value!r}]" if isinstance(value, str) else f", not {value!r}"
+            raise ValueError(f"must be a list{example}.")
+        return tuple(map(read_item, value))
+
+    return read
+
+
+def _by_url(read_item: Callable[[Any], str]) -> Callable[[Any], ByUrl]:
+    def read(value: Any) -> ByUrl:
+        lists = value if isinstance(value, Mapping) else {"*": value}
+        return {_text(url): _list_of(read_item)(items) for url, items in lists.items()}
+
+    return read
+
+
+def _aliases(value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise ValueError(f"must map each host to the one that it counts as, not {value!r}.")
+    return {_text(alias): _text(host) for alias, host in value.items()}
+
+
+def _function(value: Any) -> str:
+    module, _, function = _text(value).partition(":")
+    if not all(word.isidentifier() for word in (*module.split("."), *function.split("."))):
+        raise ValueError(f"must have the form module:function, not {value!r}.")
+    return str(value)
+
+
+READERS: dict[str, Callable[[Any], Any]] = {
+    "record": _one_of(*get_args(Mode)),
+    "live_world": _one_of(*get_args(LiveWorld)),
+    "reads": _list_of(_text),
+    "clock": _flag,
+    "min_pass_rate": read_rate,
+    "ignore": _by_url(_json_path),
+    "ignore_text": _by_url(_regex),
+    "match_headers": _list_of(lambda name: _text(name).lower()),
+    "hosts": _aliases,
+    "allow_unplayed": _flag,
+    "allow_hosts": _list_of(lambda host: _text(host).lower()),
+    "redact": _list_of(_text),
+    "redact_text": _list_of(_regex),
+    "output_tools": _list_of(_text),
+    "model_urls": _list_of(_text),
+    "agent": _function,
+    "bug": lambda ticket: _text(str(ticket) if type(ticket) is int else ticket),
+}
+
+
+# Gathers settings. A flag wins, then the environment, then the argument, then pyproject.toml.
+
+
+_PREFIX = "REPLAY_"
+_TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_DEFAULTS = Settings()
+# A nearer setting takes the place of a farther one, but none may undo redaction.
+_ADDED_UP = ("redact", "redact_text")
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    settings: Settings
+    # The folder of pyproject.toml, or else the one that the search began in.
+    root: Path
+    # The caller passed record="none", which no flag overrides.
+    pinned: bool = False
+
+
+def resolve_config(
+    arguments: Mapping[str, Any] | None = None,
+    where: str = "",
+    start: Path | None = None,
+    flags: Mapping[str, Any] | None = None,
+) -> Config:
+    """`where` names the caller in errors. pyproject.toml is sought from `start` upwards."""
+    given = validate_settings(arguments or {}, where)
+    root, project = _project(start or Path.cwd())
+    layers = (project, given, _environment(), flags or {})
+    merged = {name: value for layer in layers for name, value in layer.items()}
+    for name in _ADDED_UP:
+        merged[name] = tuple(item for layer in layers for item in layer.get(name, ()))
+    if pinned := given.get("record") == "none":
+        merged["record"] = "none"
+    return Config(Settings(**merged), root, pinned)
+
+
+def _project(start: Path) -> tuple[Path, Mapping[str, Any]]:
+    for folder in (start, *start.parents):
+        file = os.path.join(folder, "pyproject.toml")
+        try:
+            with open(file, "rb") as stream:
+                return folder, _read_project(file, stream.read())
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            raise ReplayError(f"{file} cannot be read: {error.strerror}.") from None
+    return start, {}
+
+
+@lru_cache(maxsize=8)
+def _read_project(file: str, data: bytes) -> Mapping[str, Any]:
+    import tomllib
+
+    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    try:
+        tools = tomllib.loads(data.decode(encoding)).get("tool", {})
+    except (ValueError, RecursionError) as error:
+        raise ReplayError(f"{file} is not valid TOML in UTF-8: {error}.") from None
+    table = tools.get("replay", {}) if isinstance(tools, dict) else {}
+    if not isinstance(table, dict):
+        raise ReplayError(f"{file}: [tool.replay] must be a table of settings.")
+    return validate_settings(table, f"{file}, [tool.replay]")
+
+
+def _environment() -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for variable in [variable for variable in os.environ if variable.startswith(_PREFIX)]:
+        name, text = variable.removeprefix(_PREFIX).lower(), os.environ[variable].strip()
+        if name in READERS and text:
+            values |= validate_settings({name: _from_text(name, text)}, variable)
+        elif name not in READERS and (near := did_you_mean(name, READERS)):
+            # Other software uses the prefix too, so only what looks like a slip is an error.
+            raise ReplayError(f"{variable}: unknown setting {name!r}.{near}")
+    return values
+
+
+def _from_text(name: str, text: str) -> Any:
+    """JSON, or for a list the plain form `a,b`. What is neither is left for `checked` to refuse."""
+    default = getattr(_DEFAULTS, name)
+    if isinstance(default, bool):
+        return _TRUTH.get(text.lower(), text)
+    if not isinstance(default, float | tuple | dict):
+        return text
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = text
+    if isinstance(value, list | dict) or isinstance(default, float) or name == "hosts":
+        return value
+    # A regex may hold commas of its own.
+    return [text] if name.endswith("_text") else [item.strip() for item in text.split(",")]

@@ -1,0 +1,71 @@
+"""The diff's work grows in step with the conversation. Lines run are counted, not seconds."""
+
+import sys
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from replay._align import align
+from replay._reports import diff
+from tests.support.scenes import User, compared, http, scene
+from tests.support.servers import call
+
+
+def lines_run(work):
+    count = 0
+
+    def trace(frame, event, arg):
+        nonlocal count
+        count += 1
+        # Tracing every line of the layers below would take long. Their calls still count.
+        return trace if "diff" in frame.f_code.co_filename else None
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(before)
+    return count
+
+
+def conversation(numbers, system):
+    script = []
+    for n in numbers:
+        script += [call("status", id=n), http("POST", "/log", {"n": n}), f"{n}.", User("Next.")]
+    return scene(*script, system=system)
+
+
+@pytest.mark.parametrize(
+    "variants",
+    [
+        lambda turns: ([n % 3 for n in range(turns)], [n % 2 for n in range(turns)]),
+        lambda turns: (range(turns), reversed(range(turns))),
+    ],
+    ids=["repetitive", "reversed"],
+)
+def test_twice_the_turns_is_about_twice_the_work(variants):
+    def work(turns):
+        old, new = map(conversation, variants(turns), ("Be kind.", "Be brief."))
+        return lines_run(lambda: diff.diff_lines([compared(old, new)]))
+
+    assert work(500) < 2.6 * work(250)
+
+
+def longest_shared(a, b):
+    row = [0] * (len(b) + 1)
+    for item in a:
+        above, row = row, [0]
+        for j, other in enumerate(b):
+            row.append(above[j] + 1 if item == other else max(row[j], above[j + 1]))
+    return row[-1]
+
+
+@given(st.text("abc", max_size=12), st.text("abc", max_size=12))
+def test_sequences_are_lined_up_as_well_as_they_can_be(a, b):
+    matches = align(a, b)
+    assert all(a[i] == b[j] for i, j in matches)
+    assert all(i < k and j < m for (i, j), (k, m) in pairwise(matches))
+    assert len(matches) == longest_shared(a, b)
