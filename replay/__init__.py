@@ -3,10 +3,10 @@
 These names are the whole public surface. Each is imported when it is first used.
 """
 
+import typing as _typing
 from importlib import import_module as _import_module
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from replay._adapters.function import frozen
     from replay._captures.recorder import Recorder
     from replay._cassette.cassette import Cassette
@@ -27,8 +27,6 @@ else:
     def __dir__():
         return __all__
 
-
-del TYPE_CHECKING
 
 __all__ = [
     "Cassette",

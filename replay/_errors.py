@@ -31,6 +31,7 @@ class ReplayWarning(UserWarning):
 
 
 def missing_extra(feature: str, package: str, extra: str) -> ReplayError:
+    """Return the error for a feature whose optional package is not installed."""
     return ReplayError(
         f"{feature} needs {package}, which is not installed. "
         f"It comes with the extra replay-cassettes[{extra}], or: pip install {package}"
@@ -38,7 +39,7 @@ def missing_extra(feature: str, package: str, extra: str) -> ReplayError:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message, or nothing if no known word is near."""
+    """Return a sentence to append to a message, or nothing if no known word is near."""
     from difflib import get_close_matches
 
     near = get_close_matches(word, list(known), n=1)

@@ -1,13 +1,16 @@
-"""The settings, and what values each may have."""
+"""The settings: their values, their validation, and the four places that they come from.
+
+A pytest flag wins, then the environment, then the caller's argument, then `pyproject.toml`.
+"""
 
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 from replay._errors import ReplayError, did_you_mean
 from replay._interaction import jsonpath
@@ -19,8 +22,58 @@ LiveWorld = Literal["none", "reads", "all"]
 ByUrl = Mapping[str, tuple[str, ...]]
 
 
+Texts = Collection[str]
+Regexes = Collection[str | re.Pattern[str]]
+
+_PREFIX = "REPLAY_"
+_TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+# A nearer setting takes the place of a farther one, but none may undo redaction.
+_ADDED_UP = ("redact", "redact_text")
+
+
+class SettingArguments(TypedDict, total=False):
+    """The settings as a caller of `replay.use` writes them."""
+
+    record: Mode
+    """What is live: "none", "new", "changed", "model" or "all"."""
+    live_world: LiveWorld
+    """What may reach the backend under "changed" and "model": "none", "reads" or "all"."""
+    reads: Texts
+    """Requests that change nothing, besides GET, HEAD and OPTIONS."""
+    clock: bool
+    """Whether to set the time to the recording's."""
+    min_pass_rate: float
+    """The share of samples that must pass."""
+    ignore: Texts | Mapping[str, Texts]
+    """JSON paths that do not count in matching, for all requests or by URL pattern."""
+    ignore_text: Regexes | Mapping[str, Regexes]
+    """Regexes whose matches do not count in matching, for all requests or by URL pattern."""
+    match_headers: Texts
+    """Request headers that count in matching."""
+    hosts: Mapping[str, str]
+    """Hosts that count as another host."""
+    allow_unplayed: bool
+    """Whether a run may leave recorded interactions unplayed."""
+    allow_hosts: Texts
+    """Hosts that connections other than recorded HTTP may reach."""
+    redact: Texts
+    """More names of secret headers and fields."""
+    redact_text: Regexes
+    """Regexes for more secrets."""
+    output_tools: Texts
+    """Tools whose call is the agent's answer."""
+    model_urls: Texts
+    """URL patterns to put in the model lane."""
+    agent: str
+    """The `module:function` that a promoted test calls."""
+    bug: str | int
+    """The ticket that the case guards against."""
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The settings of one run, validated. `SettingArguments` says what each means."""
+
     record: Mode = "none"
     live_world: LiveWorld = "none"
     reads: tuple[str, ...] = ()
@@ -41,7 +94,7 @@ class Settings:
 
 
 def validate_settings(values: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """The values as `Settings` holds them. `where` says who gave them."""
+    """Return the values as `Settings` holds them. `where` names their source in errors."""
     result = {}
     for name, value in values.items():
         if name not in READERS:
@@ -72,6 +125,7 @@ def _flag(value: Any) -> bool:
 
 
 def read_rate(value: Any) -> float:
+    """Return a share from 0 to 1, or raise `ValueError` with the end of a sentence."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
         raise ValueError(f"must be a number from 0 to 1, not {value!r}.")
     return float(value)
@@ -87,7 +141,9 @@ def _regex(value: Any) -> str:
     if isinstance(value, re.Pattern):
         letters = zip("aimsx", (re.A, re.I, re.M, re.S, re.X), strict=True)
         flags = "".join(letter for letter, flag in letters if value.flags & flag)
-        value = f"(?{flags}){value.pattern}" if flags else value.pattern
+        value = value.pattern
+        if flags:
+            value = f"(?{flags}){value}"
     try:
         re.compile(_text(value))
     except re.error as error:
@@ -102,9 +158,10 @@ def _json_path(value: Any) -> str:
 
 def _list_of(read_item: Callable[[Any], str]) -> Callable[[Any], tuple[str, ...]]:
     def read(value: Any) -> tuple[str, ...]:
+        if isinstance(value, str):
+            raise ValueError(f"must be a list, as in [{value!r}].")
         if not isinstance(value, list | tuple | set | frozenset):
-            example = f", as in [{value!r}]" if isinstance(value, str) else f", not {value!r}"
-            raise ValueError(f"must be a list{example}.")
+            raise ValueError(f"must be a list, not {value!r}.")
         return tuple(map(read_item, value))
 
     return read
@@ -131,6 +188,13 @@ def _function(value: Any) -> str:
     return str(value)
 
 
+def _ticket(value: Any) -> str:
+    if type(value) is int:
+        return str(value)
+    return _text(value)
+
+
+# Each reader returns the value as `Settings` holds it, or raises `ValueError`.
 READERS: dict[str, Callable[[Any], Any]] = {
     "record": _one_of(*get_args(Mode)),
     "live_world": _one_of(*get_args(LiveWorld)),
@@ -148,22 +212,14 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "output_tools": _list_of(_text),
     "model_urls": _list_of(_text),
     "agent": _function,
-    "bug": lambda ticket: _text(str(ticket) if type(ticket) is int else ticket),
+    "bug": _ticket,
 }
-
-
-# Gathers settings. A flag wins, then the environment, then the argument, then pyproject.toml.
-
-
-_PREFIX = "REPLAY_"
-_TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
-_DEFAULTS = Settings()
-# A nearer setting takes the place of a farther one, but none may undo redaction.
-_ADDED_UP = ("redact", "redact_text")
 
 
 @dataclass(frozen=True, slots=True)
 class Config:
+    """The settings that are in force, with what is known of where they came from."""
+
     settings: Settings
     # The folder of pyproject.toml, or else the one that the search began in.
     root: Path
@@ -177,7 +233,10 @@ def resolve_config(
     start: Path | None = None,
     flags: Mapping[str, Any] | None = None,
 ) -> Config:
-    """`where` names the caller in errors. pyproject.toml is sought from `start` upwards."""
+    """Gather the settings from all four sources.
+
+    `where` names the caller in errors. `pyproject.toml` is sought from `start` upwards.
+    """
     given = validate_settings(arguments or {}, where)
     root, project = _project(start or Path.cwd())
     layers = (project, given, _environment(), flags or {})
@@ -206,12 +265,13 @@ def _project(start: Path) -> tuple[Path, Mapping[str, Any]]:
 def _read_project(file: str, data: bytes) -> Mapping[str, Any]:
     import tomllib
 
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     try:
-        tools = tomllib.loads(data.decode(encoding)).get("tool", {})
+        tools = tomllib.loads(data.decode(json.detect_encoding(data))).get("tool", {})
     except (ValueError, RecursionError) as error:
         raise ReplayError(f"{file} is not valid TOML in UTF-8: {error}.") from None
-    table = tools.get("replay", {}) if isinstance(tools, dict) else {}
+    if not isinstance(tools, dict):
+        return {}
+    table = tools.get("replay", {})
     if not isinstance(table, dict):
         raise ReplayError(f"{file}: [tool.replay] must be a table of settings.")
     return validate_settings(table, f"{file}, [tool.replay]")
@@ -220,7 +280,8 @@ def _read_project(file: str, data: bytes) -> Mapping[str, Any]:
 def _environment() -> dict[str, Any]:
     values: dict[str, Any] = {}
     for variable in [variable for variable in os.environ if variable.startswith(_PREFIX)]:
-        name, text = variable.removeprefix(_PREFIX).lower(), os.environ[variable].strip()
+        name = variable.removeprefix(_PREFIX).lower()
+        text = os.environ[variable].strip()
         if name in READERS and text:
             values |= validate_settings({name: _from_text(name, text)}, variable)
         elif name not in READERS and (near := did_you_mean(name, READERS)):
@@ -230,8 +291,8 @@ def _environment() -> dict[str, Any]:
 
 
 def _from_text(name: str, text: str) -> Any:
-    """JSON, or for a list the plain form `a,b`. What is neither is left for `checked` to refuse."""
-    default = getattr(_DEFAULTS, name)
+    """Read a variable as JSON, or a list as `a,b`. Leave other text for validation to refuse."""
+    default = getattr(Settings(), name)
     if isinstance(default, bool):
         return _TRUTH.get(text.lower(), text)
     if not isinstance(default, float | tuple | dict):
@@ -242,5 +303,6 @@ def _from_text(name: str, text: str) -> Any:
         value = text
     if isinstance(value, list | dict) or isinstance(default, float) or name == "hosts":
         return value
-    # A regex may hold commas of its own.
-    return [text] if name.endswith("_text") else [item.strip() for item in text.split(",")]
+    if name.endswith("_text"):  # A regex may hold commas of its own.
+        return [text]
+    return [item.strip() for item in text.split(",")]

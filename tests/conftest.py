@@ -1,6 +1,7 @@
 import importlib
 import os
 import pkgutil
+import traceback
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,6 +22,43 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-installed",
+        action="store_true",
+        help="fail a test that would skip for want of a package or a program",
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.excinfo and is_for_want_of_a_package(call.excinfo.value, item.config):
+        report.outcome, report.longrepr = "failed", str(call.excinfo.value)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    raised = getattr(getattr(report, "call", None), "excinfo", None)
+    if raised and is_for_want_of_a_package(raised.value, collector.config):
+        report.outcome, report.longrepr = "failed", str(raised.value)
+    return report
+
+
+def is_for_want_of_a_package(error, config):
+    return (
+        config.getoption("--all-installed", False)
+        and isinstance(error, pytest.skip.Exception)
+        and any(frame.name in ("importorskip", "program") for frame in stack_of(error))
+    )
+
+
+def stack_of(error):
+    return traceback.extract_tb(error.__traceback__)
 
 
 @pytest.fixture(autouse=True)

@@ -48,7 +48,7 @@ class Answer:
         return bool(self.error) or response.abandoned or response.media_type in streams.STREAMS
 
     def headers(self, method: str) -> Headers:
-        """With a length that agrees with the body, and none for a stream."""
+        """Return the headers, with a length that agrees with the body and none for a stream."""
         response = self.response
         assert response
         unmeasured = self.is_open_ended or is_bodiless(method, response.status)
@@ -57,7 +57,7 @@ class Answer:
         return (*response.headers, ("content-length", str(len(response.body))))
 
     def chunks(self, method: str) -> Iterator[bytes]:
-        """The body event by event. The adapter raises `error`, if any, after the last."""
+        """Yield the body event by event. The adapter raises `error`, if any, after the last."""
         assert self.response
         if not is_bodiless(method, self.response.status):
             yield from streams.split_stream(self.response)
@@ -66,6 +66,7 @@ class Answer:
 
 
 def is_bodiless(method: str, status: int) -> bool:
+    """Whether HTTP forbids a body in this response."""
     return method == "HEAD" or status in (204, 304) or status < 200
 
 
@@ -89,6 +90,8 @@ class Tap(Protocol):
 
 
 class Handler(Protocol):
+    """What stands behind the adapters: a run, a capture, or the handler for neither."""
+
     # A passive handler must not change how a request is sent. So a body that is a stream is not
     # read up front: the request comes without it, and its pieces go to `Tap.sent` as they leave.
     passive: bool
@@ -136,16 +139,14 @@ class live:
 is_live = LIVE.get
 
 
-# A live exchange, copied as it passes.
-
-
 class RecordingTap:
-    """A `Tap`. It only keeps what it is told; all work waits for `interaction`."""
+    """A `Tap` that copies a live exchange as it passes. All work waits for `interaction`."""
 
     __slots__ = ("_chunks", "_done", "_error", "_head", "_whole", "lane", "request")
 
     def __init__(self, request: Request, lane: Lane) -> None:
-        self.request, self.lane = request, lane
+        self.request = request
+        self.lane = lane
         self._head: tuple[int, Headers, str] | None = None
         self._chunks: list[bytes] = []
         self._whole = False
@@ -168,16 +169,17 @@ class RecordingTap:
         self._error = failure
 
     def interaction(self) -> Interaction:
-        """What has passed so far."""
+        """Return what has passed so far."""
         if self._done:
             return self._done
-        is_over, error, response = self._whole or bool(self._error), self._error, None
+        is_over = self._whole or bool(self._error)
+        response = None
         if self._head:
             status, headers, reason = self._head
             headers, body = bodies.decode_content(headers, b"".join(self._chunks))
             unusual = reason if reason != usual_phrase(status) else None
             response = Response(status, headers, body, unusual, abandoned=not is_over)
-        interaction = Interaction(self.request, response, error, self.lane)
+        interaction = Interaction(self.request, response, self._error, self.lane)
         if is_over:
             self._done = interaction
             self._chunks = []
@@ -185,7 +187,7 @@ class RecordingTap:
 
 
 def decode_request(request: Request) -> Request:
-    """The request without its content encoding."""
+    """Return the request without its content encoding."""
     if request.header("content-encoding") is None:
         return request
     return Request(

@@ -13,7 +13,7 @@ __tracebackhide__ = True
 
 
 def dummy_key_error(request: Request) -> ReplayError | None:
-    """The error to raise instead of sending this request live, if it holds a placeholder."""
+    """Return the error to raise instead of sending the request live, if it holds a dummy key."""
     content = request.content
     if not (
         DUMMY_KEY in request.url

@@ -1,4 +1,4 @@
-"""What a test holds while its agent runs."""
+"""`Run` and `World`, which a test holds while its agent runs."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -30,10 +30,19 @@ class World:
         error: str | BaseException | type[BaseException] | None = None,
         handler: Callable[..., Any] | None = None,
     ) -> None:
-        """Answer requests to `url`, which may be a pattern, ahead of the cassette and older stubs.
+        """Answer requests to the world ahead of the cassette and of older stubs.
 
-        `when` limits it to requests whose body holds that subset. `error` is "timeout" or
-        "refused". `handler(request, **named_parts)` returns a body or `(status, body)`.
+        Args:
+            method: The HTTP method, or "CALL" for a frozen function.
+            url: The URL, which may be a pattern with `*` and `{named}` parts.
+            json: The body of the answer, as a JSON value.
+            text: The body of the answer, as text.
+            status: The status of the answer.
+            headers: The headers of the answer.
+            when: A subset that the request's body must hold for the stub to answer it.
+            error: "timeout", "refused" or such an exception, to fail the request with.
+            handler: A function of the request and the URL's named parts, which returns a body,
+                `(status, body)` or `(status, body, headers)`. It may be async.
         """
         __tracebackhide__ = True
         given = [json is not UNSET, text is not None, error is not None, handler is not None]
@@ -61,9 +70,9 @@ class Run:
 
     __module__ = "replay"
 
-    def __init__(self, traffic: Engine) -> None:
-        self._engine = traffic
-        self.world = World(traffic)
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.world = World(engine)
         """The world lane, where the test can stub the backend's answers."""
 
     @property

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from heapq import merge
-from typing import Any
 
 from replay._interaction import urls
 from replay._interaction.json_body import MessageCache, to_text
@@ -14,29 +13,36 @@ from replay._matching.compare import Matcher
 from replay._matching.normalize import NormalizedRequest, Normalizer
 from replay._matching.wildcards import Wildcards
 
-# Narrows down which recorded requests a live one may match, so that order costs nothing.
-#
-# Each is filed under as much of itself as a match must share:
-#
-#     its address, query and body     if nothing in them is excused by a setting, a wildcard or a rule
-#     its address                     if that much is exact
-#     its method and lane             otherwise
-#
-# The index only proposes. The matcher decides.
+# A condition on the index of an interaction, which narrows a search.
+Where = Callable[[int], bool]
+
+_HOST_START = len("http://")
 
 
 class Index:
-    def __init__(self, shapes: Sequence[NormalizedRequest], wildcards: Wildcards) -> None:
-        self.shapes, self._wildcards = shapes, wildcards
+    """The recordings that a live request may match, so that replay in any order stays quick.
+
+    Each recording is filed under as much of itself as a match must share:
+
+        its address, query and body     if no setting, wildcard or rule excuses a part of them
+        its address                     if that much is exact
+        its method and lane             otherwise
+
+    The index only proposes. The matcher decides.
+    """
+
+    def __init__(self, requests: Sequence[NormalizedRequest], wildcards: Wildcards) -> None:
+        self.requests = requests
+        self._wildcards = wildcards
         # Last first, so that what has been played can be popped off the end.
         self._all: dict[Hashable, list[int]] = {}
-        for index in reversed(range(len(shapes))):
-            for key in self._filed_under(shapes[index]):
+        for index in reversed(range(len(requests))):
+            for key in self._filed_under(requests[index]):
                 self._all.setdefault(key, []).append(index)
         self._unplayed = {key: group.copy() for key, group in self._all.items()}
 
     def unplayed(self, live: NormalizedRequest, played: Sequence[bool]) -> Iterator[int]:
-        """In recorded order."""
+        """Yield the unplayed candidates for `live`, in recorded order."""
         groups = [group for key in self._sought_under(live) if (group := self._unplayed.get(key))]
         for group in groups:
             while group and played[group[-1]]:
@@ -44,29 +50,30 @@ class Index:
         return (index for index in merge(*map(reversed, groups)) if not played[index])
 
     def last_first(self, live: NormalizedRequest) -> Iterator[int]:
+        """Yield all the candidates for `live`, played or not, from the last."""
         groups = (self._all.get(key, []) for key in self._sought_under(live))
         return iter(merge(*groups, reverse=True))
 
-    def _filed_under(self, shape: NormalizedRequest) -> list[Hashable]:
-        address = f"{shape.origin}{shape.path}"
-        if self._wildcards.occur_in(address) or _any_in(shape.ignore_text, address):
-            return [_loose(shape)]
-        if self._is_exact(shape):
-            return [_whole(shape), ("exact", _address(shape))]
-        return [("inexact", _address(shape))]
+    def _filed_under(self, normalized: NormalizedRequest) -> list[Hashable]:
+        address = f"{normalized.origin}{normalized.path}"
+        if self._wildcards.occur_in(address) or _any_in(normalized.ignore_text, address):
+            return [_loose(normalized)]
+        if self._is_exact(normalized):
+            return [_whole(normalized), ("exact", _address(normalized))]
+        return [("inexact", _address(normalized))]
 
     def _sought_under(self, live: NormalizedRequest) -> list[Hashable]:
         exact = _whole(live) if self._is_exact(live) else ("exact", _address(live))
         return [exact, ("inexact", _address(live)), _loose(live)]
 
-    def _is_exact(self, shape: NormalizedRequest) -> bool:
-        if shape.lane == "model" or shape.ignore or shape.ignore_text:
+    def _is_exact(self, normalized: NormalizedRequest) -> bool:
+        if normalized.lane == "model" or normalized.ignore or normalized.ignore_text:
             return False
-        text = to_text([shape.query, shape.body])
+        text = to_text([normalized.query, normalized.body])
         return not (
             self._wildcards.occur_in(text)
             or urls.LOOPBACK_PORT.search(text)
-            or normalize.is_for_aws(shape.request)
+            or normalize.is_for_aws(normalized.request)
         )
 
 
@@ -74,26 +81,24 @@ def _any_in(regexes: Sequence[re.Pattern[str]], text: str) -> bool:
     return any(regex.search(text) for regex in regexes)
 
 
-def _loose(shape: NormalizedRequest) -> Hashable:
-    return shape.request.method, shape.lane
+def _loose(normalized: NormalizedRequest) -> Hashable:
+    return normalized.request.method, normalized.lane
 
 
-def _address(shape: NormalizedRequest) -> Hashable:
-    return shape.request.method, shape.origin, shape.path
+def _address(normalized: NormalizedRequest) -> Hashable:
+    return normalized.request.method, normalized.origin, normalized.path
 
 
-def _whole(shape: NormalizedRequest) -> Hashable:
-    return _address(shape), hash(_frozen([shape.query, shape.body]))
+def _whole(normalized: NormalizedRequest) -> Hashable:
+    return _address(normalized), hash(_hashable([normalized.query, normalized.body]))
 
 
-def _frozen(value: Any) -> Hashable:
+def _hashable(value: object) -> Hashable:
     if isinstance(value, dict):
-        return frozenset((key, _frozen(item)) for key, item in value.items())
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
-
-
-# Narrows a search, by the index of an interaction.
-Where = Callable[[int], bool]
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return value
 
 
 def _any(index: int) -> bool:
@@ -101,21 +106,26 @@ def _any(index: int) -> bool:
 
 
 class Recordings:
+    """The cassette's interactions during one run, with a mark on each that has been played."""
+
     def __init__(
         self,
         interactions: Sequence[Interaction],
         normalizer: Normalizer,
         matcher: Matcher,
-        histories: MessageCache,
+        messages: MessageCache,
     ) -> None:
         self.interactions = interactions
         self.played = [False] * len(interactions)
-        self._normalizer, self._matcher, self._histories = normalizer, matcher, histories
+        self._normalizer = normalizer
+        self._matcher = matcher
+        self._messages = messages
         self._next = 0
 
     def next_if_identical(self, request: Request) -> int | None:
-        """The usual case, settled without parsing: the very bytes that were recorded next."""
-        index, interactions = self._next, self.interactions
+        """Return the next recording if it has the request's very bytes. That needs no parsing."""
+        interactions = self.interactions
+        index = self._next
         while index < len(interactions) and (self.played[index] or interactions[index].spare):
             index = self._next = index + 1
         if index == len(interactions) or self._matcher.wildcards.kinds:
@@ -124,33 +134,35 @@ class Recordings:
         identical = (
             recorded.method == request.method
             and (recorded.url == request.url or self._same_but_for_port(recorded.url, request.url))
-            and self._histories.write(recorded.content) == request.content
+            and self._messages.write(recorded.content) == request.content
             and self._normalizer.headers(recorded) == self._normalizer.headers(request)
         )
         return index if identical else None
 
     def _same_but_for_port(self, recorded: str, live: str) -> bool:
-        a, b = urls.LOOPBACK_PORT.match(recorded, 7), urls.LOOPBACK_PORT.match(live, 7)
-        if not (a and b and recorded[: a.end(1)] == live[: b.end(1)]):
+        old = urls.LOOPBACK_PORT.match(recorded, _HOST_START)
+        new = urls.LOOPBACK_PORT.match(live, _HOST_START)
+        if not (old and new and recorded[: old.end(1)] == live[: new.end(1)]):
             return False
-        self._matcher.ports.add(b[2])
-        return recorded[a.end() :] == live[b.end() :]
+        self._matcher.ports.add(new[2])
+        return recorded[old.end() :] == live[new.end() :]
 
     def find(self, live: NormalizedRequest, where: Where = _any) -> int | None:
-        """The earliest unplayed interaction that matches."""
+        """Return the earliest unplayed interaction that matches."""
         return self._first_match(live, filter(where, self._index.unplayed(live, self.played)))
 
     def find_played(self, live: NormalizedRequest, where: Where = _any) -> int | None:
-        """The latest played interaction that matches."""
+        """Return the latest played interaction that matches."""
         played = (index for index in self._index.last_first(live) if self.played[index])
         return self._first_match(live, filter(where, played))
 
     def find_or_repeat(self, live: NormalizedRequest, where: Where = _any) -> int | None:
+        """Return an unplayed interaction that matches, or failing that a played one."""
         index = self.find(live, where)
         return self.find_played(live, where) if index is None else index
 
     def count(self, live: NormalizedRequest) -> int:
-        """How many match, played or not. Spares do not count."""
+        """Count the interactions that match, played or not, but for spares."""
         return sum(
             not self.interactions[index].spare
             and self._matcher.matches(self.normalized(index), live)
@@ -158,17 +170,18 @@ class Recordings:
         )
 
     def normalized(self, index: int) -> NormalizedRequest:
-        return self._index.shapes[index]
+        """Return a recorded request as it is matched."""
+        return self._index.requests[index]
 
     @cached_property
     def _index(self) -> Index:
-        """Made only if a request is not the very one that was recorded next."""
+        """The index, which is built only if a request is not the one that was recorded next."""
         for interaction in self.interactions:
             self._note_port(interaction.request)
-        shapes = [
+        requests = [
             self._normalizer.normalize(interaction.request) for interaction in self.interactions
         ]
-        return Index(shapes, self._matcher.wildcards)
+        return Index(requests, self._matcher.wildcards)
 
     def _first_match(self, live: NormalizedRequest, indexes: Iterable[int]) -> int | None:
         self._note_port(live.request)

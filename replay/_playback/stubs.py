@@ -1,4 +1,4 @@
-"""World state written in the test."""
+"""Stubs: answers for the world lane that are written in the test."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -26,6 +26,8 @@ _ERROR_WORDS: tuple[tuple[str, FailureKind], ...] = (
 
 @dataclass(frozen=True, slots=True)
 class Stub:
+    """One call of `run.world.stub`: the requests that it answers, and how."""
+
     method: str
     url: urls.UrlPattern
     when: Mapping[str, Any] | None
@@ -34,7 +36,7 @@ class Stub:
     handler: Callable[..., Any] | None
 
     def match(self, request: Request) -> dict[str, str] | None:
-        """The URL's named parts, if this stub answers the request."""
+        """Return the URL's named parts, if this stub answers the request."""
         if request.method != self.method:
             return None
         parts = self.url.match(request.method, request.url)
@@ -48,9 +50,10 @@ class Stub:
         return self.handler(request, **parts)
 
     def outcome_of(self, returned: Any) -> Response:
-        """A handler returns a body, or `(status, body)`, or `(status, body, headers)`."""
+        """Build a response from a handler's body, `(status, body)` or `(status, body, headers)`."""
         assert isinstance(self.outcome, Response)
-        status, headers = self.outcome.status, dict(self.outcome.headers)
+        status = self.outcome.status
+        headers = dict(self.outcome.headers)
         if isinstance(returned, tuple):
             if len(returned) not in (2, 3) or not isinstance(returned[0], int):
                 raise ReplayError(
@@ -61,7 +64,9 @@ class Stub:
             headers |= {name.lower(): value for given in more for name, value in given.items()}
         if isinstance(returned, str | bytes):
             return response(status, headers, text=returned)
-        return response(status, headers, value=UNSET if returned is None else returned)
+        if returned is None:
+            return response(status, headers)
+        return response(status, headers, value=returned)
 
 
 def response(
@@ -71,6 +76,7 @@ def response(
     value: Any = UNSET,
     text: str | bytes | None = None,
 ) -> Response:
+    """Build a stub's response, whose body is the JSON `value`, or `text`, or empty."""
     if not isinstance(status, int) or not 200 <= status <= 599:
         raise ReplayError(f"A stub's status must be from 200 to 599, not {status!r}.")
     given = {name.lower(): str(header) for name, header in (headers or {}).items()}
@@ -86,11 +92,13 @@ def response(
     if not isinstance(body, str | bytes):
         raise ReplayError(f"A stub's text must be a string, not {type(body).__name__}. Use json=.")
     head = Response(status, tuple(given.items()))
-    body = body.encode(head.charset) if isinstance(body, str) else body
+    if isinstance(body, str):
+        body = body.encode(head.charset)
     return Response(int(status), head.headers, body)
 
 
 def failure(error: str | BaseException | type[BaseException]) -> Failure:
+    """Convert a stub's `error`, which is a name or any client's exception, to a `Failure`."""
     if isinstance(error, str) and error in _ERRORS:
         return _ERRORS[error]
     if not isinstance(error, str):

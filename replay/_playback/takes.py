@@ -1,6 +1,6 @@
-"""Turns a run's traffic into the interactions of its next cassette."""
+"""The take: a run's traffic, arranged as the interactions of its next cassette."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from replay._interaction.json_body import parse
@@ -11,7 +11,7 @@ from replay._playback.world_state import Writes, may_write, with_writes_before
 
 @dataclass(frozen=True, slots=True)
 class Stubbed:
-    """A stub's answer stays in the test. What it shadowed stays in the file."""
+    """A stub's answer, which stays in the test, and the recordings that it answered for."""
 
     interaction: Interaction
     shadowed: Sequence[Interaction]
@@ -20,25 +20,28 @@ class Stubbed:
 def assemble(
     traffic: Iterable[Interaction | Stubbed], spares: Iterable[Interaction]
 ) -> list[Interaction]:
-    kept: list[Interaction] = []
+    """Return the interactions to store. Each names the writes before it only if order does not."""
+    used = []
+    for interaction, implied in with_writes_before(_with_actual_writes(traffic)):
+        if interaction.after == implied or _is_background(interaction):
+            interaction = replace(interaction, after=None)
+        used.append(interaction)
+    return [*_with_model_tokens(used), *spares]
+
+
+def _with_actual_writes(traffic: Iterable[Interaction | Stubbed]) -> Iterator[Interaction]:
+    """Yield what is worth storing, with the writes, stubbed ones too, that came before it."""
     writes: Writes = ()
     for item in traffic:
         if isinstance(item, Stubbed):
-            kept += item.shadowed
+            yield from item.shadowed
             item = item.interaction
         elif mcp.is_silent_stream(item):
             continue
         elif item.response or item.error:  # A request that was cancelled has neither.
-            kept.append(replace(item, after=writes) if item.lane == "world" else item)
+            yield replace(item, after=writes) if item.lane == "world" else item
         if item.lane == "world" and may_write(item.request):
             writes = (*writes, item.request)
-    used = [
-        replace(interaction, after=None)
-        if interaction.after == implied or _is_background(interaction)
-        else interaction
-        for interaction, implied in with_writes_before(kept)
-    ]
-    return [*_with_model_tokens(used), *spares]
 
 
 def _is_background(interaction: Interaction) -> bool:
@@ -46,7 +49,7 @@ def _is_background(interaction: Interaction) -> bool:
 
 
 def _with_model_tokens(interactions: list[Interaction]) -> list[Interaction]:
-    """Puts each exchange for a token that the model was sent in the model lane.
+    """Put each exchange for a token that the model was sent in the model lane.
 
     It then goes live whenever the model may. Once the token is redacted, nothing else would tell.
     """
@@ -55,8 +58,10 @@ def _with_model_tokens(interactions: list[Interaction]) -> list[Interaction]:
     def is_for_model(interaction: Interaction) -> bool:
         if interaction.lane == "model" or classify.background_kind(interaction.request) != "token":
             return False
-        issued = parse(interaction.response.body) if interaction.response else None
-        token = issued.get("access_token") if isinstance(issued, dict) else None
+        issued = interaction.response and parse(interaction.response.body)
+        if not isinstance(issued, dict):
+            return False
+        token = issued.get("access_token")
         return bool(token) and any(header.endswith(f" {token}") for header in sent)
 
     return [replace(i, lane="model") if is_for_model(i) else i for i in interactions]

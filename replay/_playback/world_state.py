@@ -1,6 +1,11 @@
-"""The world lane while the model may be live, and so may ask for things in another order."""
+"""The frozen world while the model is live, and so may ask for things in another order.
 
-from collections.abc import Callable, Iterable, Iterator
+The state of the world is the list of writes that have been made to it. States are numbered, and
+equal lists of writes get one number, whichever recording they come from. A recorded read answers
+only in the state that it was recorded in, so it never shows a world that has moved on.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from replay._interaction.messages import Interaction, Request
@@ -11,22 +16,16 @@ from replay._matching.normalize import NormalizedRequest, Normalizer
 from replay._playback.recordings import Recordings
 from replay._providers import registry
 
-# The state of a frozen world is the writes that have been made to it, in order.
-#
-# States are numbered so that two are the same if their numbers are, whichever recording they come
-# from. That is how a read is kept from answering in a world that has moved on, or has not yet.
-
-
 Writes = tuple[Request, ...]
 
 
 def may_write(request: Request) -> bool:
-    """Whatever `reads` says, since that may change after the cassette is written."""
+    """Whether the request may be a write. It ignores `reads`, which can change after recording."""
     return request.method not in SAFE_METHODS and classify.background_kind(request) is None
 
 
 def with_writes_before(interactions: Iterable[Interaction]) -> Iterator[tuple[Interaction, Writes]]:
-    """Each interaction with the possible writes that the order of the cassette puts before it."""
+    """Yield each interaction with the possible writes that come before it in the cassette."""
     writes: Writes = ()
     for interaction in interactions:
         yield interaction, writes
@@ -35,50 +34,54 @@ def with_writes_before(interactions: Iterable[Interaction]) -> Iterator[tuple[In
 
 
 class States:
+    """A tree of the world's states, in which each edge is a write."""
+
     START = 0
 
-    def __init__(
-        self,
-        matcher: Matcher,
-        shape: Callable[[Request], NormalizedRequest],
-        is_write: Callable[[Request], bool],
-    ) -> None:
-        self._matcher, self._shape, self._is_write = matcher, shape, is_write
-        self._ways_on: list[list[tuple[NormalizedRequest, int]]] = [[]]
+    def __init__(self, matcher: Matcher, normalizer: Normalizer, reads: Reads) -> None:
+        self._matcher = matcher
+        self._normalizer = normalizer
+        self._reads = reads
+        # For each state, the writes that lead on from it and the states that they lead to.
+        self._edges: list[list[tuple[NormalizedRequest, int]]] = [[]]
+        # Keyed by a state and the id of a request, which is kept so that its id stays its own.
         self._known: dict[tuple[int, int], tuple[int, Request]] = {}
 
     def of(self, writes: Writes) -> int:
+        """Return the state that these writes lead to from the start."""
         state = self.START
         for write in writes:
             state = self.after(state, write)
         return state
 
     def after(self, state: int, request: Request) -> int:
+        """Return the state that `request` leads to from `state`."""
         key = state, id(request)
         if key not in self._known:
             self._known[key] = self._move(state, request), request
         return self._known[key][0]
 
     def _move(self, state: int, request: Request) -> int:
-        if not self._is_write(request):
+        if self._reads.includes(request):
             return state
-        write = self._shape(request)
-        for known, target in self._ways_on[state]:
+        write = self._normalizer.normalize(request)
+        for known, target in self._edges[state]:
             if next(self._matcher.differences(known, write), None) is None:
                 return target
-        self._ways_on[state].append((write, len(self._ways_on)))
-        self._ways_on.append([])
-        return len(self._ways_on) - 1
+        self._edges[state].append((write, len(self._edges)))
+        self._edges.append([])
+        return len(self._edges) - 1
 
 
 class FrozenWorld:
+    """The recorded world interactions, looked up by the state that this run has reached."""
+
     def __init__(
         self, recordings: Recordings, normalizer: Normalizer, matcher: Matcher, reads: Reads
     ) -> None:
-        self._recordings, self._reads = recordings, reads
-        self._states = States(
-            matcher, normalizer.normalize, lambda request: not reads.includes(request)
-        )
+        self._recordings = recordings
+        self._reads = reads
+        self._states = States(matcher, normalizer, reads)
         self._writes_before = [
             writes if interaction.after is None else interaction.after
             for interaction, writes in with_writes_before(recordings.interactions)
@@ -89,9 +92,11 @@ class FrozenWorld:
         self._state_of = [states[id(writes)] for writes in self._writes_before]
         self._now = States.START
         self.writes: list[Request] = []
+        # The recordings of the tools that the last replayed step called in parallel.
         self._racing = range(0)
 
     def find(self, live: NormalizedRequest) -> int | None:
+        """Return the recording that answers `live` in the current state, if there is one."""
         recordings = self._recordings
         index = recordings.find(live, self._is_current)
         if index is None:
@@ -103,20 +108,22 @@ class FrozenWorld:
         return recordings.find(live)
 
     def advance(self, request: Request) -> None:
-        """The request was answered, by whatever means."""
+        """Move to the state that follows `request`, which was replayed, stubbed or sent."""
         if may_write(request):
             state = self._states.after(self._now, request)
-            self.writes += [request] if state != self._now else []
+            if state != self._now:
+                self.writes.append(request)
             self._now = state
 
     def model_was_replayed(self, index: int) -> None:
-        """The tools of parallel calls race, so their order in the recording was only chance."""
+        """Let the tools of this step's parallel calls come in any order, since they race."""
         interactions = self._recordings.interactions
-        step, end = interactions[index], index + 1
-        wire = registry.provider_of(step.request)
-        if wire is None:
+        step = interactions[index]
+        end = index + 1
+        provider = registry.provider_of(step.request)
+        if provider is None:
             return
-        if step.response and len(wire.read_reply(step.response).calls) > 1:
+        if step.response and len(provider.read_reply(step.response).calls) > 1:
             while end < len(interactions) and not (
                 interactions[end].spare or registry.provider_of(interactions[end].request)
             ):
@@ -124,14 +131,15 @@ class FrozenWorld:
         self._racing = range(index + 1, end)
 
     def model_went_live(self) -> None:
+        """Go by the state alone from here, since the recorded steps no longer apply."""
         self._racing = range(0)
 
     def placed(self, index: int) -> Interaction:
-        """A recorded interaction that says which writes came before it, and so can be moved."""
+        """Return a recording that names the writes before it, so that it can be moved."""
         return replace(self._recordings.interactions[index], after=self._writes_before[index])
 
     def spares(self) -> list[Interaction]:
-        """What this run did not use. Production's state cannot be had again."""
+        """Return the world's unused recordings. Production's state cannot be recorded again."""
         return [
             replace(self.placed(index), spare=True)
             for index, interaction in enumerate(self._recordings.interactions)

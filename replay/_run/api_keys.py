@@ -29,42 +29,46 @@ _GROUPS = (
 API_KEY_VARIABLES = tuple(variable for group in _GROUPS for variable in group)
 
 _lock = threading.Lock()
+# How many open blocks need each dummy, and what the variable held before: nothing, or "".
 _users: Counter[str] = Counter()
 _before: dict[str, str | None] = {}
 
 
 @contextmanager
 def dummy_api_keys(but: Collection[str] = ()) -> Iterator[None]:
-    """Sets the variables that are unset or empty, and puts them back when the last user leaves."""
+    """Fill in the key variables that are unset or empty, except those in `but`.
+
+    Blocks may overlap. Each variable is put back when the last block that needs it ends.
+    """
     routing.check_requests_outside_runs()
     with _lock:
-        found = {v: os.environ.get(v) for v in API_KEY_VARIABLES if v not in _users}
-        mine = [
-            variable
-            for group in _GROUPS
-            if not any(map(found.get, group))
-            for variable in group
-            if variable not in but
-        ]
-        for variable in mine:
-            if variable not in _users:
-                os.environ[variable], _before[variable] = DUMMY_KEY, found[variable]
-        _users.update(mine)
+        needed = [variable for variable in _unset_variables() if variable not in but]
+        for variable in needed:
+            if not _users[variable]:
+                _before[variable] = os.environ.get(variable)
+                os.environ[variable] = DUMMY_KEY
+        _users.update(needed)
     try:
         yield
     finally:
         with _lock:
-            for variable in mine:
-                if left := _users.pop(variable) - 1:
-                    _users[variable] = left
-                else:
-                    _take_back(variable)
+            _users.subtract(needed)
+            for variable in needed:
+                if not _users[variable]:
+                    _restore(variable)
 
 
-def _take_back(variable: str) -> None:
-    if os.environ.get(variable) != DUMMY_KEY:
+def _unset_variables() -> Iterator[str]:
+    for group in _GROUPS:
+        if not any(os.environ.get(variable) and not _users[variable] for variable in group):
+            yield from group
+
+
+def _restore(variable: str) -> None:
+    if os.environ.get(variable) != DUMMY_KEY:  # The test has set a key of its own.
         return
-    if (before := _before[variable]) is None:
+    before = _before[variable]
+    if before is None:
         del os.environ[variable]
     else:
         os.environ[variable] = before

@@ -38,10 +38,12 @@ def bare_thread_check() -> Callable[[], bool]:
 
 
 def local_now() -> datetime:
+    """Return the time to the second, with the local offset."""
     return datetime.now().astimezone().replace(microsecond=0)
 
 
 def require_clock_extra() -> None:
+    """Raise `ReplayError` unless the package that `clock=True` needs is installed."""
     try:
         import time_machine  # noqa: F401
     except ImportError:
@@ -50,7 +52,10 @@ def require_clock_extra() -> None:
 
 @contextmanager
 def clock_stopped_at(moment: datetime) -> Iterator[None]:
-    """Stopped, or a prompt that holds the second would match only by luck."""
+    """Stop the clock at `moment`, in its time zone.
+
+    If the clock ran, a prompt that holds the second would match only by luck.
+    """
     import time_machine
 
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""`replay.use`."""
+"""`replay.use`, which opens a run as a block or as a decorator."""
 
 import inspect
 import os
@@ -8,14 +8,14 @@ import warnings
 from collections.abc import Callable
 from functools import wraps
 from types import TracebackType
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, Unpack, cast
 
 from replay._cassette import paths
 from replay._engine.run import Run
 from replay._errors import ReplayError, ReplayWarning
 from replay._run.case import Case
 from replay._run.host import current_host
-from replay._settings import LiveWorld, Mode, resolve_config, validate_settings
+from replay._settings import LiveWorld, Mode, SettingArguments, resolve_config, validate_settings
 
 __tracebackhide__ = True
 
@@ -26,18 +26,30 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class use:
     """Run a block, or each call of a function, against the cassette at `path`.
 
+    ```
     with replay.use("cassettes/refund.json", record="new") as run:
         agent.reply("Where is my refund?")
     run.trace.assert_called("check_refund_status")
+    ```
+
+    Args:
+        path: The cassette, relative to the working folder. Its suffix picks the encoding.
+        **settings: Any of the settings, such as `record`, `live_world`, `reads` or `ignore`.
+            A pytest flag and a `REPLAY_` variable outrank them, and they outrank `pyproject.toml`.
+
+    Raises:
+        Mismatch: A frozen lane could not answer a request, or a recording was left unplayed.
+        ReplayError: A setting or the cassette is at fault.
     """
 
     __module__ = "replay"
 
-    def __init__(self, path: str | os.PathLike[str], **settings: Any) -> None:
+    def __init__(self, path: str | os.PathLike[str], **settings: Unpack[SettingArguments]) -> None:
         if not isinstance(path, str | os.PathLike):
             raise ReplayError(f"replay.use takes the path of a cassette, not {path!r}.")
         validate_settings(settings, "replay.use")
-        self._path, self._settings = path, settings
+        self._path = path
+        self._settings = settings
         self._case: Case | None = None
 
     def __enter__(self) -> Run:
@@ -58,26 +70,24 @@ class use:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        case, self._case = self._case, None
+        case = self._case
         assert case
+        self._case = None
         case.stop()
         problem = case.engine.problem(finished=error is None)
+        failure = problem or error
         try:
-            saved = case.save_or_keep(passed=error is None and problem is None)
-        except ReplayError as failure:
-            if (first := problem or error) is None:
+            saved = case.save_or_keep(passed=failure is None)
+        except ReplayError as save_error:
+            if failure is None:
                 raise
-            first.add_note(f"Its take could not be kept: {failure}")
+            failure.add_note(f"Its take could not be kept: {save_error}")
         else:
-            if saved.what == "kept" and saved.path and (first := problem or error):
-                first.add_note(f"Its take is kept at {paths.display_path(saved.path)}")
+            if failure and saved.what == "kept" and saved.path:
+                failure.add_note(f"Its take is kept at {paths.display_path(saved.path)}")
             for note in case.notes(saved):
                 warnings.warn(note, ReplayWarning, stacklevel=2)
-        if (
-            problem is not None
-            and problem is not error
-            and not isinstance(error, KeyboardInterrupt)
-        ):
+        if problem and problem is not error and not isinstance(error, KeyboardInterrupt):
             raise problem
 
     async def __aenter__(self) -> Run:
@@ -92,6 +102,7 @@ class use:
         self.__exit__(kind, error, traceback)
 
     def __call__(self, function: _Function) -> _Function:
+        """Wrap a sync or async `function` so that each call of it is one run."""
         lazy = (inspect.isclass, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
         if any(check(function) for check in lazy):
             raise ReplayError(
@@ -113,13 +124,20 @@ class use:
 
 
 def _command(mode: Mode, live_world: LiveWorld) -> str:
+    """Return the command that runs the current test or script again with these settings."""
     if test := os.environ.get("PYTEST_CURRENT_TEST"):
         return pytest_command(test.rpartition(" ")[0], mode, live_world)
-    world = f" REPLAY_LIVE_WORLD={live_world}" if live_world != "none" else ""
-    script = sys.argv[0] if sys.argv and sys.argv[0].endswith(".py") else None
-    return f"REPLAY_RECORD={mode}{world} python {shlex.quote(script) if script else '...'}"
+    variables = f"REPLAY_RECORD={mode}"
+    if live_world != "none":
+        variables += f" REPLAY_LIVE_WORLD={live_world}"
+    if sys.argv and sys.argv[0].endswith(".py"):
+        return f"{variables} python {shlex.quote(sys.argv[0])}"
+    return f"{variables} python ..."
 
 
 def pytest_command(test: str, mode: Mode, live_world: LiveWorld) -> str:
-    world = f" --replay-live-world={live_world}" if live_world != "none" else ""
-    return f"pytest {shlex.quote(test)} --replay-record={mode}{world}"
+    """Return the command that runs `test` with these settings."""
+    command = f"pytest {shlex.quote(test)} --replay-record={mode}"
+    if live_world != "none":
+        command += f" --replay-live-world={live_world}"
+    return command
