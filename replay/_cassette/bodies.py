@@ -1,6 +1,5 @@
 """A body in a document, in the most readable form that gives back the same bytes."""
 
-import codecs
 from binascii import a2b_base64
 from collections import deque
 from functools import lru_cache
@@ -19,6 +18,7 @@ from replay._cassette.validation import (
     wrong_type,
 )
 from replay._interaction import streams
+from replay._interaction.bodies import decode_text, is_charset
 from replay._interaction.json_body import MAX_DEPTH, STYLE, as_json, too_deep, writer
 from replay._interaction.messages import Headers, Request, Response
 
@@ -154,8 +154,6 @@ _FORMS = {
 KEYS = frozenset(_FORMS).union(*_FORMS.values())
 
 _TERMINATORS = ("\n\n", "\r\n\r\n", "\n", "\r\n")
-# Python has codecs that are no character sets, and some take quadratic time.
-_NOT_CHARSETS = frozenset({"idna", "punycode", "raw-unicode-escape", "unicode-escape", "undefined"})
 
 
 def write_body(
@@ -172,39 +170,35 @@ def write_body(
         if own := note(parsed.value, orders):
             stored["key_order"] = own
         return stored
-    if (text := _decode(body, "utf-8")) is not None:
-        if media_type == streams.SSE:
-            return _write_events(text, "\r\n\r\n" if "\r\n\r\n" in text else "\n\n")
-        if media_type in streams.JSON_LINES:
-            return _write_events(text, "\r\n" if "\r\n" in text else "\n")
+    if (text := _exact_text(body, "utf-8")) is not None:
+        if media_type == streams.SSE or media_type in streams.JSON_LINES:
+            return _write_events(body, streams.event_terminator(body, media_type))
         return {"text": text}
-    if (text := _decode(body, message.charset)) is not None:
+    if (text := _exact_text(body, message.charset)) is not None:
         return {"text": text, "charset": message.charset}
     return {"base64": body}
 
 
-def _decode(body: bytes, charset: str) -> str | None:
+def _exact_text(body: bytes, charset: str) -> str | None:
     """The body as text, if it is text and can be had back from it."""
     try:
-        text = body.decode(_known(charset))
+        text = decode_text(body, charset, "strict")
         return text if "\0" not in text and text.encode(charset) == body else None
-    except (LookupError, ValueError):
+    except ValueError:
         return None
 
 
-def _known(charset: str) -> str:
-    if codecs.lookup(charset).name in _NOT_CHARSETS:
-        raise LookupError(charset)
-    return charset
-
-
-def _write_events(text: str, terminator: str) -> dict[str, Any]:
-    *whole, rest = text.split(terminator)
-    stored: dict[str, Any] = {"events": Column(whole)}
-    if terminator != _TERMINATORS[0]:
-        stored["terminator"] = terminator
+def _write_events(body: bytes, terminator: bytes) -> dict[str, Any]:
+    pieces = streams.split_after(body, terminator)
+    rest = b""
+    if not pieces[-1].endswith(terminator):
+        rest = pieces.pop()
+    events = [decode_text(piece.removesuffix(terminator)) for piece in pieces]
+    stored: dict[str, Any] = {"events": Column(events)}
+    if terminator != b"\n\n":
+        stored["terminator"] = decode_text(terminator)
     if rest:
-        stored["rest"] = rest
+        stored["rest"] = decode_text(rest)
     return stored
 
 
@@ -260,7 +254,7 @@ def _read_json(stored: dict[str, Any], orders: KeyOrderTable | None, budget: Bud
         raise nested_too_deeply("json") from None
     except TypeError:
         raise FormatError("there is a value that JSON cannot hold.", "json") from None
-    if len(body) > 2 * MAX_DEPTH and too_deep(value, body.decode()):
+    if len(body) > 2 * MAX_DEPTH and too_deep(value, decode_text(body)):
         raise nested_too_deeply("json")
     if body.find(b"NaN") >= 0 or body.find(b"Infinity") >= 0:  # MessagePack can hold these.
         check_value(value, "json")
@@ -278,14 +272,14 @@ def _read_events(stored: dict[str, Any]) -> bytes:
 
 
 def _encode(text: str, charset: str, key: str) -> bytes:
+    if not is_charset(charset):
+        raise FormatError("expected a character set, such as 'iso-8859-1'.", "charset")
     try:
-        return text.encode(_known(charset))
+        return text.encode(charset)
     except UnicodeEncodeError as error:
         raise FormatError(
             f"character {error.start + 1} cannot be written in {charset}.", key
         ) from None
-    except (LookupError, ValueError):
-        raise FormatError("expected a character set, such as 'iso-8859-1'.", "charset") from None
 
 
 def _read_base64(stored: object) -> bytes:

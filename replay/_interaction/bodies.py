@@ -1,19 +1,129 @@
-"""Undoing content encodings, so that bodies can be redacted, matched and read."""
+"""Reading a body: its content encoding, its text, and its fields (JSON, form or multipart)."""
 
+from __future__ import annotations
+
+import codecs
+import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import parse_qsl
 
 from replay._errors import ReplayError
-from replay._interaction.messages import Headers, Request, Response
+from replay._interaction.json_body import DECODER, NOT_JSON, Json, parse
+
+if TYPE_CHECKING:
+    from replay._interaction.messages import Headers, Request, Response
+
+BodyKind = Literal["JSON", "multipart", "form", "text"]
+
+FORM = "application/x-www-form-urlencoded"
+
+_BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
+_NAME = re.compile(rb'[;\s]name=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
+# Python has codecs that are no character sets, and some take quadratic time.
+_NOT_CHARSETS = frozenset({"idna", "punycode", "raw-unicode-escape", "unicode-escape", "undefined"})
 
 MAX_DECODED_BYTES = 256 * 2**20
 _STEP = 2**20
 _SLICE = 2**14
+
+
+def decode_text(data: bytes, charset: str = "utf-8", errors: str = "replace") -> str:
+    """Turn a body, or a piece of one, into text."""
+    return data.decode(charset, errors)
+
+
+@lru_cache(maxsize=64)
+def is_charset(name: str) -> bool:
+    """Whether `name` is a character set that Python has."""
+    try:
+        "".encode(name)  # Refuses codecs such as zlib, which are not for text.
+    except (LookupError, ValueError):
+        return False
+    return codecs.lookup(name).name not in _NOT_CHARSETS
+
+
+def read_fields(request: Request, decoder: json.JSONDecoder = DECODER) -> tuple[BodyKind, Any]:
+    """Return the kind of a request's body, and its fields.
+
+    JSON gives its value, which may be shared and must not be changed. Multipart gives a list of
+    `Part` for each name, a form gives what `read_query` does, and text gives `None`.
+    """
+    content = request.content
+    if isinstance(content, Json):
+        return "JSON", content.value
+    if not content:
+        return "text", None
+    value = parse(content, decoder)
+    if isinstance(value, dict | list) or (value is not NOT_JSON and "json" in request.media_type):
+        return "JSON", value
+    if (parts := read_multipart(request)) is not None:
+        by_name: dict[str, list[Part]] = {}
+        for part in parts:
+            by_name.setdefault(part.name, []).append(part)
+        return "multipart", by_name
+    if request.media_type == FORM:
+        return "form", read_query(decode_text(content, errors="surrogateescape"))
+    return "text", None
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One part of a multipart body. `head` is its header lines as sent."""
+
+    head: bytes
+    content: bytes
+
+    @property
+    def name(self) -> str:
+        found = _NAME.search(self.head)
+        if found is None:
+            return ""
+        return decode_text(found[1] or found[2] or b"")
+
+
+def read_query(query: str) -> dict[str, str | list[str]]:
+    """Fields by name. A repeated name gives a list, whose order is kept since it may matter."""
+    fields: dict[str, list[str]] = {}
+    for name, value in parse_qsl(query, keep_blank_values=True, errors="surrogateescape"):
+        fields.setdefault(name, []).append(value)
+    return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
+
+
+def boundary(message: Request | Response) -> bytes | None:
+    if not message.media_type.startswith("multipart/"):
+        return None
+    found = _BOUNDARY.search(message.header("content-type") or "")
+    return (found[1] or found[2]).encode("latin-1", "replace") if found else None
+
+
+def read_multipart(message: Request | Response) -> list[Part] | None:
+    """The parts, or `None` if the body is not well-formed multipart."""
+    if (mark := boundary(message)) is None:
+        return None
+    before, *pieces = (b"\r\n" + message.body).split(b"\r\n--" + mark)
+    if before.strip() or not pieces or pieces.pop().strip() != b"--":
+        return None
+    parts = []
+    for piece in pieces:
+        head, found, content = piece.partition(b"\r\n\r\n")
+        if not found or not piece.startswith(b"\r\n"):
+            return None
+        parts.append(Part(head[2:], content))
+    return parts
+
+
+def write_multipart(parts: list[Part], mark: bytes) -> bytes:
+    pieces = (
+        b"--%s%s\r\n\r\n%s\r\n" % (mark, b"\r\n" + part.head if part.head else b"", part.content)
+        for part in parts
+    )
+    return b"".join(pieces) + b"--%s--\r\n" % mark
 
 
 def decode_content(headers: Headers, body: bytes) -> tuple[Headers, bytes]:
@@ -119,64 +229,3 @@ _DECODERS: dict[str, Callable[[bytes], Iterator[bytes]]] = {
     "br": _brotli,
     "zstd": _zstd,
 }
-
-
-# Queries, URL-encoded forms and multipart bodies.
-
-
-FORM = "application/x-www-form-urlencoded"
-
-_BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
-_NAME = re.compile(rb'[;\s]name=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
-
-
-@dataclass(frozen=True, slots=True)
-class Part:
-    """One part of a multipart body. `head` is its header lines as sent."""
-
-    head: bytes
-    content: bytes
-
-    @property
-    def name(self) -> str:
-        found = _NAME.search(self.head)
-        return (found[1] or found[2] or b"").decode(errors="replace") if found else ""
-
-
-def read_query(query: str) -> dict[str, str | list[str]]:
-    """Fields by name. A repeated name gives a list, whose order is kept since it may matter."""
-    fields: dict[str, list[str]] = {}
-    for name, value in parse_qsl(query, keep_blank_values=True, errors="surrogateescape"):
-        fields.setdefault(name, []).append(value)
-    return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
-
-
-def boundary(message: Request | Response) -> bytes | None:
-    if not message.media_type.startswith("multipart/"):
-        return None
-    found = _BOUNDARY.search(message.header("content-type") or "")
-    return (found[1] or found[2]).encode("latin-1", "replace") if found else None
-
-
-def read_multipart(message: Request | Response) -> list[Part] | None:
-    """The parts, or `None` if the body is not well-formed multipart."""
-    if (mark := boundary(message)) is None:
-        return None
-    before, *pieces = (b"\r\n" + message.body).split(b"\r\n--" + mark)
-    if before.strip() or not pieces or pieces.pop().strip() != b"--":
-        return None
-    parts = []
-    for piece in pieces:
-        head, found, content = piece.partition(b"\r\n\r\n")
-        if not found or not piece.startswith(b"\r\n"):
-            return None
-        parts.append(Part(head[2:], content))
-    return parts
-
-
-def write_multipart(parts: list[Part], mark: bytes) -> bytes:
-    pieces = (
-        b"--%s%s\r\n\r\n%s\r\n" % (mark, b"\r\n" + part.head if part.head else b"", part.content)
-        for part in parts
-    )
-    return b"".join(pieces) + b"--%s--\r\n" % mark

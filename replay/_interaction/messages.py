@@ -8,7 +8,8 @@ from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, Literal
 
-from replay._interaction.json_body import Json, parse
+from replay._interaction.bodies import decode_text, is_charset, read_fields
+from replay._interaction.json_body import Json
 
 Lane = Literal["model", "world"]
 
@@ -17,6 +18,10 @@ Headers = tuple[tuple[str, str], ...]
 
 # What every client can express; each adapter maps these to and from its own exceptions.
 FailureKind = Literal["refused", "connect_timeout", "timeout", "broken", "tls", "proxy"]
+
+# A call of a frozen function is stored as the request `CALL function:module.name`.
+CALL = "CALL"
+FUNCTION = "function:"
 
 # Python 3.13 reworded these, and a cassette must mean the same under every version.
 _PHRASES = {status.value: status.phrase for status in HTTPStatus} | {
@@ -46,14 +51,10 @@ class _Message:
 
     @property
     def charset(self) -> str:
-        _, found, rest = (self.header("content-type") or "").lower().partition("charset=")
-        return rest.partition(";")[0].strip(" \"'") if found else "utf-8"
-
-    def _decode(self, body: bytes) -> str:
-        try:
-            return body.decode(self.charset, "replace")
-        except (LookupError, ValueError):
-            return body.decode("utf-8", "replace")
+        """The character set that the content type names, or UTF-8 if it names none."""
+        parameter = (self.header("content-type") or "").lower().partition("charset=")[2]
+        name = parameter.partition(";")[0].strip(" \"'")
+        return name if is_charset(name) else "utf-8"
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
@@ -70,7 +71,7 @@ class Request(_Message):
 
     @property
     def text(self) -> str:
-        return self._decode(self.body)
+        return decode_text(self.body, self.charset)
 
     def json(self) -> Any:
         """A fresh copy of the parsed body. Raises `ValueError` if it is not JSON."""
@@ -79,9 +80,23 @@ class Request(_Message):
     @property
     def fields(self) -> dict[str, Any]:
         """The body's JSON object, or `{}` if it is none. Shared: never change it."""
-        content = self.content
-        value = content.value if isinstance(content, Json) else parse(content)
-        return value if isinstance(value, dict) else {}
+        kind, value = read_fields(self)
+        return value if kind == "JSON" and isinstance(value, dict) else {}
+
+    @classmethod
+    def for_function(cls, name: str, arguments: bytes) -> "Request":
+        """Build the request that stands for a call of the frozen function `name`."""
+        return cls(CALL, FUNCTION + name, (), arguments)
+
+    @property
+    def is_function_call(self) -> bool:
+        """Whether the request is a call of a frozen function, and not HTTP."""
+        return self.method == CALL
+
+    @property
+    def function_name(self) -> str:
+        """The dotted name of the frozen function, if `is_function_call`."""
+        return self.url.removeprefix(FUNCTION)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -110,7 +125,7 @@ class Response(_Message):
 
     @property
     def text(self) -> str:
-        return self._decode(self.body)
+        return decode_text(self.body, self.charset)
 
     def json(self) -> Any:
         return json.loads(self.body)
@@ -213,7 +228,3 @@ def _lasting(expires: re.Match[str]) -> str:
 
     moment = http2time(expires[1])
     return "" if moment is None or moment > time.time() else expires[0]
-
-
-# A call of a frozen function is a request with this method.
-CALL = "CALL"

@@ -1,4 +1,10 @@
-"""Streamed bodies: where one event ends and the next begins, and what an event holds."""
+"""Streamed bodies: where one event ends and the next begins, and what an event holds.
+
+There are three framings: server-sent events, JSON lines, and AWS's binary event stream, whose
+frame is:
+
+    total length (4) | headers' length (4) | CRC of those (4) | headers | payload | CRC of all (4)
+"""
 
 import re
 import struct
@@ -6,19 +12,92 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from replay._interaction.bodies import decode_text
 from replay._interaction.messages import Response
 
-# AWS's binary event stream.
-#
-# total length (4) | headers' length (4) | CRC of those (4) | headers | payload | CRC of all (4)
-
-
 AWS_EVENT_STREAM = "application/vnd.amazon.eventstream"
+SSE = "text/event-stream"
+JSON_LINES = frozenset(
+    {"application/x-ndjson", "application/ndjson", "application/jsonl", "application/x-jsonlines"}
+)
+STREAMS = frozenset({SSE, AWS_EVENT_STREAM, *JSON_LINES})
+
+_BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
+_DATA_LINE = re.compile(r"((?:^\ufeff?|[\r\n])data(?:: ?|(?![^\r\n])))([^\r\n]*+)")
+_EVENT_LINE = re.compile(r"(?:^\ufeff?|[\r\n])event(?:: ?|(?![^\r\n]))([^\r\n]*+)")
 
 _PRELUDE = struct.Struct(">III")
 _OVERHEAD = _PRELUDE.size + 4
 _FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 _STRING = 7
+
+
+def split_stream(response: Response) -> list[bytes]:
+    """The body event by event, or whole if it is no stream. Joined, the pieces are the body."""
+    body = response.body
+    media_type = response.media_type
+    if media_type == SSE:
+        return split_sse(body)
+    if media_type in JSON_LINES:
+        return split_after(body, b"\n")
+    if media_type == AWS_EVENT_STREAM:
+        return split_frames(body)
+    return [body] if body else []
+
+
+def split_sse(body: bytes) -> list[bytes]:
+    """Split server-sent events after each blank line, whichever line ends they have."""
+    if b"\r" not in body:
+        return split_after(body, b"\n\n")
+    ends = [match.end() for match in _BLANK_LINE.finditer(body)]
+    pieces = (body[start:end] for start, end in zip([0, *ends], [*ends, len(body)], strict=True))
+    return [piece for piece in pieces if piece]
+
+
+def split_after(body: bytes, terminator: bytes) -> list[bytes]:
+    """Split a stream after each `terminator`. Only the last piece may lack one."""
+    *whole, rest = body.split(terminator)
+    pieces = [piece + terminator for piece in whole]
+    if rest:
+        pieces.append(rest)
+    return pieces
+
+
+def event_terminator(body: bytes, media_type: str) -> bytes:
+    """What ends an event in this body of server-sent events or JSON lines."""
+    lines = 2 if media_type == SSE else 1
+    crlf = b"\r\n" * lines
+    return crlf if crlf in body else b"\n" * lines
+
+
+@dataclass(frozen=True, slots=True)
+class SseText:
+    """Server-sent events cut at their `data` lines, so that data can be replaced in place."""
+
+    # The text before each data line, and after the last.
+    framing: list[str]
+    # The start of each data line as it was spelled, with the line end before it.
+    prefixes: list[str]
+    data: list[str]
+
+    @classmethod
+    def split(cls, text: str) -> "SseText":
+        """Cut `text`, which may hold any number of events. `join` gives the same text again."""
+        pieces = _DATA_LINE.split(text)
+        return cls(pieces[::3], pieces[1::3], pieces[2::3])
+
+    def join(self) -> str:
+        """Put the pieces together again."""
+        lines = zip(self.framing, self.prefixes, self.data, strict=False)
+        return "".join(map("".join, lines)) + self.framing[-1]
+
+
+def read_sse(body: bytes) -> Iterator[tuple[str, str]]:
+    """The name and data of each server-sent event that has data."""
+    for event in map(decode_text, split_sse(body)):
+        if data := SseText.split(event).data:
+            names = _EVENT_LINE.findall(event) or [""]
+            yield names[-1], "\n".join(data)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +116,7 @@ class Frame:
                 continue
             end = at + 2 + int.from_bytes(head[at : at + 2])
             if kind == _STRING:
-                found[name.decode(errors="replace")] = head[at + 2 : end].decode(errors="replace")
+                found[decode_text(name)] = decode_text(head[at + 2 : end])
             at = end
         return found
 
@@ -63,52 +142,3 @@ def read_frame(piece: bytes) -> Frame | None:
     head_end = _PRELUDE.size + _PRELUDE.unpack_from(piece)[1]
     frame = Frame(piece[_PRELUDE.size : head_end], piece[head_end:-4])
     return frame if bytes(frame) == piece else None
-
-
-SSE = "text/event-stream"
-JSON_LINES = frozenset(
-    {"application/x-ndjson", "application/ndjson", "application/jsonl", "application/x-jsonlines"}
-)
-STREAMS = frozenset({SSE, AWS_EVENT_STREAM, *JSON_LINES})
-
-_BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
-
-
-def split_stream(response: Response) -> list[bytes]:
-    """The body event by event, or whole if it is no stream. Joined, the pieces are the body."""
-    body, media_type = response.body, response.media_type
-    if media_type == SSE:
-        return split_sse(body)
-    if media_type in JSON_LINES:
-        return _split_after(body, b"\n")
-    if media_type == AWS_EVENT_STREAM:
-        return split_frames(body)
-    return [body] if body else []
-
-
-def split_sse(body: bytes) -> list[bytes]:
-    if b"\r" not in body:
-        return _split_after(body, b"\n\n")
-    ends = [match.end() for match in _BLANK_LINE.finditer(body)]
-    pieces = (body[start:end] for start, end in zip([0, *ends], [*ends, len(body)], strict=True))
-    return [piece for piece in pieces if piece]
-
-
-def _split_after(body: bytes, separator: bytes) -> list[bytes]:
-    *whole, rest = body.split(separator)
-    return [piece + separator for piece in whole] + ([rest] if rest else [])
-
-
-def read_sse(body: bytes) -> Iterator[tuple[str, str]]:
-    """The name and data of each server-sent event that has data."""
-    name, data = b"", list[bytes]()
-    for line in [*body.removeprefix(b"\xef\xbb\xbf").splitlines(), b""]:
-        field, _, value = line.partition(b":")
-        if not line:
-            if data:
-                yield name.decode(errors="replace"), b"\n".join(data).decode(errors="replace")
-            name, data = b"", []
-        elif field == b"data":
-            data.append(value.removeprefix(b" "))
-        elif field == b"event":
-            name = value.removeprefix(b" ")

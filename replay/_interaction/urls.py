@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from replay._interaction.bodies import read_query
+from replay._interaction.messages import FUNCTION as FUNCTION
 
 
 def bare_url(url: str) -> str:
@@ -26,9 +27,6 @@ DEFAULT_PORTS = {"http": "80", "https": "443"}
 _LOCALHOST = frozenset({"localhost", "127.0.0.1", "::1"})
 _ESCAPES = re.compile(r"(?:%(?!2[fF5])[0-9a-fA-F]{2})+")
 _WILDCARD = re.compile(r"(\{[A-Za-z_]\w*\}|\*)")
-
-# What the address of a frozen function starts with, as in `function:module.name`.
-FUNCTION = "function:"
 
 # A loopback address with its port, as it appears in text.
 LOOPBACK_PORT = re.compile(r"(localhost|127(?:\.\d{1,3}){3}|\[::1\]):(\d+)")

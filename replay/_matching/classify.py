@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from replay._interaction import bodies, urls
-from replay._interaction.messages import CALL, Request, Response
+from replay._interaction.messages import Request, Response
 from replay._matching.mcp import READ_METHODS, is_session_upkeep
 
 BackgroundKind = Literal["telemetry", "download", "token", "session"]
@@ -130,8 +130,8 @@ class Reads:
     def includes(self, request: Request) -> bool:
         if request.method in SAFE_METHODS:
             return True
-        if request.method == CALL:
-            name = request.url.removeprefix(urls.FUNCTION)
+        if request.is_function_call:
+            name = request.function_name
             return any(f".{name}".endswith(f".{read}") for read in self._names)
         if any(url.match(request.method, request.url) is not None for url in self._urls):
             return True

@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from replay._interaction import streams
+from replay._interaction.bodies import decode_text
 from replay._interaction.json_body import Json, as_json, parse
 from replay._interaction.messages import Interaction, Request, Response
 
@@ -52,7 +53,6 @@ READ_METHODS = re.compile(
 # In MCP's `_meta`: the request's id over again, and OpenTelemetry's context.
 PER_REQUEST_META = ("progressToken", "traceparent", "tracestate", "baggage")
 _SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
-_SSE_DATA = re.compile(rb"^(data: ?)([^\r\n]*)", re.MULTILINE)
 
 
 def with_live_ids(response: Response, recorded: Request, live: Request) -> Response:
@@ -73,10 +73,12 @@ def with_live_ids(response: Response, recorded: Request, live: Request) -> Respo
         value = _swapped(value, ("params", "progressToken"), old_progress, new_progress)
         return data if value is message.value else bytes(Json(value, message.style))
 
-    if response.media_type == streams.SSE:
-        body = _SSE_DATA.sub(lambda line: line[1] + readdress(line[2]), response.body)
-        return replace(response, body=body)
-    return replace(response, body=readdress(response.body))
+    if response.media_type != streams.SSE:
+        return replace(response, body=readdress(response.body))
+    # Latin-1 has one character for each byte, so bytes pass through it unchanged.
+    events = streams.SseText.split(decode_text(response.body, "latin-1"))
+    data = [decode_text(readdress(line.encode("latin-1")), "latin-1") for line in events.data]
+    return replace(response, body=replace(events, data=data).join().encode("latin-1"))
 
 
 def _at(value: Any, *keys: str) -> Any:

@@ -10,22 +10,87 @@ from contextlib import suppress
 from typing import Any
 
 from replay._interaction import streams
+from replay._interaction.bodies import decode_text
 from replay._interaction.json_body import DECODER, NOT_JSON, parse, too_deep
 from replay._interaction.messages import Response
 from replay._providers.fields import Object, obj, objs, string
 
-# Bedrock's streamed events, also from a recorder that took the binary stream for text.
+# The key of the payload that stands for `data: [DONE]`.
+DONE = "[DONE]"
 
+_OPENS = re.compile(rb"\s*[\[{]")
+_BETWEEN = re.compile(r"[\s,\[]*")
+_CHUNK_BYTES = re.compile(rb'"bytes"\s*:\s*"([^"]*)')
 
+# How a recorder that took Bedrock's binary stream for text may have stored it, and the way back.
 _DISGUISES: tuple[Callable[[bytes], bytes], ...] = (
     lambda body: body,
     lambda body: base64.b64decode(b"".join(body.split()), validate=True),
-    lambda body: body.decode().encode("latin-1"),
+    lambda body: decode_text(body, errors="strict").encode("latin-1"),
 )
 # A header's name, the code for a string, two bytes of length, and the value.
 _TYPE_HEADER = re.compile(rb":(event|exception)-type\x07\x00.([A-Za-z]+)", re.DOTALL)
 # What follows a payload is a checksum and the next frame's lengths, which may hold braces too.
 _MOST_STRAY_BRACES = 8
+
+
+def read_payloads(response: Response) -> tuple[list[Object], bool]:
+    """The payloads, and whether they came as a stream."""
+    body = response.body
+    declared = response.media_type in streams.STREAMS
+    whole = parse(body)
+    if isinstance(whole, list):
+        return objs(whole), False  # Its closing bracket is its closing event.
+    if whole is not NOT_JSON:
+        return objs([whole]), declared
+    if _OPENS.match(body):
+        return objs(list(_one_after_another(decode_text(body)))), True
+    found = objs([_event(name, data) for name, data in streams.read_sse(body)])
+    found = found or read_aws_events(body)
+    return found, declared or bool(found)
+
+
+def _event(name: str, data: str) -> Any:
+    if data.strip() == DONE:
+        return {DONE: True}
+    payload = parse(data)
+    if name == "error" and not (isinstance(payload, dict) and payload.get("error")):
+        return {"error": data if payload is NOT_JSON else payload}
+    return payload
+
+
+def _one_after_another(text: str) -> Iterator[Any]:
+    """JSON lines, or the items of an array that was cut short."""
+    at = 0
+    while gap := _BETWEEN.match(text, at):
+        try:
+            value, at = DECODER.raw_decode(text, gap.end())
+        except (ValueError, RecursionError):
+            return
+        if not too_deep(value, text[gap.end() : at]):
+            yield value
+
+
+def unwrap_chunk(payload: Any) -> bytes | None:
+    """The model's own event inside a parsed frame of Bedrock's InvokeModel, or `None`.
+
+    The wrapper is `{"bytes": the event in base64, "p": random padding}`.
+    """
+    names = [name for name in obj(payload) if name != "p"]
+    if names[:1] != ["bytes"] or not isinstance(payload["bytes"], str):
+        return None
+    try:
+        return base64.b64decode(payload["bytes"], validate=True)
+    except ValueError:
+        return None
+
+
+def rewrap_chunk(payload: bytes, event: bytes) -> bytes:
+    """Put `event` in place of the one that `unwrap_chunk` found, and keep the other bytes."""
+    found = _CHUNK_BYTES.search(payload)
+    if found is None:  # The key is spelled with escapes.
+        return b'{"bytes":"%s"}' % base64.b64encode(event)
+    return payload[: found.start(1)] + base64.b64encode(event) + payload[found.end(1) :]
 
 
 def restore_aws_event(body: bytes) -> bytes | None:
@@ -81,51 +146,6 @@ def _aws_event(name: str, payload: Any, *, failed: bool) -> Object:
     if failed or name.endswith("Exception"):
         message = obj(payload).get("message") or obj(payload).get("Message")
         return {"error": f"{name}: {string(message)}".removesuffix(": ")}
-    if name == "chunk":
-        with suppress(ValueError):
-            return obj(parse(base64.b64decode(string(obj(payload).get("bytes")))))
+    if name == "chunk" and (event := unwrap_chunk(payload)) is not None:
+        return obj(parse(event))
     return {name: obj(payload)}
-
-
-# The key of the payload that stands for `data: [DONE]`.
-DONE = "[DONE]"
-
-_OPENS = re.compile(rb"\s*[\[{]")
-_BETWEEN = re.compile(r"[\s,\[]*")
-
-
-def read_payloads(response: Response) -> tuple[list[Object], bool]:
-    """The payloads, and whether they came as a stream."""
-    body = response.body
-    declared = response.media_type in streams.STREAMS
-    whole = parse(body)
-    if isinstance(whole, list):
-        return objs(whole), False  # Its closing bracket is its closing event.
-    if whole is not NOT_JSON:
-        return objs([whole]), declared
-    if _OPENS.match(body):
-        return objs(list(_one_after_another(body.decode(errors="replace")))), True
-    found = objs([_event(name, data) for name, data in streams.read_sse(body)])
-    found = found or read_aws_events(body)
-    return found, declared or bool(found)
-
-
-def _event(name: str, data: str) -> Any:
-    if data.strip() == DONE:
-        return {DONE: True}
-    payload = parse(data)
-    if name == "error" and not (isinstance(payload, dict) and payload.get("error")):
-        return {"error": data if payload is NOT_JSON else payload}
-    return payload
-
-
-def _one_after_another(text: str) -> Iterator[Any]:
-    """JSON lines, or the items of an array that was cut short."""
-    at = 0
-    while gap := _BETWEEN.match(text, at):
-        try:
-            value, at = DECODER.raw_decode(text, gap.end())
-        except (ValueError, RecursionError):
-            return
-        if not too_deep(value, text[gap.end() : at]):
-            yield value

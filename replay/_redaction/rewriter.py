@@ -1,6 +1,5 @@
 """Applies rules to every part of an interaction. What needs no change stays the same object."""
 
-import binascii
 import codecs
 import json
 import threading
@@ -11,8 +10,9 @@ from operator import is_
 from typing import Any, TypeVar
 
 from replay._interaction import bodies, streams
-from replay._interaction.json_body import Json
+from replay._interaction.json_body import Json, parse
 from replay._interaction.messages import Headers, Interaction, Request, Response
+from replay._providers.payloads import rewrap_chunk, unwrap_chunk
 from replay._redaction import streamed_text
 from replay._redaction.scanner import Regex, Rules, apply, scan
 
@@ -20,14 +20,8 @@ from replay._redaction.scanner import Regex, Rules, apply, scan
 
 
 _MAX_MULTIPART_DEPTH = 4
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-_SSE_DATA = Regex(r"((?:^\ufeff?|[\r\n])data: ?)([^\r\n]*+)")
-_WRAPPED = Regex(r'(\{\s*"bytes":\s*")([A-Za-z0-9+/]++={0,2})(".*)')
+# Character sets whose bad bytes may be below 128, which `surrogateescape` cannot carry.
+_NO_SURROGATE_ESCAPE = ("utf-16", "utf-32", "utf-7", "iso2022", "hz", "cp424")
 _CONTENT_TYPE = Regex(r"(?im)^content-type:[ \t]*([^\r\n]*)")
 
 
@@ -46,7 +40,9 @@ def rewrite_body(message: Request | Response, body: bytes, rules: Rules, depth: 
 
 
 def _encoded(body: bytes, charset: str, media_type: str, rules: Rules) -> bytes:
-    text, codec = _decode(body, charset)
+    is_lossy = codecs.lookup(charset).name.startswith(_NO_SURROGATE_ESCAPE)
+    errors = "replace" if is_lossy else "surrogateescape"
+    text = bodies.decode_text(body, charset, errors)
     if "\0" in text:
         edited = apply(text, rules.in_binary(text))
     elif media_type == streams.SSE or text.startswith(("data:", "event:")):
@@ -57,7 +53,7 @@ def _encoded(body: bytes, charset: str, media_type: str, rules: Rules) -> bytes:
         [edited] = streamed_text.rewrite([text], rules)
     else:
         edited = apply(text, scan(text, rules))
-    return body if edited is text else edited.encode(codec, "surrogateescape")
+    return body if edited is text else edited.encode(charset, errors)
 
 
 def _holds_fragments(text: str) -> bool:
@@ -65,27 +61,11 @@ def _holds_fragments(text: str) -> bool:
     return '"logprob"' in text or (text.startswith("[") and '"candidates"' in text)
 
 
-def _decode(body: bytes, charset: str) -> tuple[str, str]:
-    """The text, and a codec that gives exactly these bytes again."""
-    if charset != "utf-8" or body[0] in b"\xff\xfe\0":
-        marked = [codec for mark, codec in _BOMS if body.startswith(mark)]
-        if charset in ("utf-16", "utf-32"):
-            charset += "-be" if body[0] == 0 else "-le"
-        for codec in (*marked, charset):
-            try:
-                if (text := body.decode(codec)).encode(codec) == body:
-                    return text, codec
-            except (LookupError, ValueError):
-                continue
-    return _text(body), "utf-8"
-
-
 def _sse(text: str, rules: Rules) -> str:
-    pieces = _SSE_DATA.compiled.split(text)
-    between = {piece: apply(piece, scan(piece, rules)) for piece in dict.fromkeys(pieces[::3])}
-    pieces[::3] = [between[piece] for piece in pieces[::3]]
-    pieces[2::3] = streamed_text.rewrite(pieces[2::3], rules)
-    return "".join(pieces)
+    events = streams.SseText.split(text)
+    edited = {piece: apply(piece, scan(piece, rules)) for piece in dict.fromkeys(events.framing)}
+    framing = [edited[piece] for piece in events.framing]
+    return replace(events, framing=framing, data=streamed_text.rewrite(events.data, rules)).join()
 
 
 def _multipart(body: bytes, parts: list[bodies.Part], rules: Rules, depth: int) -> bytes:
@@ -112,12 +92,20 @@ def _part(part: bodies.Part, head: str, rules: Rules, depth: int) -> bytes:
 
 def _frames(body: bytes, rules: Rules) -> bytes:
     pieces = streams.split_frames(body)
-    read = [streams.read_frame(piece) for piece in pieces]
-    payloads = [_text(f.payload if f else piece) for f, piece in zip(read, pieces, strict=True)]
-    inner = [_unwrap(payload) for payload in payloads]
-    for number, edited in enumerate(streamed_text.rewrite(inner, rules)):
-        payload = _bytes(_wrap(payloads[number], inner[number], edited))
-        if frame := read[number]:
+    frames = [streams.read_frame(piece) for piece in pieces]
+    payloads = [
+        frame.payload if frame else piece for frame, piece in zip(frames, pieces, strict=True)
+    ]
+    wrapped = [unwrap_chunk(parse(payload)) for payload in payloads]
+    events = [_text(event or payload) for event, payload in zip(wrapped, payloads, strict=True)]
+    for number, edited in enumerate(streamed_text.rewrite(events, rules)):
+        if edited == events[number]:
+            payload = payloads[number]
+        elif wrapped[number]:
+            payload = rewrap_chunk(payloads[number], _bytes(edited))
+        else:
+            payload = _bytes(edited)
+        if frame := frames[number]:
             payload = bytes(replace(frame, head=_frame_head(frame, rules), payload=payload))
         pieces[number] = payload
     return b"".join(pieces)
@@ -132,22 +120,8 @@ def _frame_head(frame: streams.Frame, rules: Rules) -> bytes:
     return head
 
 
-def _unwrap(payload: str) -> str:
-    """Bedrock's InvokeModel sends each of the model's own events in base64, under `bytes`."""
-    found = _WRAPPED.compiled.fullmatch(payload)
-    return _text(binascii.a2b_base64(found[2])) if found and len(found[2]) % 4 == 0 else payload
-
-
-def _wrap(payload: str, inner: str, edited: str) -> str:
-    if edited == inner:
-        return payload
-    if inner is payload or not (found := _WRAPPED.compiled.fullmatch(payload)):
-        return edited
-    return found[1] + binascii.b2a_base64(_bytes(edited), newline=False).decode() + found[3]
-
-
 def _text(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")
+    return bodies.decode_text(data, errors="surrogateescape")
 
 
 def _bytes(text: str) -> bytes:
