@@ -7,7 +7,6 @@ from typing import Any
 
 from replay._errors import ReplayError, did_you_mean
 from replay._interaction import bodies, urls
-from replay._interaction.json_body import NOT_JSON, parse
 from replay._interaction.messages import Failure, FailureKind, Request, Response
 
 UNSET: Any = type("Unset", (), {"__repr__": lambda _: "..."})()
@@ -115,11 +114,10 @@ def failure(error: str | BaseException | type[BaseException]) -> Failure:
 
 
 def _fields(request: Request) -> Any:
-    if (value := parse(request.body)) is not NOT_JSON:
-        return value
-    if (parts := bodies.read_multipart(request)) is not None:
-        return {part.name: part.content.decode(errors="replace") for part in parts}
-    return bodies.read_query(request.text) if request.media_type == bodies.FORM else None
+    kind, fields = bodies.read_fields(request)
+    if kind == "multipart":
+        return {name: bodies.decode_text(parts[-1].content) for name, parts in fields.items()}
+    return fields
 
 
 def _holds(actual: Any, wanted: Any) -> bool:
