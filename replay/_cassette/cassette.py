@@ -1,4 +1,4 @@
-"""The stored interactions of one case."""
+"""A cassette in memory: how one is built from traffic, redacted, and prepared for showing."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -13,47 +13,63 @@ from replay._providers import registry
 from replay._providers.base import Usage
 from replay._redaction.secrets import Redactor, redactor_for
 from replay._settings import Settings
-from replay._trace.steps import Entry, Step, WorldRequest, total_usage
+from replay._trace.steps import Step, WorldRequest
 from replay._trace.trace import Trace, entries_of, is_in_trace
 
-# Where a cassette came from.
+# The fields of an origin that hold users' text, and so may hold a secret.
+_FREE_TEXT_FIELDS = ("bug", "id", "input", "exception", "cut_short")
 
 
 @dataclass(frozen=True, slots=True)
 class Origin:
+    """Where a cassette came from. The attributes from `id` on are set only for a capture.
+
+    Attributes:
+        source: What wrote the cassette.
+        recorded_at: The time that the agent saw, with its offset. `clock=True` goes back to it.
+        checked_at: When the model last answered live, if that was later.
+        bug: The bug that the cassette reproduces.
+        id: The application's own id for the run.
+        input: What the agent was asked.
+        tags: The application's labels for the run.
+        exception: The exception that ended the run.
+        cut_short: Why some of the traffic is missing.
+        stand_ins: Each stand-in for personal data, with its kind.
+    """
+
     source: Literal["test", "production", "vcrpy"] = "test"
-    # The time that the agent saw, with its offset. `clock=True` goes back to it.
     recorded_at: datetime | None = None
-    # When the model last answered live, if that was later.
     checked_at: datetime | None = None
     bug: str | None = None
-
-    # The rest is a capture's.
     id: str | None = None
     input: Any = None
     tags: Mapping[str, str] = field(default_factory=dict)
     exception: str | None = None
-    cut_short: str | None = None  # Why some of the traffic is missing.
-    # Each stand-in for personal data, with its kind.
+    cut_short: str | None = None
     stand_ins: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def date(self) -> datetime | None:
-        """What the cassette's age counts from."""
+        """The time that the cassette's age counts from."""
         return self.checked_at or self.recorded_at
-
-
-_TOLD = ("bug", "id", "input", "exception", "cut_short")
 
 
 @dataclass(frozen=True)
 class Cassette:
-    """What `replay.load` returns."""
+    """The stored interactions of one case, as `replay.load` returns them.
+
+    Attributes:
+        interactions: Each request with its response, in the order of the requests. An
+            interaction has `lane`, `spare`, `request` and `response`.
+        revision: The number of this recording, which starts at 1 and rises when it is replaced.
+        origin: Where and when the cassette was recorded.
+        output_tools: That setting as it was when recording, so that the trace reads the same
+            without the test.
+    """
 
     interactions: list[Interaction] = field(default_factory=list, repr=False)
     revision: int = 1
     origin: Origin = field(default_factory=Origin)
-    # Stored so that the file's summary, `show` and `diff` read the trace as the test does.
     output_tools: tuple[str, ...] = ()
 
     __module__ = "replay"
@@ -64,11 +80,61 @@ class Cassette:
         return Trace(self.interactions, output_tools=self.output_tools, hide=Redactor().text)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write in the encoding that the suffix names, with credentials removed."""
-        from replay._cassette import files
+        """Write the cassette to a file, with credentials removed.
+
+        Args:
+            path: The file to write. Its suffix chooses the encoding.
+        """
+        from replay._cassette import files  # That module imports this one.
 
         files.check_suffix(path)
         files.write(redact_cassette(self, Redactor()), path)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class CassetteView:
+    """A cassette as reports and diffs read it: redacted, and cut down to what the agent did.
+
+    Attributes:
+        trace: What the agent did.
+        interactions: The traffic that the trace was read from, which leaves out the spares.
+        origin: Where and when the cassette was recorded.
+        revision: The cassette's revision.
+        spares: How many spares the cassette holds.
+    """
+
+    trace: Trace
+    interactions: Sequence[Interaction]
+    origin: Origin
+    revision: int
+    spares: int
+
+    @property
+    def other_model_requests(self) -> int:
+        """The number of model requests outside the trace: embeddings, unknown formats and so on."""
+        return len(self.interactions) - len(entries_of(self.trace))
+
+    @property
+    def unreadable(self) -> list[Interaction]:
+        """The interactions that `model_urls` put in the model lane and no provider can read."""
+        if not self.other_model_requests:
+            return []
+        return list(filter(_is_unreadable, self.interactions))
+
+    # BEGIN old names
+    @property
+    def steps(self) -> list[Step]:
+        return self.trace.steps
+
+    @property
+    def requests(self) -> list[WorldRequest]:
+        return self.trace.requests
+
+    @property
+    def usage(self) -> Usage:
+        return self.trace.usage
+
+    # END old names
 
 
 def build_cassette(
@@ -87,68 +153,32 @@ def build_cassette(
 
 
 def redact_cassette(cassette: Cassette, redactor: Redactor) -> Cassette:
-    origin = cassette.origin
-    told = {name: getattr(origin, name) for name in _TOLD} | {"tags": dict(origin.tags)}
-    redactor.value(told)  # A secret named here may stand unnamed in the traffic, and the reverse.
+    """Return the cassette with the secrets removed from its traffic and its origin."""
+    metadata = {name: getattr(cassette.origin, name) for name in _FREE_TEXT_FIELDS}
+    metadata["tags"] = dict(cassette.origin.tags)
+    # A secret that the metadata names may stand unnamed in the traffic, and the reverse. So the
+    # redactor sees the metadata both before and after the traffic.
+    redactor.value(metadata)
     interactions = redactor.interactions(cassette.interactions)
-    return replace(
-        cassette, interactions=interactions, origin=replace(origin, **redactor.value(told))
-    )
-
-
-# A cassette made fit to show: redacted, and down to what the agent did.
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Account:
-    interactions: Sequence[Interaction]
-    entries: Sequence[Entry]
-    origin: Origin
-    revision: int
-    spares: int
-
-    @property
-    def steps(self) -> list[Step]:
-        return [entry for entry in self.entries if isinstance(entry, Step)]
-
-    @property
-    def requests(self) -> list[WorldRequest]:
-        return [entry for entry in self.entries if isinstance(entry, WorldRequest)]
-
-    @property
-    def usage(self) -> Usage:
-        return total_usage(self.steps)
-
-    @property
-    def other_model_requests(self) -> int:
-        """How many are no part of the trace: embeddings, counts of tokens, unknown formats."""
-        return len(self.interactions) - len(self.entries)
-
-    @property
-    def unreadable(self) -> list[Interaction]:
-        """What `model_urls` put in the model lane, in a format that no wire reads."""
-        return [
-            interaction
-            for interaction in (self.interactions if self.other_model_requests else ())
-            if interaction.lane == "model"
-            and not (
-                registry.is_model(request := interaction.request)
-                or registry.provider_by_shape(request)
-            )
-        ]
+    origin = replace(cassette.origin, **redactor.value(metadata))
+    return replace(cassette, interactions=interactions, origin=origin)
 
 
 def in_lanes(interactions: Sequence[Interaction], settings: Settings) -> list[Interaction]:
-    """A file may be older than `model_urls`, and vcrpy's know nothing of it."""
+    """Move the interactions that `model_urls` names into the model lane.
+
+    A file may be older than that setting, and vcrpy's files know nothing of it.
+    """
     if not settings.model_urls:
         return list(interactions)
     normalizer = Normalizer(settings)
-    return [
-        replace(i, lane="model")
-        if i.lane == "world" and normalizer.lane(i.request) == "model"
-        else i
-        for i in interactions
-    ]
+
+    def in_lane(interaction: Interaction) -> Interaction:
+        if interaction.lane == "world" and normalizer.lane(interaction.request) == "model":
+            return replace(interaction, lane="model")
+        return interaction
+
+    return list(map(in_lane, interactions))
 
 
 def with_settings(
@@ -160,18 +190,30 @@ def with_settings(
     return replace(cassette, interactions=interactions, output_tools=tuple(tools))
 
 
-def account_of(
+def view_of(
     cassette: Cassette,
     settings: Settings,
     redactor: Redactor | None = None,
     output_tools: Collection[str] = (),
-) -> Account:
+) -> CassetteView:
+    """Prepare a cassette for showing. `output_tools` are added to those of the settings."""
     cassette = redact_cassette(cassette, redactor or redactor_for(settings))
     cassette = with_settings(cassette, settings, output_tools)
-    return Account(
+    return CassetteView(
+        trace=cassette.trace,
         interactions=list(filter(is_in_trace, cassette.interactions)),
-        entries=entries_of(cassette.trace),
         origin=cassette.origin,
         revision=cassette.revision,
         spares=sum(interaction.spare for interaction in cassette.interactions),
     )
+
+
+def _is_unreadable(interaction: Interaction) -> bool:
+    request = interaction.request
+    if interaction.lane != "model" or registry.is_model(request):
+        return False
+    return registry.provider_by_shape(request) is None
+
+
+Account = CassetteView
+account_of = view_of

@@ -10,7 +10,7 @@ from importlib import resources
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from replay._cassette.cassette import Account, account_of
+from replay._cassette.cassette import CassetteView, view_of
 from replay._diff.compare import CassetteDiff
 from replay._reports import diff, terminal
 from replay._reports.diff import wording
@@ -113,8 +113,8 @@ class _Changes:
         return any(each.diff.behaviour_changed for each in self.cassettes)
 
 
-def cassette_page(name: str, account: Account) -> str:
-    return render("cassette.html", name=name, timeline=_timeline(account))
+def cassette_page(name: str, view: CassetteView) -> str:
+    return render("cassette.html", name=name, timeline=_timeline(view))
 
 
 def diff_page(diffs: Sequence[CassetteDiff]) -> str:
@@ -123,7 +123,7 @@ def diff_page(diffs: Sequence[CassetteDiff]) -> str:
 
 def suite_page(report: SuiteReport, diffs: Sequence[CassetteDiff]) -> str:
     cases = [
-        (case, _timeline(account_of(case.traffic, Settings())) if case.traffic else None)
+        (case, _timeline(view_of(case.traffic, Settings())) if case.traffic else None)
         for case in sorted(report.cases, key=_urgency)
     ]
     return render("suite.html", report=report, cases=cases, changes=_changes(diffs, are_named=True))
@@ -133,15 +133,13 @@ def _urgency(case: CaseReport) -> int:
     return {"failed": 0, "passed": 2}.get(case.outcome, 1)
 
 
-def _timeline(account: Account) -> _Timeline:
-    facts = [(label, shorten(text, _LONGEST_FACT)) for label, text in terminal.facts(account)]
-    steps = account.steps
+def _timeline(view: CassetteView) -> _Timeline:
+    facts = [(label, shorten(text, _LONGEST_FACT)) for label, text in terminal.facts(view)]
+    steps = view.trace.steps
     names, more = diff.first([call.name for step in steps for call in step.calls], _MOST_NAMES)
     path = " → ".join(map(shorten, names)) + (f" and {more:,} more" if more else "")
-    totals = terminal.totals(account)
-    return _Timeline(
-        list(timeline_rows(account)), facts, totals, len(steps), path or "no tool calls"
-    )
+    totals = terminal.totals(view)
+    return _Timeline(list(timeline_rows(view)), facts, totals, len(steps), path or "no tool calls")
 
 
 def _changes(diffs: Sequence[CassetteDiff], *, are_named: bool) -> _Changes:

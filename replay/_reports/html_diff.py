@@ -130,7 +130,7 @@ def row_groups(diff: CassetteDiff) -> list[RowGroup]:
 
 def rows(diff: CassetteDiff) -> list[Row]:
     assert diff.old and diff.new
-    before, after = behaviour.in_step(diff.old.steps, diff.new.steps)
+    before, after = behaviour.in_step(diff.old.trace.steps, diff.new.trace.steps)
     marks = Marks(diff.comparison.behaviour, before, after)
     old = [_cell(beat, marks) for beat in _in_order(timeline_rows(diff.old), before)]
     new = [_cell(beat, marks) for beat in _in_order(timeline_rows(diff.new), after)]

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from replay._cassette.cassette import Account
+from replay._cassette.cassette import CassetteView
 from replay._interaction.json_body import NOT_JSON, parse, to_text
 from replay._interaction.messages import Interaction, Request, Response
 from replay._text import plural
 from replay._trace.steps import Step
-from replay._trace.timeline import EventKind, TimelineEvent, labelled, timeline_events
+from replay._trace.timeline import EventKind, TimelineEvent, labelled
+from replay._trace.trace import events_of
 
 # One download must not make the page too large to open.
 _LONGEST = 20_000
@@ -115,9 +116,9 @@ class TimelineRow:
         return self.model + self.world
 
 
-def timeline_rows(account: Account) -> Iterator[TimelineRow]:
-    labels, conversation, numbered = labelled(account.steps), 0, 0
-    for model, world in _rows(account):
+def timeline_rows(view: CassetteView) -> Iterator[TimelineRow]:
+    labels, conversation, numbered = labelled(view.trace.steps), 0, 0
+    for model, world in _rows(view):
         step = next((moment.step for moment in (*model, *world) if moment.step), None)
         heading, opens_step, setup = "", False, []
         if step and step.conversation != conversation:
@@ -130,9 +131,9 @@ def timeline_rows(account: Account) -> Iterator[TimelineRow]:
         yield TimelineRow(asked, answered, step, opens_step, heading)
 
 
-def _rows(account: Account) -> list[tuple[list[TimelineEvent], list[TimelineEvent]]]:
+def _rows(view: CassetteView) -> list[tuple[list[TimelineEvent], list[TimelineEvent]]]:
     rows: list[tuple[list[TimelineEvent], list[TimelineEvent]]] = []
-    for moment in timeline_events(account.entries):
+    for moment in events_of(view.trace):
         model, world = rows[-1] if rows else ([], [])
         caller = model[-1].step if model and model[-1].kind == "call" else None
         if _is_world(moment):

@@ -4,33 +4,34 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from replay._cassette.cassette import Account
+from replay._cassette.cassette import CassetteView
 from replay._diff.compare import CassetteDiff
 from replay._reports import diff
 from replay._trace.steps import ToolCall, WorldRequest
-from replay._trace.timeline import TimelineEvent, timeline_events
+from replay._trace.timeline import TimelineEvent
+from replay._trace.trace import events_of
 
 Document = dict[str, Any]
 
 
-def cassette_document(name: str, account: Account) -> Document:
-    steps, origin = account.steps, account.origin
+def cassette_document(name: str, view: CassetteView) -> Document:
+    steps, origin = view.trace.steps, view.origin
     times = {"recorded_at": origin.recorded_at, "checked_at": origin.checked_at}
     told = ("source", "id", "input", "bug", "exception", "cut_short")
     return {
         "file": name,
-        "revision": account.revision,
+        "revision": view.revision,
         "origin": {name: getattr(origin, name) for name in told}
         | {name: time and time.isoformat() for name, time in times.items()}
         | {"tags": dict(origin.tags)},
         "tool_calls": [_call(call) for step in steps for call in step.calls],
         "hosted_calls": [_call(call) for step in steps for call in step.hosted_calls],
-        "final_text": _final_text(account),
+        "final_text": _final_text(view),
         "output": next((step.outputs[-1] for step in reversed(steps) if step.outputs), None),
-        "usage": asdict(account.usage),
-        "requests": list(map(_request, account.requests)),
-        "spares": account.spares,
-        "timeline": list(map(_moment, timeline_events(account.entries))),
+        "usage": asdict(view.trace.usage),
+        "requests": list(map(_request, view.trace.requests)),
+        "spares": view.spares,
+        "timeline": list(map(_moment, events_of(view.trace))),
     }
 
 
@@ -55,16 +56,16 @@ def _diff(each: CassetteDiff) -> Document:
     }
 
 
-def _side(account: Account) -> Document:
+def _side(view: CassetteView) -> Document:
     return {
-        "tool_calls": [_call(call) for step in account.steps for call in step.calls],
-        "final_text": _final_text(account),
-        "usage": asdict(account.usage),
+        "tool_calls": [_call(call) for step in view.trace.steps for call in step.calls],
+        "final_text": _final_text(view),
+        "usage": asdict(view.trace.usage),
     }
 
 
-def _final_text(account: Account) -> str | None:
-    return next((step.reply.text for step in reversed(account.steps)), None)
+def _final_text(view: CassetteView) -> str | None:
+    return next((step.reply.text for step in reversed(view.trace.steps)), None)
 
 
 def _call(call: ToolCall) -> Document:

@@ -5,11 +5,12 @@ from itertools import groupby
 from typing import Any, Literal
 
 from replay._captures.search import FoundCapture
-from replay._cassette.cassette import Account
+from replay._cassette.cassette import CassetteView
 from replay._interaction.json_body import to_text
 from replay._redaction.secrets import Redactor
 from replay._text import plural, printable, shorten
-from replay._trace.timeline import EventKind, TimelineEvent, labelled, timeline_events
+from replay._trace.timeline import EventKind, TimelineEvent, labelled
+from replay._trace.trace import entries_of, events_of
 
 Style = Literal["", "strong", "faint", "good", "bad", "notice", "model", "world"]
 Line = tuple[tuple[str, Style], ...]
@@ -134,14 +135,14 @@ _MOST_EARLIER = 4
 _MOST_INPUT_LINES = 12
 
 
-def transcript(name: str, account: Account) -> Iterator[Line]:
+def transcript(name: str, view: CassetteView) -> Iterator[Line]:
     yield styled_line((name, "strong"))
     yield from (
-        styled_line((f"{label}: ", "faint"), shorten(text, 400)) for label, text in facts(account)
+        styled_line((f"{label}: ", "faint"), shorten(text, 400)) for label, text in facts(view)
     )
     yield styled_line()
-    labels, conversation, numbered = labelled(account.steps), None, 0
-    for moment in timeline_events(account.entries):
+    labels, conversation, numbered = labelled(view.trace.steps), None, 0
+    for moment in events_of(view.trace):
         step = moment.step
         if labels and step and step.conversation != conversation:
             conversation = step.conversation
@@ -155,8 +156,8 @@ def transcript(name: str, account: Account) -> Iterator[Line]:
         remark = "  (parallel)" if moment.is_parallel else ""
         yield styled_line((f"{number:>3} ", "faint"), label, head, (remark, "faint"))
         yield from (styled_line(" " * _GUTTER, text) for text in rest)
-    yield from [styled_line()] if account.entries else []
-    yield styled_line((totals(account), "faint"))
+    yield from [styled_line()] if entries_of(view.trace) else []
+    yield styled_line((totals(view), "faint"))
 
 
 def _texts(moment: TimelineEvent) -> list[str]:
@@ -175,11 +176,11 @@ def _texts(moment: TimelineEvent) -> list[str]:
     return [*kept, f"... {plural(more, 'more line')}"] if more > 0 else kept
 
 
-def facts(account: Account) -> Iterator[tuple[str, str]]:
+def facts(view: CassetteView) -> Iterator[tuple[str, str]]:
     """Where the cassette came from."""
-    origin = account.origin
+    origin = view.origin
     given = origin.input if isinstance(origin.input, str | None) else to_text(origin.input)
-    models = dict.fromkeys(step.prompt.model for step in account.steps if step.prompt.model)
+    models = dict.fromkeys(step.prompt.model for step in view.trace.steps if step.prompt.model)
     known = {
         "source": origin.source if origin.source != "test" else None,
         "id": origin.id,
@@ -187,7 +188,7 @@ def facts(account: Account) -> Iterator[tuple[str, str]]:
         "input": given,
         "bug": origin.bug,
         "recorded": origin.recorded_at and origin.recorded_at.isoformat(" ", "minutes"),
-        "revision": str(account.revision) if origin.source != "vcrpy" else None,
+        "revision": str(view.revision) if origin.source != "vcrpy" else None,
         "model": ", ".join(models),
         "exception": origin.exception,
         "cut short": origin.cut_short,
@@ -195,16 +196,16 @@ def facts(account: Account) -> Iterator[tuple[str, str]]:
     return ((label, text) for label, text in known.items() if text)
 
 
-def totals(account: Account) -> str:
-    steps, usage = account.steps, account.usage
+def totals(view: CassetteView) -> str:
+    steps, usage = view.trace.steps, view.trace.usage
     parts = [
         plural(len(steps), "step"),
         plural(sum(len(step.calls) for step in steps), "tool call"),
-        plural(len(account.requests), "request") + " to the world",
+        plural(len(view.trace.requests), "request") + " to the world",
     ]
     if hosted := sum(len(step.hosted_calls) for step in steps):
         parts.insert(2, plural(hosted, "hosted call"))
     text = f"{', '.join(parts)}; tokens: {usage.input_tokens:,} in, {usage.output_tokens:,} out"
-    counts = {"spare": account.spares, "other model request": account.other_model_requests}
+    counts = {"spare": view.spares, "other model request": view.other_model_requests}
     hidden = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
     return f"{text}; {hidden} not shown" if hidden else text

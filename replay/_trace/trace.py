@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from replay._providers.base import Usage
 from replay._text import plural
 from replay._trace.assertions import Checks, Expected, Regex, replies_of
 from replay._trace.steps import Entry, Step, ToolCall, WorldRequest, read_entries, total_usage
-from replay._trace.timeline import Redact, TraceFormatter
+from replay._trace.timeline import Redact, TimelineEvent, TraceFormatter, timeline_events
 
 # What a test did with its trace, which the release gate asks about.
 Use = Literal["checked", "proved no tools"]
@@ -210,6 +210,11 @@ class Trace:
 def entries_of(trace: Trace) -> Sequence[Entry]:
     """Return the trace's steps, failed steps and world requests, in the order they were made."""
     return trace._entries
+
+
+def events_of(trace: Trace) -> Iterator[TimelineEvent]:
+    """Return the trace's timeline, which the outline and every report render."""
+    return timeline_events(trace._entries)
 
 
 def summary(trace: Trace) -> list[str]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from replay._cassette.cassette import Cassette, account_of
+from replay._cassette.cassette import Cassette, view_of
 from replay._interaction.messages import Interaction, Request, Response
 from replay._reports.terminal import plain_lines, transcript
 from replay._settings import Settings
@@ -11,7 +11,7 @@ from tests.support.servers import call
 
 
 def shown(cassette):
-    lines = plain_lines(transcript("case.json", account_of(cassette, Settings())))
+    lines = plain_lines(transcript("case.json", view_of(cassette, Settings())))
     return lines[lines.index("") + 1 :]
 
 

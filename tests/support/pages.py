@@ -2,7 +2,7 @@
 
 import json
 
-from replay._cassette.cassette import Cassette, account_of
+from replay._cassette.cassette import Cassette, view_of
 from replay._diff import compare
 from replay._interaction.json_body import Json
 from replay._interaction.messages import Interaction, Request, Response
@@ -48,4 +48,4 @@ def compared(old, new, name="a.json"):
 
 
 def timeline_page(interactions, name="a.json"):
-    return html.cassette_page(name, account_of(Cassette(list(interactions)), Settings()))
+    return html.cassette_page(name, view_of(Cassette(list(interactions)), Settings()))
