@@ -1,4 +1,8 @@
-"""aiohttp 3.12 and later, as the innermost client middleware: below cookies and redirects."""
+"""The adapter for aiohttp 3.12 and later: the innermost middleware, below cookies and redirects.
+
+The middleware comes first, then what it needs for uploads, replayed responses, live responses and
+errors, in that order.
+"""
 
 import asyncio
 import re
@@ -20,12 +24,12 @@ from replay._adapters.hooks import patch
 from replay._adapters.translate import (
     EVENTS_PER_TURN,
     ResponseObserver,
+    decode_headers,
+    encode_headers,
+    encode_text,
     error_class,
-    from_wire,
     os_arguments,
     tls_error,
-    to_wire,
-    wire_bytes,
 )
 from replay._engine.handler import Answer, Handler, Route, Tap, is_live, live
 from replay._interaction.messages import Failure, FailureKind, Request
@@ -33,11 +37,9 @@ from replay._interaction.urls import bare_url
 
 __tracebackhide__ = True
 
+_Send = Callable[..., Awaitable[Any]]
 
-# aiohttp's exceptions, to and from failures.
-
-
-# The first that fits says the kind.
+# aiohttp's exceptions and their kinds of failure. The first that fits decides.
 _KINDS: dict[str, FailureKind] = {
     "ConnectionTimeoutError": "connect_timeout",
     "ServerTimeoutError": "timeout",
@@ -48,6 +50,7 @@ _KINDS: dict[str, FailureKind] = {
     "ClientConnectorError": "refused",
     "ClientError": "broken",
 }
+# The exception for each kind, where the recorded one is another client's.
 _ERRORS: dict[FailureKind, str] = {
     "connect_timeout": "ConnectionTimeoutError",
     "timeout": "SocketTimeoutError",
@@ -61,73 +64,159 @@ _CANNOT_CONNECT = re.compile(r"Cannot connect to host (.*?):(\d+) ssl:.*? \[(.*)
 _CERTIFICATE = re.compile(r"""\w+: \(\d+, (['"].*['"])\)""", re.DOTALL)
 _BAD_RESPONSE = re.compile(r"""(\d+), message=(['"].*['"]), url='(.*)'""", re.DOTALL)
 
-
-def to_failure(error: BaseException) -> Failure | None:
-    """`None` for cancellation, and for an error in the caller's own code."""
-    for name, kind in _KINDS.items():
-        if isinstance(error, getattr(aiohttp, name)):
-            return Failure(kind, str(error), type(error).__name__)
-    if isinstance(error, TimeoutError):
-        return Failure("timeout", str(error), "TimeoutError")
-    if isinstance(error, OSError):  # The session is about to wrap it so.
-        return Failure("broken", str(error), "ClientOSError")
-    return None
-
-
-def to_error(failure: Failure, request: Any, *, in_body: bool) -> Exception:
-    # The total timeout is a plain error without words, unlike a socket's of the same name.
-    if failure.name == "TimeoutError" and not failure.message:
-        return TimeoutError()
-    usual = "ClientPayloadError" if in_body and failure.kind == "broken" else _ERRORS[failure.kind]
-    same = error_class(aiohttp, failure.name, aiohttp.ClientError)
-    try:
-        return _build(same or getattr(aiohttp, usual), failure, request)
-    except TypeError:  # It takes more than a message.
-        return _build(getattr(aiohttp, usual), failure, request)
-
-
-def _build(kind: type[Exception], failure: Failure, request: Any) -> Exception:
-    message = failure.message
-    if issubclass(kind, aiohttp.ClientConnectorError):
-        key = request.connection_key
-        if found := _CANNOT_CONNECT.fullmatch(message):
-            key, message = key._replace(host=found[1], port=int(found[2])), found[3]
-        if found := _CERTIFICATE.fullmatch(message):
-            message = _unquoted(found[1])
-        return kind(key, tls_error(message) if failure.kind == "tls" else OSError(None, message))
-    if issubclass(kind, aiohttp.ClientResponseError) and (found := _BAD_RESPONSE.match(message)):
-        about = request.request_info._replace(real_url=URL(found[3]))
-        return kind(about, (), status=int(found[1]), message=_unquoted(found[2]))
-    return kind(*os_arguments(message)) if issubclass(kind, OSError) else kind(message)
-
-
-def _unquoted(quoted: str) -> str:
-    """The text whose `repr` this is."""
-    try:
-        return str(literal_eval(quoted))
-    except (SyntaxError, TypeError, ValueError, MemoryError, RecursionError):  # Edited by hand.
-        return quoted[1:-1]
-
-
-# aiohttp's responses: building a replayed one, and watching a live one.
-
-
+# The content encodings that aiohttp's parser undoes.
 _DECODED = ("gzip", "deflate", "br", "zstd")
 _READS = ("read", "readany", "readchunk", "readuntil")
 
 
-async def replayed(request: Any, answer: Answer, buffer_size: int) -> Any:
+def install(module: ModuleType, route: Route) -> None:
+    """Hook the `ClientSession` of `module`, which is aiohttp."""
+    if "middlewares" not in signature(module.ClientSession._request).parameters:
+        raise TypeError("aiohttp 3.12 or later is needed")
+    patch(module.ClientSession, "_request", partial(_hook, route))
+
+
+def _hook(route: Route, request: _Send) -> _Send:
+    async def hooked(session: Any, *args: Any, **options: Any) -> Any:
+        if is_live() or (handler := route()) is None:
+            return await request(session, *args, **options)
+
+        def setting(name: str) -> Any:
+            if options.get(name) is None:
+                return getattr(session, f"_{name}")
+            return options[name]
+
+        ours = _Middleware(handler, setting("auto_decompress"), setting("read_bufsize"))
+        options["middlewares"] = (*(setting("middlewares") or ()), ours)
+        return await request(session, *args, **options)
+
+    return hooked
+
+
+class _Middleware:
+    """The client middleware that takes one request, and each of its redirects, to a handler."""
+
+    def __init__(self, handler: Handler, decompresses: bool, buffer_size: int) -> None:
+        self._handler = handler
+        self._decompresses = decompresses
+        self._buffer_size = buffer_size
+
+    async def __call__(self, request: Any, send: _Send) -> Any:
+        payload = request.body
+        is_stream = not isinstance(payload, bytes | BytesPayload)
+        teed = is_stream and self._handler.passive
+        body = b"" if teed else await _serialise(payload)
+        translated = _translate(request, body)
+        outcome = None
+        if not translate.admit_websocket(self._handler, translated):
+            outcome = await self._handler.abegin(translated)
+        if isinstance(outcome, Answer):
+            if outcome.response is not None:
+                _mark_as_sent(request, len(body))
+            return await _replayed(request, outcome, self._buffer_size)
+        if not is_stream or (teed and outcome is None):
+            return await self._send(request, send, outcome)
+        write: _Send = partial(_write, body)
+        if teed and outcome is not None:
+            write = _tee(payload, outcome)
+        with _written_by(payload, write):
+            return await self._send(request, send, outcome)
+
+    async def _send(self, request: Any, send: _Send, tap: Tap | None) -> Any:
+        try:
+            with live():
+                response = await send(request)
+        except BaseException as error:
+            if tap is not None and (failure := _sending_failure(error, request)):
+                tap.fail(failure)
+            raise
+        if tap is not None and response.status != 101:
+            _watch(response, tap, decompresses=self._decompresses)
+        return response
+
+
+def _translate(request: Any, body: bytes) -> Request:
+    # With `compress`, the body is only encoded on its way out.
+    omitted = "content-encoding" if request.compress else None
+    headers = decode_headers(
+        (name.encode(), value.encode(errors="surrogateescape"))
+        for name, value in request.headers.items()
+        if name.lower() != omitted
+    )
+    return Request(request.method, bare_url(str(request.url)), headers, body)
+
+
+def _mark_as_sent(request: Any, size: int) -> None:
+    """Finish the request's `UploadTracker` (since 3.14), which would say that it was aborted."""
+    tracker = getattr(request, "_upload_tracker", None)
+    if tracker is not None:
+        upload = tracker._attempt_started()
+        tracker._accepted = size
+        tracker._attempt_finished(upload)
+
+
+class _Writer:
+    """A payload's writer that copies each chunk to `on_chunk`, and to the real writer if any."""
+
+    def __init__(self, on_chunk: Callable[[bytes], None], writer: Any = None) -> None:
+        self._on_chunk = on_chunk
+        self._writer = writer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._writer, name)
+
+    async def write(self, chunk: bytes, **options: Any) -> None:
+        self._on_chunk(bytes(chunk))
+        if self._writer is not None:
+            await self._writer.write(chunk, **options)
+
+    async def drain(self) -> None:
+        if self._writer is not None:
+            await self._writer.drain()
+
+
+async def _serialise(payload: Any) -> bytes:
+    if isinstance(payload, bytes):
+        return payload
+    pieces: list[bytes] = []
+    await payload.write(_Writer(pieces.append))
+    return b"".join(pieces)
+
+
+async def _write(body: bytes, writer: Any, length: int | None) -> None:
+    await writer.write(body[:length])
+
+
+def _tee(payload: Any, tap: Tap) -> _Send:
+    write: _Send = payload.write_with_length
+    return lambda writer, length: write(_Writer(tap.sent, writer), length)
+
+
+@contextmanager
+def _written_by(payload: Any, write: _Send) -> Iterator[None]:
+    """Make `write` send the payload. The object stays, since the session rewinds and closes it."""
+    payload.write_with_length = write
+    try:
+        yield
+    finally:
+        del payload.write_with_length
+
+
+async def _replayed(request: Any, answer: Answer, buffer_size: int) -> Any:
+    """Return the `ClientResponse` for `answer`, or raise its error."""
     await asyncio.sleep(0)  # As on a network, a loop that polls must not starve other tasks.
-    stored, failure = answer.response, answer.error
-    error = to_error(failure, request, in_body=bool(stored)) if failure else None
+    stored = answer.response
+    error = None
+    if answer.error:
+        error = _to_error(answer.error, request, in_body=bool(stored))
     if stored is None:
         assert error
         raise error
-    raw = tuple(to_wire(translate.with_checksums(request.method, answer)))
+    raw = tuple(encode_headers(translate.with_checksums(request.method, answer)))
     head = SimpleNamespace(
         version=HttpVersion11,
         code=stored.status,
-        reason=_text(wire_bytes(stored.phrase)),
+        reason=_text(encode_text(stored.phrase)),
         headers=CIMultiDictProxy(CIMultiDict((_text(name), _text(value)) for name, value in raw)),
         raw_headers=raw,
     )
@@ -159,12 +248,13 @@ def _unstarted(request: Any) -> Any:
 
 @cache
 def _newer_arguments() -> dict[str, Any]:
-    needed = "stream_writer" in signature(ClientResponse.__init__).parameters  # Since 3.14.
-    return {"stream_writer": SimpleNamespace(output_size=0)} if needed else {}
+    if "stream_writer" in signature(ClientResponse.__init__).parameters:  # Since 3.14.
+        return {"stream_writer": SimpleNamespace(output_size=0)}
+    return {}
 
 
 class _NoConnection:
-    """Stands in for the connection and its protocol."""
+    """A stand-in for a replayed response's connection and its protocol."""
 
     connected = True
     upgraded = closed = _reading_paused = False
@@ -173,7 +263,8 @@ class _NoConnection:
     def __init__(
         self, head: object, chunks: Iterator[bytes], error: Exception | None, buffer_size: int
     ) -> None:
-        self._head, self.protocol = head, self
+        self._head = head
+        self.protocol = self
         self.body = _ReplayedBody(self, buffer_size, chunks, error)
 
     async def read(self) -> tuple[object, StreamReader]:
@@ -189,19 +280,22 @@ class _NoConnection:
 
 
 class _ReplayedBody(StreamReader):
-    """Takes the next event whenever a reader would wait for the network."""
+    """A recorded body, which takes its next event whenever a reader would wait for the network."""
 
     def __init__(
         self, protocol: Any, limit: int, chunks: Iterator[bytes], error: Exception | None
     ) -> None:
         super().__init__(protocol, limit, loop=asyncio.get_running_loop())
-        self._chunks, self._error, self._taken = chunks, error, 0
+        self._chunks = chunks
+        self._error = error
+        self._taken = 0
 
     async def _wait(self, func_name: str) -> None:
         self._taken += 1
         if self._taken % EVENTS_PER_TURN == 0:
             await asyncio.sleep(0)
-        if (chunk := next(self._chunks, None)) is not None:
+        chunk = next(self._chunks, None)
+        if chunk is not None:
             self.begin_http_chunk_receiving()
             self.feed_data(chunk)
             self.end_http_chunk_receiving()
@@ -216,27 +310,30 @@ class _ReplayedBody(StreamReader):
             await self._wait("wait_eof")
 
 
-def watch(response: Any, tap: Tap, *, decompresses: bool) -> None:
-    headers = from_wire(response.raw_headers)
+def _watch(response: Any, tap: Tap, *, decompresses: bool) -> None:
+    """Report a live response to `tap` as the caller reads it."""
+    headers = decode_headers(response.raw_headers)
     if decompresses and response.headers.get("content-encoding", "").lower() in _DECODED:
         # The parser has undone the encoding before any hook can see the bytes.
         headers = tuple(h for h in headers if h[0] not in ("content-encoding", "content-length"))
     reason = (response.reason or "").encode(errors="surrogateescape").decode("latin-1")
-    download = ResponseObserver(tap, response.method, response.status, headers, reason)
+    observer = ResponseObserver(tap, response.method, response.status, headers, reason)
     body = response.content
     if body.at_eof():
-        download.end()
-    elif not download.over:
-        _TappedBody(body, download).attach()
+        observer.end()
+    elif not observer.over:
+        _TappedBody(body, observer).attach()
 
 
 class _TappedBody:
-    """Tells of each piece when the caller takes it, and of all the rest once that has arrived."""
+    """Hooks on a live body, which report each piece taken, and the rest once it has arrived."""
 
-    def __init__(self, body: Any, download: ResponseObserver) -> None:
-        self._body, self._download, self._class = body, download, type(body)
+    def __init__(self, body: Any, observer: ResponseObserver) -> None:
+        self._body = body
+        self._observer = observer
+        self._class = type(body)
         self._taking = False
-        self._put_back = 0
+        self._put_back = 0  # Bytes that were reported and then unread, and so will come again.
 
     def attach(self) -> None:
         # The parser holds this very object, and its slots leave no room for hooks but in a class.
@@ -250,10 +347,11 @@ class _TappedBody:
             try:
                 return await read(*args, **options)
             except Exception as error:
-                failure = to_failure(error)
-                # That one is for a caller who reads what it has itself released.
+                failure = _to_failure(error)
+                # aiohttp raises "Connection closed" when the caller reads after `release()`.
+                # That is no failure of the network.
                 if failure and failure.message != "Connection closed":
-                    self._download.fail(failure)
+                    self._observer.fail(failure)
                 raise
 
         return reporting
@@ -264,7 +362,7 @@ class _TappedBody:
             data: bytes = self._class._read_nowait_chunk(self._body, size)
         finally:
             self._taking = False
-        self._tell(data)
+        self._report(data)
         if self._body.is_eof():
             self._finish()
         return data
@@ -273,144 +371,74 @@ class _TappedBody:
         self._put_back += len(data)
         self._class.unread_data(self._body, data)
 
-    def _tell(self, data: bytes) -> None:
-        told, self._put_back = self._put_back, max(0, self._put_back - len(data))
-        self._download.chunk(data[told:])
+    def _report(self, data: bytes) -> None:
+        repeated = self._put_back
+        self._put_back = max(0, repeated - len(data))
+        self._observer.chunk(data[repeated:])
 
     def _finish(self) -> None:
-        if not (self._taking or self._download.over):
-            self._tell(b"".join(self._body._buffer)[self._body._buffer_offset :])
-            self._download.end()
+        if not (self._taking or self._observer.over):
+            self._report(b"".join(self._body._buffer)[self._body._buffer_offset :])
+            self._observer.end()
 
 
-_Send = Callable[..., Awaitable[Any]]
-
-
-def install(module: ModuleType, route: Route) -> None:
-    if "middlewares" not in signature(module.ClientSession._request).parameters:
-        raise TypeError("aiohttp 3.12 or later is needed")
-    patch(module.ClientSession, "_request", partial(_hook, route))
-
-
-def _hook(route: Route, request: _Send) -> _Send:
-    async def hooked(session: Any, *args: Any, **options: Any) -> Any:
-        if is_live() or (handler := route()) is None:
-            return await request(session, *args, **options)
-
-        def setting(name: str) -> Any:
-            return getattr(session, f"_{name}") if options.get(name) is None else options[name]
-
-        ours = _Middleware(handler, setting("auto_decompress"), setting("read_bufsize"))
-        options["middlewares"] = (*(setting("middlewares") or ()), ours)
-        return await request(session, *args, **options)
-
-    return hooked
-
-
-class _Middleware:
-    def __init__(self, handler: Handler, decompresses: bool, buffer_size: int) -> None:
-        self._handler, self._decompresses, self._buffer_size = handler, decompresses, buffer_size
-
-    async def __call__(self, request: Any, send: _Send) -> Any:
-        payload = request.body
-        is_stream = not isinstance(payload, bytes | BytesPayload)
-        teed = is_stream and self._handler.passive
-        body = b"" if teed else await _serialise(payload)
-        seen = _translate(request, body)
-        unrecordable = translate.WEBSOCKET_HANDSHAKE in seen.headers and translate.admit_websocket(
-            self._handler, seen
-        )
-        outcome = None if unrecordable else await self._handler.abegin(seen)
-        if isinstance(outcome, Answer):
-            if outcome.response is not None:
-                _mark_as_sent(request, len(body))
-            return await replayed(request, outcome, self._buffer_size)
-        if not is_stream or (teed and outcome is None):
-            return await self._send(request, send, outcome)
-        write = _tee(payload, outcome) if teed and outcome is not None else partial(_write, body)
-        with _written_by(payload, write):
-            return await self._send(request, send, outcome)
-
-    async def _send(self, request: Any, send: _Send, tap: Tap | None) -> Any:
-        try:
-            with live():
-                response = await send(request)
-        except BaseException as error:
-            if tap is not None and (failure := _to_failure(error, request)):
-                tap.fail(failure)
-            raise
-        if tap is not None and response.status != 101:
-            watch(response, tap, decompresses=self._decompresses)
-        return response
-
-
-def _translate(request: Any, body: bytes) -> Request:
-    # With `compress`, the body is only encoded on its way out.
-    omitted = "content-encoding" if request.compress else None
-    headers = from_wire(
-        (name.encode(), value.encode(errors="surrogateescape"))
-        for name, value in request.headers.items()
-        if name.lower() != omitted
-    )
-    return Request(request.method, bare_url(str(request.url)), headers, body)
-
-
-def _mark_as_sent(request: Any, size: int) -> None:
-    """Since 3.14 a caller may wait on an `UploadTracker`, which would say it was aborted."""
-    if (tracker := getattr(request, "_upload_tracker", None)) is not None:
-        attempt = tracker._attempt_started()
-        tracker._accepted = size
-        tracker._attempt_finished(attempt)
-
-
-def _to_failure(error: BaseException, request: Any) -> Failure | None:
+def _sending_failure(error: BaseException, request: Any) -> Failure | None:
     # The total timeout cancels the task, and turns that into an error only above the middleware.
     if isinstance(error, asyncio.CancelledError) and getattr(request._timer, "_cancelled", False):
         return Failure("connect_timeout", "", "TimeoutError")
-    return to_failure(error)
+    return _to_failure(error)
 
 
-class _Writer:
-    """Shows `seen` what a payload writes, and passes it on if there is a real writer."""
-
-    def __init__(self, seen: Callable[[bytes], None], writer: Any = None) -> None:
-        self._seen, self._writer = seen, writer
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._writer, name)
-
-    async def write(self, chunk: bytes, **options: Any) -> None:
-        self._seen(bytes(chunk))
-        if self._writer is not None:
-            await self._writer.write(chunk, **options)
-
-    async def drain(self) -> None:
-        if self._writer is not None:
-            await self._writer.drain()
+def _to_failure(error: BaseException) -> Failure | None:
+    """Return an exception's failure, or `None` for cancellation and the caller's own error."""
+    for name, kind in _KINDS.items():
+        if isinstance(error, getattr(aiohttp, name)):
+            return Failure(kind, str(error), type(error).__name__)
+    if isinstance(error, TimeoutError):
+        return Failure("timeout", str(error), "TimeoutError")
+    if isinstance(error, OSError):  # The session is request_info to wrap it so.
+        return Failure("broken", str(error), "ClientOSError")
+    return None
 
 
-async def _serialise(payload: Any) -> bytes:
-    if isinstance(payload, bytes):
-        return payload
-    pieces: list[bytes] = []
-    await payload.write(_Writer(pieces.append))
-    return b"".join(pieces)
-
-
-async def _write(body: bytes, writer: Any, length: int | None) -> None:
-    await writer.write(body[:length])
-
-
-def _tee(payload: Any, tap: Tap) -> _Send:
-    write: _Send = payload.write_with_length
-    return lambda writer, length: write(_Writer(tap.sent, writer), length)
-
-
-@contextmanager
-def _written_by(payload: Any, write: _Send) -> Iterator[None]:
-    """The payload itself stays, since the session closes it, and rewinds it for a redirect."""
-    payload.write_with_length = write
+def _to_error(failure: Failure, request: Any, *, in_body: bool) -> Exception:
+    """Return the exception that aiohttp would raise for `failure`."""
+    # The total timeout is a plain error without words, unlike a socket's of the same name.
+    if failure.name == "TimeoutError" and not failure.message:
+        return TimeoutError()
+    usual = _ERRORS[failure.kind]
+    if in_body and failure.kind == "broken":
+        usual = "ClientPayloadError"
+    recorded_class = error_class(aiohttp, failure.name, aiohttp.ClientError)
     try:
-        yield
-    finally:
-        del payload.write_with_length
+        return _build_error(recorded_class or getattr(aiohttp, usual), failure, request)
+    except TypeError:  # It takes more than a message.
+        return _build_error(getattr(aiohttp, usual), failure, request)
+
+
+def _build_error(kind: type[Exception], failure: Failure, request: Any) -> Exception:
+    message = failure.message
+    if issubclass(kind, aiohttp.ClientConnectorError):
+        key = request.connection_key
+        if found := _CANNOT_CONNECT.fullmatch(message):
+            key = key._replace(host=found[1], port=int(found[2]))
+            message = found[3]
+        if found := _CERTIFICATE.fullmatch(message):
+            message = _unquoted(found[1])
+        if failure.kind == "tls":
+            return kind(key, tls_error(message))
+        return kind(key, OSError(None, message))
+    if issubclass(kind, aiohttp.ClientResponseError) and (found := _BAD_RESPONSE.match(message)):
+        request_info = request.request_info._replace(real_url=URL(found[3]))
+        return kind(request_info, (), status=int(found[1]), message=_unquoted(found[2]))
+    if issubclass(kind, OSError):
+        return kind(*os_arguments(message))
+    return kind(message)
+
+
+def _unquoted(quoted: str) -> str:
+    """Return the text whose `repr` is `quoted`."""
+    try:
+        return str(literal_eval(quoted))
+    except (SyntaxError, TypeError, ValueError, MemoryError, RecursionError):  # Edited by hand.
+        return quoted[1:-1]

@@ -8,11 +8,12 @@ import inspect
 import json
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from replay._adapters import function_values, routing
 from replay._adapters.function_values import Decoder, Encoder, Unsupported
-from replay._engine.handler import Answer, Handler, Tap, is_live, live
+from replay._adapters.routing import CallHandler, RunHandler
+from replay._engine.handler import Answer, Tap, is_live, live
 from replay._errors import ReplayError
 from replay._interaction.json_body import writer
 from replay._interaction.messages import CALL, Request, Response, usual_phrase
@@ -23,22 +24,42 @@ __tracebackhide__ = True
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_RETURNED, _RAISED = 200, 500
+_RETURNED = 200
+_RAISED = 500
 _JSON = (("content-type", "application/json"),)
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 # Arguments are compared as they are written, so their classes' names must not vary.
-_ARGUMENTS, _RESULTS = Encoder(function_values.short_name), Encoder()
-
-
-class _Keeper(Handler, Protocol):
-    def fault(self, error: ReplayError) -> None:
-        """A run raises it, and again at its end. A capture only takes note."""
+_ARGUMENTS = Encoder(function_values.short_name)
+_RESULTS = Encoder()
 
 
 def frozen(function: _Function) -> _Function:
-    """Put a tool that speaks no HTTP in the world lane: its arguments, and what came of them.
+    """Record and replay the calls of a function, as if they were requests in the world lane.
 
-    Outside a run or a capture it is a plain call.
+    Use it as a decorator on a tool that speaks no HTTP, such as a database query:
+
+        @replay.frozen
+        def find_total(order_id):
+            return database.total(order_id)
+
+    The arguments, without `self` or `cls`, are the request. The result or exception is the
+    response. A replay does not run the function, and a call with other arguments is a miss.
+    While the function does run, its own traffic is neither recorded nor guarded. A call counts as
+    a write unless the `reads` setting names the function. Outside a run or a capture it is a plain
+    call.
+
+    Arguments and results may be JSON-like values, tuples, sets, bytes, dates, decimals, UUIDs,
+    paths, enums, dataclasses and pydantic models. Nothing is pickled. Any other value fails a run
+    with `ReplayError`, and makes a capture leave the call out.
+
+    Args:
+        function: A function or method, sync or async. It may be a static or class method.
+
+    Returns:
+        A function with the same signature.
+
+    Raises:
+        ReplayError: If `function` is a generator, or is not a function.
     """
     if isinstance(function, staticmethod | classmethod):
         return cast("_Function", type(function)(frozen(function.__func__)))
@@ -46,52 +67,70 @@ def frozen(function: _Function) -> _Function:
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not (keeper := _keeper()) or not (request := tool.request(keeper, args, kwargs)):
+        run, handler = _route()
+        if handler is None:
             return function(*args, **kwargs)
-        outcome = keeper.begin(request)
+        request = tool.request(handler, args, kwargs)
+        if request is None:
+            return function(*args, **kwargs)
+        outcome = handler.begin(request)
         if isinstance(outcome, Answer):
-            return tool.replay(keeper, outcome)
+            assert run  # A capture never answers.
+            return tool.replay(run, outcome)
         try:
             with live():
                 result = function(*args, **kwargs)
         except Exception as error:
-            tool.record(keeper, outcome, _RAISED, error)
+            tool.record(handler, outcome, _RAISED, error)
             raise
-        tool.record(keeper, outcome, _RETURNED, result)
+        tool.record(handler, outcome, _RETURNED, result)
         return result
 
     @wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        if not (keeper := _keeper()) or not (request := tool.request(keeper, args, kwargs)):
+        run, handler = _route()
+        if handler is None:
             return await function(*args, **kwargs)
-        outcome = await keeper.abegin(request)
+        request = tool.request(handler, args, kwargs)
+        if request is None:
+            return await function(*args, **kwargs)
+        outcome = await handler.abegin(request)
         if isinstance(outcome, Answer):
-            return tool.replay(keeper, outcome)
+            assert run  # A capture never answers.
+            return tool.replay(run, outcome)
         try:
             with live():
                 result = await function(*args, **kwargs)
         except Exception as error:
-            tool.record(keeper, outcome, _RAISED, error)
+            tool.record(handler, outcome, _RAISED, error)
             raise
-        tool.record(keeper, outcome, _RETURNED, result)
+        tool.record(handler, outcome, _RETURNED, result)
         return result
 
-    return cast("_Function", call_async if inspect.iscoroutinefunction(function) else call)
+    if inspect.iscoroutinefunction(function):
+        return cast("_Function", call_async)
+    return cast("_Function", call)
 
 
 frozen.__module__ = "replay"
 
 
-def _keeper() -> _Keeper | None:
-    handler = None if is_live() else routing.route()
-    return cast("_Keeper", handler) if hasattr(handler, "fault") else None
+def _route() -> tuple[RunHandler | None, CallHandler | None]:
+    """Return the caller's run, and the handler of a call made now: that run, or else a capture."""
+    if is_live():
+        return None, None
+    run = routing.current_run()
+    return run, run or routing.current_capture()
 
 
 class _Tool:
+    """A frozen function, with the translation of its calls to requests and responses."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         if not (callable(function) and hasattr(function, "__qualname__")):
             raise ReplayError(f"replay.frozen decorates a function, not {function!r}.")
-        self._function, self._name = function, function_values.short_name(function)
+        self._function = function
+        self._name = function_values.short_name(function)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ReplayError(
                 f"replay.frozen cannot decorate {self._name}, a generator, which has no one "
@@ -99,17 +138,17 @@ class _Tool:
             )
         try:
             self._signature = inspect.signature(function)
-        except ValueError:  # Some built-in functions do not tell.
+        except ValueError:  # Some built-in functions have no signature.
             self._signature = _ANY_ARGUMENTS
         first = next(iter(self._signature.parameters), None)
         self._receiver = first if first in ("self", "cls") else None
 
-    def request(self, keeper: _Keeper, args: Any, kwargs: Any) -> Request | None:
-        """`None` if a capture has to do without this call."""
+    def request(self, handler: CallHandler, args: Any, kwargs: Any) -> Request | None:
+        """Return a call as a request, or `None` if a capture has to leave the call out."""
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
-            if keeper.passive:
+            if handler.passive:
                 return None
             raise TypeError(f"{self._function.__qualname__}() {error}") from None
         bound.apply_defaults()
@@ -118,47 +157,53 @@ class _Tool:
             if name == self._receiver:
                 continue
             parameter = self._signature.parameters[name]
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                value = list(value)
             try:
-                is_rest = parameter.kind is parameter.VAR_POSITIONAL
-                fields[name] = _ARGUMENTS.encode(list(value) if is_rest else value)
+                fields[name] = _ARGUMENTS.encode(value)
             except Exception as error:
-                if value is not parameter.default:  # A sentinel says no more than its absence.
-                    self._refuse(keeper, f"its argument {name!r}", error)
+                # A default that cannot be encoded, such as a sentinel, is just left out.
+                if value is not parameter.default:
+                    self._refuse(handler, f"its argument {name!r}", error)
                     return None
         try:
             return Request(CALL, FUNCTION + self._name, (), writer("")(fields))
         except (ValueError, RecursionError) as error:
-            self._refuse(keeper, "an argument", error)
+            self._refuse(handler, "an argument", error)
             return None
 
-    def record(self, keeper: _Keeper, tap: Tap | None, status: int, outcome: Any) -> None:
+    def record(self, handler: CallHandler, tap: Tap | None, status: int, outcome: Any) -> None:
+        """Give `tap` a live call's result or exception, as a response."""
         if tap is None:
             return
         try:
             body = writer("")(_RESULTS.encode(outcome))
-            if not keeper.passive:  # Better to hear of it now than at the first replay.
+            if not handler.passive:  # Better to hear of it now than at the first replay.
                 Decoder(self._function).decode(json.loads(body))
         except Exception as error:
-            self._refuse(keeper, "its result" if status == _RETURNED else "its exception", error)
+            part = "its result" if status == _RETURNED else "its exception"
+            self._refuse(handler, part, error)
             return
         tap.head(status, _JSON, usual_phrase(status))
         tap.chunk(body)
         tap.end()
 
-    def replay(self, keeper: _Keeper, answer: Answer) -> Any:
+    def replay(self, run: RunHandler, answer: Answer) -> Any:
+        """Return the result that `answer` holds, or raise its exception."""
         if answer.error:
-            timed_out = answer.error.kind.endswith("timeout")
-            raise (TimeoutError if timed_out else ConnectionError)(answer.error.message)
+            if answer.error.kind.endswith("timeout"):
+                raise TimeoutError(answer.error.message)
+            raise ConnectionError(answer.error.message)
         assert answer.response
         try:
             outcome = self._read(answer.response)
         except Exception as error:
             cause = error if type(error) is ValueError else repr(error)
             fault = ReplayError(
-                f"What {getattr(keeper, 'name', 'the cassette')} or a stub holds for {self._name} "
+                f"What {run.name} or a stub holds for {self._name} "
                 f'cannot be used: {cause}. Mend it, or re-record it with record="all".'
             )
-            keeper.fault(fault)
+            run.fault(fault)
             raise fault from None
         if answer.response.status == _RAISED:
             raise outcome
@@ -179,9 +224,10 @@ class _Tool:
             )
         return outcome
 
-    def _refuse(self, keeper: _Keeper, part: str, error: Exception) -> None:
+    def _refuse(self, handler: CallHandler, part: str, error: Exception) -> None:
+        """Report that `part` of a call cannot be encoded."""
         why = f"holds {error}" if isinstance(error, Unsupported) else f"gave {error!r}"
-        keeper.fault(
+        handler.fault(
             ReplayError(
                 f"replay.frozen cannot record the call of {self._name}: {part} {why}. Freeze a "
                 "function that takes and returns data: JSON-like values, tuples, sets, bytes, "

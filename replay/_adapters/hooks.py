@@ -1,4 +1,8 @@
-"""One file for each HTTP client. Each has `install(module, route)`, and only translates."""
+"""Patching other libraries, and installing each HTTP client's adapter when the client is imported.
+
+A hook is never lifted, so no thread can slip past one. Each adapter is a module of this package
+with an `install(module, route)`.
+"""
 
 import threading
 from collections.abc import Callable
@@ -9,34 +13,7 @@ from typing import Any
 
 from replay._engine.handler import Route
 
-# Hooks on other libraries' classes. They are never lifted, so no thread can slip past one.
-
-
 _Wrap = Callable[[Any], Any]
-_patches: dict[tuple[Any, str], tuple[_Wrap, Any]] = {}
-
-
-def patch(owner: Any, name: str, wrap: _Wrap) -> None:
-    """Replace `owner.name` with `wrap(original)`, once: a module may go by two names."""
-    if (owner, name) not in _patches:
-        _hook(owner, name, wrap)
-
-
-def _hook(owner: Any, name: str, wrap: _Wrap) -> None:
-    original = getattr(owner, name)
-    hook: Any = wraps(original)(wrap(original))
-    hook.__replay_hook__ = True  # `wraps` copies this to whatever wraps the hook in turn.
-    setattr(owner, name, hook)
-    _patches[owner, name] = wrap, hook
-
-
-def repatch() -> None:
-    """Hook again where another library has put back a method that it saved before our hook."""
-    for (owner, name), (wrap, hook) in list(_patches.items()):
-        current = getattr(owner, name)
-        if current is not hook and getattr(current, "__replay_hook__", None) is not True:
-            _hook(owner, name, wrap)
-
 
 # The client's module, and the adapter for it.
 ADAPTERS = {
@@ -46,6 +23,9 @@ ADAPTERS = {
     "aiohttp": "aiohttp",
     "urllib.request": "urllib",
 }
+
+# Each patched attribute, with the function that makes its hook and the hook itself.
+_patches: dict[tuple[Any, str], tuple[_Wrap, Any]] = {}
 
 # Why an adapter could not install itself, by the client's module. The guard refuses such a
 # client's connections, to loopback too.
@@ -69,6 +49,28 @@ def install(route: Route) -> None:
                 partial(_install_adapter, client, adapter, route), client
             )
         _registered = True
+
+
+def patch(owner: Any, name: str, wrap: _Wrap) -> None:
+    """Replace `owner.name` with `wrap(original)`, once: a module may go by two names."""
+    if (owner, name) not in _patches:
+        _hook(owner, name, wrap)
+
+
+def repatch() -> None:
+    """Hook again where another library has put back a method that it saved before our hook."""
+    for (owner, name), (wrap, hook) in list(_patches.items()):
+        current = getattr(owner, name)
+        if current is not hook and getattr(current, "__replay_hook__", None) is not True:
+            _hook(owner, name, wrap)
+
+
+def _hook(owner: Any, name: str, wrap: _Wrap) -> None:
+    original = getattr(owner, name)
+    hook: Any = wraps(original)(wrap(original))
+    hook.__replay_hook__ = True  # `wraps` copies this to whatever wraps the hook in turn.
+    setattr(owner, name, hook)
+    _patches[owner, name] = wrap, hook
 
 
 def _install_adapter(client: str, adapter: str, route: Route, module: ModuleType) -> None:

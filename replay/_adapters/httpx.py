@@ -1,4 +1,7 @@
-"""httpx and httpx2, at their real transports. Mock, ASGI and WSGI transports are left alone."""
+"""The adapter for httpx and httpx2, at their real transports.
+
+Mock, ASGI and WSGI transports use no network, and are left alone.
+"""
 
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -11,11 +14,11 @@ from replay._adapters.hooks import patch
 from replay._adapters.translate import (
     EVENTS_PER_TURN,
     ResponseObserver,
+    decode_headers,
+    encode_headers,
+    encode_text,
     error_class,
-    from_wire,
     is_tls,
-    to_wire,
-    wire_bytes,
 )
 from replay._engine.handler import Answer, Route, Tap, is_live, live
 from replay._interaction.messages import Failure, FailureKind, Request
@@ -23,13 +26,165 @@ from replay._interaction.urls import bare_url
 
 __tracebackhide__ = True
 
+_ERRORS: dict[FailureKind, str] = {
+    "connect_timeout": "ConnectTimeout",
+    "timeout": "ReadTimeout",
+    "proxy": "ProxyError",
+    "refused": "ConnectError",
+    "tls": "ConnectError",
+    "broken": "RemoteProtocolError",
+}
 
-# httpx's bodies: a replayed one, and a live one that is watched as it passes.
+
+def install(module: ModuleType, route: Route) -> None:
+    """Hook the sync and async transports of `module`, which is httpx or httpx2."""
+    if getattr(module.ByteStream(b"body"), "_stream", None) != b"body":
+        raise TypeError("ByteStream keeps its bytes in an unknown place")
+    adapter = _Adapter(module, route)
+    patch(module.HTTPTransport, "handle_request", adapter.hook)
+    patch(module.AsyncHTTPTransport, "handle_async_request", adapter.async_hook)
 
 
-class Replayed:
+class _Adapter:
+    """The hooks for one of the two packages, built on that package's own classes."""
+
+    def __init__(self, httpx: ModuleType, route: Route) -> None:
+        self._httpx = httpx
+        self._route = route
+        # Each of the two packages insists on streams that derive from its own classes.
+        bases = (httpx.SyncByteStream, httpx.AsyncByteStream)
+        self._replayed = type("ReplayedStream", (_ReplayedStream, *bases), {})
+        self._tapped = type("TappedStream", (_TappedStream, *bases), {})
+
+    def hook(self, send: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap `HTTPTransport.handle_request`."""
+
+        def handle_request(transport: Any, request: Any) -> Any:
+            if is_live() or (handler := self._route()) is None:
+                return send(transport, request)
+            whole = type(request.stream) is self._httpx.ByteStream
+            teed = handler.passive and not whole
+            if not (whole or teed):
+                self._set_body(request, b"".join(request.stream))
+            translated = _translate(request, teed=teed)
+            outcome = None
+            if not translate.admit_websocket(handler, translated):
+                outcome = handler.begin(translated)
+            if isinstance(outcome, Answer):
+                return self._replay(request, outcome)
+            with _Sending(self, request, outcome, teed), live():
+                response = send(transport, request)
+            return self._watch(request, response, outcome)
+
+        return handle_request
+
+    def async_hook(self, send: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap `AsyncHTTPTransport.handle_async_request`."""
+
+        async def handle_async_request(transport: Any, request: Any) -> Any:
+            if is_live() or (handler := self._route()) is None:
+                return await send(transport, request)
+            whole = type(request.stream) is self._httpx.ByteStream
+            teed = handler.passive and not whole
+            if not (whole or teed):
+                self._set_body(request, b"".join([piece async for piece in request.stream]))
+            translated = _translate(request, teed=teed)
+            outcome = None
+            if not translate.admit_websocket(handler, translated):
+                outcome = await handler.abegin(translated)
+            if isinstance(outcome, Answer):
+                # As on a network, a loop that polls must not starve the task that would stop it.
+                await _next_turn()
+                return self._replay(request, outcome)
+            with _Sending(self, request, outcome, teed), live():
+                response = await send(transport, request)
+            return self._watch(request, response, outcome)
+
+        return handle_async_request
+
+    def _set_body(self, request: Any, body: bytes) -> None:
+        """Replace the stream that gets sent. `request.read()` is stale if a hook replaced it."""
+        request.stream = self._httpx.ByteStream(body)
+
+    def _replay(self, request: Any, answer: Answer) -> Any:
+        response = answer.response
+        error = self._error(answer.error, request) if answer.error else None
+        if response is None:
+            assert error
+            raise error
+        return self._httpx.Response(
+            response.status,
+            headers=encode_headers(answer.headers(request.method)),
+            stream=self._replayed(answer.chunks(request.method), error),
+            extensions={"http_version": b"HTTP/1.1", "reason_phrase": encode_text(response.phrase)},
+        )
+
+    def _watch(self, request: Any, response: Any, tap: Tap | None) -> Any:
+        status = response.status_code
+        if tap is None or status == 101:
+            return response
+        headers = decode_headers(response.headers.raw)
+        observer = ResponseObserver(tap, request.method, status, headers, response.reason_phrase)
+        on_error = partial(self.report, observer.fail)
+        response.stream = self._tapped(response.stream, observer.chunk, observer.end, on_error)
+        return response
+
+    def tee(self, upload: Any, tap: Tap) -> Any:
+        """Return a stream that copies `upload` to `tap` as it is sent."""
+        return self._tapped(upload, tap.sent, lambda: None, lambda _: None)
+
+    def report(self, fail: Callable[[Failure], None], error: BaseException | None) -> None:
+        """Pass `error` to `fail` if it is the transport's, and not cancellation or the caller's."""
+        if isinstance(error, self._httpx.TransportError):
+            fail(Failure(self._kind(error), str(error), type(error).__name__))
+
+    def _kind(self, error: Exception) -> FailureKind:
+        httpx = self._httpx
+        if isinstance(error, httpx.ConnectTimeout | httpx.PoolTimeout):
+            return "connect_timeout"
+        if isinstance(error, httpx.TimeoutException):
+            return "timeout"
+        if isinstance(error, httpx.ProxyError):
+            return "proxy"
+        if not isinstance(error, httpx.ConnectError):
+            return "broken"
+        if is_tls(error):
+            return "tls"
+        return "refused"
+
+    def _error(self, failure: Failure, request: Any) -> Exception:
+        recorded_class = error_class(self._httpx, failure.name, self._httpx.TransportError)
+        build: Any = recorded_class or getattr(self._httpx, _ERRORS[failure.kind])
+        error: Exception = build(failure.message, request=request)
+        return error
+
+
+class _Sending:
+    """A context for sending a live request, which tees its upload and reports its failure."""
+
+    def __init__(self, adapter: _Adapter, request: Any, tap: Tap | None, teed: bool) -> None:
+        self._adapter = adapter
+        self._request = request
+        self._tap = tap
+        self._teed = teed
+        self._upload = request.stream
+
+    def __enter__(self) -> None:
+        if self._tap is not None and self._teed:
+            self._request.stream = self._adapter.tee(self._upload, self._tap)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._request.stream = self._upload  # A redirect or a retry sends it again.
+        if self._tap is not None:
+            self._adapter.report(self._tap.fail, error)
+
+
+class _ReplayedStream:
+    """A recorded body, sync or async, which ends in the recorded error if there was one."""
+
     def __init__(self, chunks: Iterator[bytes], error: Exception | None) -> None:
-        self._chunks, self._error = chunks, error
+        self._chunks = chunks
+        self._error = error
 
     def __iter__(self) -> Iterator[bytes]:
         yield from self._chunks
@@ -40,11 +195,11 @@ class Replayed:
         for number, chunk in enumerate(self, 1):
             yield chunk
             if number % EVENTS_PER_TURN == 0:
-                await next_turn()
+                await _next_turn()
 
 
-class Tapped:
-    """A live stream, passed on as it is."""
+class _TappedStream:
+    """A live body, sync or async, which is reported as it passes unchanged."""
 
     def __init__(
         self,
@@ -54,7 +209,9 @@ class Tapped:
         on_error: Callable[[Exception], None],
     ) -> None:
         self._stream = stream
-        self._on_chunk, self._on_end, self._on_error = on_chunk, on_end, on_error
+        self._on_chunk = on_chunk
+        self._on_end = on_end
+        self._on_error = on_error
 
     def __iter__(self) -> Iterator[bytes]:
         try:
@@ -88,7 +245,8 @@ class Tapped:
         await self._stream.aclose()
 
 
-async def next_turn() -> None:
+async def _next_turn() -> None:
+    """Let other tasks run, under trio or asyncio."""
     trio = sys.modules.get("trio")
     if trio is not None and _is_running(trio):
         await trio.lowlevel.checkpoint()
@@ -106,148 +264,9 @@ def _is_running(trio: ModuleType) -> bool:
     return True
 
 
-_ERRORS: dict[FailureKind, str] = {
-    "connect_timeout": "ConnectTimeout",
-    "timeout": "ReadTimeout",
-    "proxy": "ProxyError",
-    "refused": "ConnectError",
-    "tls": "ConnectError",
-    "broken": "RemoteProtocolError",
-}
-
-
-def install(module: ModuleType, route: Route) -> None:
-    if getattr(module.ByteStream(b"body"), "_stream", None) != b"body":
-        raise TypeError("ByteStream keeps its bytes in an unknown place")
-    adapter = _Adapter(module, route)
-    patch(module.HTTPTransport, "handle_request", adapter.hook)
-    patch(module.AsyncHTTPTransport, "handle_async_request", adapter.async_hook)
-
-
-class _Adapter:
-    def __init__(self, httpx: ModuleType, route: Route) -> None:
-        self._httpx, self._route = httpx, route
-        # Each of the two packages insists on streams that derive from its own classes.
-        sync, asynchronous = httpx.SyncByteStream, httpx.AsyncByteStream
-        self._replayed = type("ReplayedStream", (Replayed, sync, asynchronous), {})
-        self._tapped = type("TappedStream", (Tapped, sync, asynchronous), {})
-
-    def hook(self, send: Callable[..., Any]) -> Callable[..., Any]:
-        def handle_request(transport: Any, request: Any) -> Any:
-            if is_live() or (handler := self._route()) is None:
-                return send(transport, request)
-            whole = type(request.stream) is self._httpx.ByteStream
-            teed = handler.passive and not whole
-            if not (whole or teed):
-                self._keep(request, b"".join(request.stream))
-            seen = _translate(request, b"" if teed else request.stream._stream)
-            unrecordable = (
-                translate.WEBSOCKET_HANDSHAKE in seen.headers
-                and translate.admit_websocket(handler, seen)
-            )
-            outcome = None if unrecordable else handler.begin(seen)
-            if isinstance(outcome, Answer):
-                return self._replay(request, outcome)
-            with _Sending(self, request, outcome, teed), live():
-                response = send(transport, request)
-            return self._watch(request, response, outcome)
-
-        return handle_request
-
-    def async_hook(self, send: Callable[..., Any]) -> Callable[..., Any]:
-        async def handle_async_request(transport: Any, request: Any) -> Any:
-            if is_live() or (handler := self._route()) is None:
-                return await send(transport, request)
-            whole = type(request.stream) is self._httpx.ByteStream
-            teed = handler.passive and not whole
-            if not (whole or teed):
-                self._keep(request, b"".join([piece async for piece in request.stream]))
-            seen = _translate(request, b"" if teed else request.stream._stream)
-            unrecordable = (
-                translate.WEBSOCKET_HANDSHAKE in seen.headers
-                and translate.admit_websocket(handler, seen)
-            )
-            outcome = None if unrecordable else await handler.abegin(seen)
-            if isinstance(outcome, Answer):
-                # As on a network, a loop that polls must not starve the task that would stop it.
-                await next_turn()
-                return self._replay(request, outcome)
-            with _Sending(self, request, outcome, teed), live():
-                response = await send(transport, request)
-            return self._watch(request, response, outcome)
-
-        return handle_async_request
-
-    def _keep(self, request: Any, body: bytes) -> None:
-        """The stream is what gets sent. `request.read()` is stale once a hook has replaced it."""
-        request.stream = self._httpx.ByteStream(body)
-
-    def _replay(self, request: Any, answer: Answer) -> Any:
-        response = answer.response
-        error = self._error(answer.error, request) if answer.error else None
-        if response is None:
-            assert error
-            raise error
-        return self._httpx.Response(
-            response.status,
-            headers=to_wire(answer.headers(request.method)),
-            stream=self._replayed(answer.chunks(request.method), error),
-            extensions={"http_version": b"HTTP/1.1", "reason_phrase": wire_bytes(response.phrase)},
-        )
-
-    def _watch(self, request: Any, response: Any, tap: Tap | None) -> Any:
-        status = response.status_code
-        if tap is None or status == 101:
-            return response
-        headers = from_wire(response.headers.raw)
-        download = ResponseObserver(tap, request.method, status, headers, response.reason_phrase)
-        on_error = partial(self.report, download.fail)
-        response.stream = self._tapped(response.stream, download.chunk, download.end, on_error)
-        return response
-
-    def tee(self, upload: Any, tap: Tap) -> Any:
-        return self._tapped(upload, tap.sent, lambda: None, lambda _: None)
-
-    def report(self, fail: Callable[[Failure], None], error: BaseException | None) -> None:
-        """Cancellation, and an error in the caller's own code, are no failures of the transport."""
-        if isinstance(error, self._httpx.TransportError):
-            fail(Failure(self._kind(error), str(error), type(error).__name__))
-
-    def _kind(self, error: Exception) -> FailureKind:
-        httpx = self._httpx
-        if isinstance(error, httpx.ConnectTimeout | httpx.PoolTimeout):
-            return "connect_timeout"
-        if isinstance(error, httpx.TimeoutException):
-            return "timeout"
-        if isinstance(error, httpx.ProxyError):
-            return "proxy"
-        if isinstance(error, httpx.ConnectError):
-            return "tls" if is_tls(error) else "refused"
-        return "broken"
-
-    def _error(self, failure: Failure, request: Any) -> Exception:
-        same = error_class(self._httpx, failure.name, self._httpx.TransportError)
-        build: Any = same or getattr(self._httpx, _ERRORS[failure.kind])
-        error: Exception = build(failure.message, request=request)
-        return error
-
-
-def _translate(request: Any, body: bytes) -> Request:
-    return Request(request.method, bare_url(str(request.url)), from_wire(request.headers.raw), body)
-
-
-class _Sending:
-    """The time from a live request's start to its response's head."""
-
-    def __init__(self, adapter: _Adapter, request: Any, tap: Tap | None, teed: bool) -> None:
-        self._adapter, self._request, self._tap, self._teed = adapter, request, tap, teed
-        self._upload = request.stream
-
-    def __enter__(self) -> None:
-        if self._tap is not None and self._teed:
-            self._request.stream = self._adapter.tee(self._upload, self._tap)
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._request.stream = self._upload  # A redirect or a retry sends it again.
-        if self._tap is not None:
-            self._adapter.report(self._tap.fail, error)
+def _translate(request: Any, *, teed: bool) -> Request:
+    """Return the request as plain data. A teed body is left out: the tap gets it as it leaves."""
+    body = b"" if teed else request.stream._stream
+    return Request(
+        request.method, bare_url(str(request.url)), decode_headers(request.headers.raw), body
+    )

@@ -14,11 +14,22 @@ from weakref import WeakSet
 from replay._adapters import hooks
 from replay._engine import network_policy
 from replay._engine.handler import LIVE, Answer, Handler, Watcher
+from replay._errors import ReplayError
 from replay._interaction.messages import CALL, Request
 from replay._matching import classify
 
 
-class RunHandler(Handler, Protocol):
+class CallHandler(Handler, Protocol):
+    """A run or a capture: a handler that also takes the calls of frozen functions."""
+
+    def fault(self, error: ReplayError) -> None:
+        """Report a call that cannot be recorded or replayed.
+
+        A run raises `error`, and again at its end. A capture only takes note.
+        """
+
+
+class RunHandler(CallHandler, Protocol):
     """The handler of a run, as far as routing needs to know it."""
 
     name: str
@@ -48,7 +59,7 @@ class CaptureSource(NamedTuple):
     """How the recorder, which is a layer above, takes part in routing."""
 
     # Returns the capture that the caller is in.
-    current: Callable[[], Handler | None]
+    current: Callable[[], CallHandler | None]
     # Wraps work that another thread will do, so that it stays in the caller's capture.
     hand_over: Callable[[Callable[[], Any]], Callable[[], Any]]
 
@@ -155,11 +166,14 @@ def has_context() -> bool:
 def route() -> Handler | None:
     """Return the handler of a request made now, or `None` if it is none of our business."""
     __tracebackhide__ = True
-    if run := current_run():
-        return run
-    if _router.captures and (capture := _router.captures.current()):
-        return capture
-    return _router.fallback
+    return current_run() or current_capture() or _router.fallback
+
+
+def current_capture() -> CallHandler | None:
+    """Return the capture that the caller is in."""
+    if _router.captures is None:
+        return None
+    return _router.captures.current()
 
 
 def current_run() -> RunHandler | None:

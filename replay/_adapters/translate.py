@@ -1,4 +1,4 @@
-"""The parts of translating that are the same for every client."""
+"""What all the HTTP adapters share: observing a live response, headers, errors and WebSockets."""
 
 import hashlib
 import re
@@ -12,63 +12,44 @@ from replay._interaction.messages import Failure, Headers, Request
 
 __tracebackhide__ = True
 
+# An asynchronous replay lets other tasks, and cancellation, in after this many events.
+EVENTS_PER_TURN = 16
 
-# AWS sends a checksum of the body in a header, and botocore rejects a body that differs.
-#
-# A replayed body does differ once it has been redacted, decompressed or edited by hand.
-
-
+# AWS sends a checksum of the body in a header, and botocore rejects a body that differs. A
+# replayed body does differ once it has been redacted, decompressed or edited by hand.
 _S3 = "x-amz-checksum-"
-_SUMS: dict[str, Callable[[bytes], str]] = {
+_CHECKSUMS: dict[str, Callable[[bytes], str]] = {
     "x-amz-crc32": lambda body: str(zlib.crc32(body)),  # DynamoDB's.
     f"{_S3}crc32": lambda body: b64encode(zlib.crc32(body).to_bytes(4)).decode(),
     f"{_S3}sha1": lambda body: b64encode(hashlib.sha1(body).digest()).decode(),
     f"{_S3}sha256": lambda body: b64encode(hashlib.sha256(body).digest()).decode(),
 }
 
-
-def with_checksums(method: str, answer: Answer) -> Headers:
-    """The answer's headers, with each checksum of its body worked out again."""
-    response, headers = answer.response, answer.headers(method)
-    assert response
-    if answer.error or response.abandoned or is_bodiless(method, response.status):
-        return headers
-    return tuple(
-        (name, _SUMS[name](response.body) if _is_of_body(method, name, value) else value)
-        for name, value in headers
-    )
-
-
-def _is_of_body(method: str, name: str, value: str) -> bool:
-    if name.startswith(_S3):  # The answer to an upload has the upload's; a "-" means of parts.
-        return name in _SUMS and method == "GET" and "-" not in value
-    return name in _SUMS
-
-
-# An asynchronous replay lets other tasks, and cancellation, in after this many events.
-EVENTS_PER_TURN = 16
-
 _ERRNO = re.compile(r"\[Errno (-?\d+)\] (.*)", re.DOTALL)
+
+# Every WebSocket handshake has this header, with this value (RFC 6455, section 4.1).
+_WEBSOCKET_HANDSHAKE = ("sec-websocket-version", "13")
 
 
 class ResponseObserver:
-    """Tells a tap about one live response, and about its end exactly once.
+    """The reporter of one live response to a tap, which hears of its end exactly once.
 
-    The end is told as soon as the last byte is in, because a caller that knows the length has no
-    reason to ask for more.
+    The end is reported as soon as the last byte is in, because a caller that knows the length has
+    no reason to ask for more.
     """
 
     __slots__ = ("_left", "_tap", "over")
 
     def __init__(self, tap: Tap, method: str, status: int, headers: Headers, reason: str) -> None:
         self._tap = tap
-        self._left = 0 if is_bodiless(method, status) else _length(headers)
+        self._left = 0 if is_bodiless(method, status) else _announced_length(headers)
         self.over = False
         tap.head(status, headers, reason)
         if self._left == 0:
             self.end()
 
     def chunk(self, data: bytes) -> None:
+        """Report a piece of the body, and the end if the piece completes the announced length."""
         if self.over or not data:
             return
         self._tap.chunk(data)
@@ -78,17 +59,117 @@ class ResponseObserver:
                 self.end()
 
     def end(self) -> None:
+        """Report that the body is whole, unless the response is over already."""
         if not self.over:
             self.over = True
             self._tap.end()
 
     def fail(self, failure: Failure) -> None:
+        """Report a transport error, unless the response is over already."""
         if not self.over:
             self.over = True
             self._tap.fail(failure)
 
 
-def _length(headers: Headers) -> int | None:
+def decode_headers(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
+    """Return raw headers as text, with names in lower case."""
+    return tuple([(name.lower().decode("latin-1"), value.decode("latin-1")) for name, value in raw])
+
+
+def encode_headers(headers: Headers) -> list[tuple[bytes, bytes]]:
+    """Return headers as the bytes that a server would have sent."""
+    try:
+        return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
+    except UnicodeEncodeError:
+        return [(encode_text(name), encode_text(value)) for name, value in headers]
+
+
+def encode_text(text: str) -> bytes:
+    """Return a header or phrase as Latin-1, or as UTF-8 if it does not fit."""
+    try:
+        return text.encode("latin-1")
+    except UnicodeEncodeError:  # Written by hand, in a cassette or a stub.
+        return text.encode()
+
+
+def with_checksums(method: str, answer: Answer) -> Headers:
+    """Return the answer's headers, with each checksum of its body worked out again."""
+    headers = answer.headers(method)
+    response = answer.response
+    assert response
+    if answer.error or response.abandoned or is_bodiless(method, response.status):
+        return headers
+    updated = []
+    for name, value in headers:
+        if _is_of_body(method, name, value):
+            value = _CHECKSUMS[name](response.body)
+        updated.append((name, value))
+    return tuple(updated)
+
+
+def is_tls(error: BaseException) -> bool:
+    """Whether the error, or one that led to it, is a failure of TLS."""
+    ssl = sys.modules.get("ssl")
+    if ssl is None:
+        return False
+    # Asynchronous clients catch these two in the ordinary course of a handshake.
+    waiting = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
+    return any(isinstance(e, ssl.SSLError) and not isinstance(e, waiting) for e in _causes(error))
+
+
+def os_arguments(message: str) -> tuple[int, str] | tuple[str]:
+    """Return the arguments that make an `OSError` with this message."""
+    found = _ERRNO.fullmatch(message)
+    if found:
+        return int(found[1]), found[2]
+    return (message,)
+
+
+def tls_error(message: str) -> OSError:
+    """Return the `ssl` module's exception for this message."""
+    import ssl
+
+    if "EOF occurred in violation" in message:
+        return ssl.SSLEOFError(int(ssl.SSL_ERROR_EOF), message)
+    if "connection has been closed (EOF)" in message:
+        return ssl.SSLZeroReturnError(int(ssl.SSL_ERROR_ZERO_RETURN), message)
+    if "CERTIFICATE_VERIFY_FAILED" in message:
+        return ssl.SSLCertVerificationError(int(ssl.SSL_ERROR_SSL), message)
+    return ssl.SSLError(int(ssl.SSL_ERROR_SSL), message)
+
+
+def error_class(home: object, name: str, base: type[Exception]) -> type[Exception] | None:
+    """Return the subclass of `base` that `home` has as `name`. A cassette can name no other."""
+    found = getattr(home, name, None)
+    if isinstance(found, type) and issubclass(found, base):
+        return found
+    return None
+
+
+def admit_websocket(handler: Handler, request: Request) -> bool:
+    """Return whether `request` opens a WebSocket, to be sent without telling the handler.
+
+    A WebSocket opens with a GET, which would pass for a harmless read, but nothing that follows can
+    be recorded. So it counts as a connection, and this raises if the guard refuses it.
+    """
+    if _WEBSOCKET_HANDSHAKE not in request.headers:
+        return False
+    if handler.passive:  # A capture refuses nothing, and production never loads the guard.
+        return False
+    from replay._adapters.guard import GUARD
+
+    GUARD.check_url(request.url, "it is a WebSocket, which cannot be recorded")
+    return True
+
+
+def _is_of_body(method: str, name: str, value: str) -> bool:
+    if name.startswith(_S3):
+        # The response to an upload repeats the upload's checksum. One with "-" covers parts.
+        return name in _CHECKSUMS and method == "GET" and "-" not in value
+    return name in _CHECKSUMS
+
+
+def _announced_length(headers: Headers) -> int | None:
     length = None
     for name, value in headers:
         if name == "transfer-encoding":
@@ -98,80 +179,10 @@ def _length(headers: Headers) -> int | None:
     return length
 
 
-def from_wire(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
-    return tuple([(name.lower().decode("latin-1"), value.decode("latin-1")) for name, value in raw])
-
-
-def to_wire(headers: Headers) -> list[tuple[bytes, bytes]]:
-    try:
-        return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
-    except UnicodeEncodeError:
-        return [(wire_bytes(name), wire_bytes(value)) for name, value in headers]
-
-
-def wire_bytes(text: str) -> bytes:
-    try:
-        return text.encode("latin-1")
-    except UnicodeEncodeError:  # Written by hand, in a cassette or a stub.
-        return text.encode()
-
-
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """The error and those that it was raised from."""
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield the error and those that it was raised from."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         yield error
         error = error.__cause__ or error.__context__
-
-
-def is_tls(error: BaseException) -> bool:
-    ssl = sys.modules.get("ssl")
-    if ssl is None:
-        return False
-    # Asynchronous clients catch these two in the ordinary course of a handshake.
-    waiting = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
-    return any(isinstance(e, ssl.SSLError) and not isinstance(e, waiting) for e in causes(error))
-
-
-def os_arguments(message: str) -> tuple[int, str] | tuple[str]:
-    """What an `OSError` with this message was made from."""
-    found = _ERRNO.fullmatch(message)
-    return (int(found[1]), found[2]) if found else (message,)
-
-
-def tls_error(message: str) -> OSError:
-    import ssl
-
-    if "EOF occurred in violation" in message:
-        return ssl.SSLEOFError(int(ssl.SSL_ERROR_EOF), message)
-    if "connection has been closed (EOF)" in message:
-        return ssl.SSLZeroReturnError(int(ssl.SSL_ERROR_ZERO_RETURN), message)
-    rejected = "CERTIFICATE_VERIFY_FAILED" in message
-    kind = ssl.SSLCertVerificationError if rejected else ssl.SSLError
-    return kind(int(ssl.SSL_ERROR_SSL), message)
-
-
-def error_class(home: object, name: str, base: type[Exception]) -> type[Exception] | None:
-    """The client's exception of this name. A cassette can name nothing else."""
-    found = getattr(home, name, None)
-    return found if isinstance(found, type) and issubclass(found, base) else None
-
-
-# A WebSocket opens with a GET, but it is a connection: nothing that follows can be recorded.
-#
-# So it is for the guard to refuse or permit. As a request it would pass for a harmless read.
-
-
-# Every handshake has this header, with this value (RFC 6455, section 4.1).
-WEBSOCKET_HANDSHAKE = ("sec-websocket-version", "13")
-
-
-def admit_websocket(handler: Handler, handshake: Request) -> bool:
-    """Whether to send it and tell the handler nothing. Raises if the guard refuses it."""
-    if handler.passive:  # It refuses nothing, and production never loads the guard.
-        return False
-    from replay._adapters import guard
-
-    guard.check_url(handshake.url, "it is a WebSocket, which cannot be recorded")
-    return True

@@ -1,4 +1,4 @@
-"""urllib, at the handler that opens each connection: below cookies, redirects and proxies."""
+"""The adapter for urllib, where it opens each connection: below cookies, redirects and proxies."""
 
 from collections.abc import Callable
 from copy import copy
@@ -19,6 +19,7 @@ __tracebackhide__ = True
 
 
 def install(module: ModuleType, route: Route) -> None:
+    """Hook `module`, which is `urllib.request`."""
     patch(module.AbstractHTTPHandler, "do_open", partial(_hook, route))
 
 
@@ -26,11 +27,12 @@ def _hook(route: Route, send: Callable[..., Any]) -> Callable[..., Any]:
     def do_open(opener: Any, http_class: Any, req: Any, **options: Any) -> Any:
         if is_live() or (handler := route()) is None:
             return send(opener, http_class, req, **options)
-        method, given = req.get_method(), {**req.headers, **req.unredirected_hdrs}
+        method = req.get_method()
+        raw_headers = {**req.headers, **req.unredirected_hdrs}
         if not handler.passive:
-            http_client.check_head(method, req.selector, given)
+            http_client.check_head(method, req.selector, raw_headers)
         upload = http_client.Upload(req.data, passive=handler.passive)
-        headers = http_client.translate_headers(given.items())
+        headers = http_client.translate_headers(raw_headers.items())
         outcome = handler.begin(Request(method, bare_url(req.full_url), headers, upload.content))
         if isinstance(outcome, Answer):
             return _replay(req, outcome)
@@ -55,7 +57,8 @@ def _replay(req: Any, answer: Answer) -> Any:
         assert answer.error
         raise _to_error(answer.error)
     response: Any = http_client.replayed(req.get_method(), answer)
-    response.url, response.msg = req.get_full_url(), response.reason
+    response.url = req.get_full_url()
+    response.msg = response.reason
     return response
 
 
@@ -63,12 +66,18 @@ def _to_failure(error: Exception, req: Any) -> Failure:
     """urllib wraps in `URLError` whatever goes wrong before the request is out."""
     if not isinstance(error, URLError):
         return http_client.to_failure(error)
-    reason = error.reason if isinstance(error.reason, BaseException) else OSError(error.reason)
+    reason = error.reason
+    if not isinstance(reason, BaseException):
+        reason = OSError(reason)
     proxied = req.has_proxy() or req._tunnel_host
     failure = http_client.to_failure(reason, "proxy" if proxied else "refused")
-    return replace(failure, kind="connect_timeout") if failure.kind == "timeout" else failure
+    if failure.kind == "timeout":
+        return replace(failure, kind="connect_timeout")
+    return failure
 
 
 def _to_error(failure: Failure) -> Exception:
     error = http_client.to_error(failure)
-    return error if failure.kind in ("timeout", "broken") else URLError(error)
+    if failure.kind in ("timeout", "broken"):  # These come after the request is out.
+        return error
+    return URLError(error)

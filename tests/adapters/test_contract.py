@@ -216,7 +216,7 @@ def test_userinfo_is_not_part_of_the_url(client, server, twice):
     assert stored()[0].request.url == f"{server.url}/a@b"
 
 
-def test_tls(client, secure, twice):
+def test_a_request_over_tls_is_recorded_and_replayed(client, secure, twice):
     assert twice(lambda: fetch(client, secure.url, ca=secure.ca))[0] == 200
 
 

@@ -188,7 +188,7 @@ def test_aiohttp_compressed_uploads_are_stored_plain(server, twice):
 
 
 @pytest.mark.parametrize("in_body", [False, True])
-def test_aiohttp_total_timeout(server, twice, stall, in_body):
+def test_aiohttp_replays_its_total_timeout(server, twice, stall, in_body):
     def stalling():
         yield b"a"
         stall.wait()

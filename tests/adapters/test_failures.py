@@ -33,14 +33,14 @@ def kinds():
     return {each.error.kind for each in replay.load("cassette.json").interactions}
 
 
-def test_a_refused_connection(client, closed, twice):
+def test_a_refused_connection_fails_alike_in_a_replay(client, closed, twice):
     error, _ = twice(lambda: failure(client, closed))
 
     assert issubclass(error, client.refused)
     assert kinds() == {"refused"}
 
 
-def test_a_timeout(client, server, twice, stall):
+def test_a_timeout_fails_alike_in_a_replay(client, server, twice, stall):
     server.respond = lambda _: stall.wait() and b""
 
     error, _ = twice(lambda: failure(client, server.url, timeout=0.1))
@@ -49,14 +49,14 @@ def test_a_timeout(client, server, twice, stall):
     assert kinds() == {"timeout"}
 
 
-def test_an_untrusted_certificate(client, secure, twice):
+def test_an_untrusted_certificate_fails_alike_in_a_replay(client, secure, twice):
     error, _ = twice(lambda: failure(client, secure.url))
 
     assert issubclass(error, client.untrusted)
     assert kinds() == {"tls"}
 
 
-def test_a_server_that_hangs_up(client, raw_server, twice):
+def test_a_server_that_hangs_up_fails_alike_in_a_replay(client, raw_server, twice):
     url = raw_server(b"")
 
     twice(lambda: failure(client, url))
@@ -64,7 +64,7 @@ def test_a_server_that_hangs_up(client, raw_server, twice):
     assert kinds() == {"broken"}
 
 
-def test_a_server_that_hangs_up_in_the_handshake(client, twice):
+def test_a_server_that_hangs_up_in_the_handshake_fails_alike_in_a_replay(client, twice):
     class HangUp(BaseRequestHandler):
         def handle(self):
             self.request.recv(2**16)
@@ -74,13 +74,13 @@ def test_a_server_that_hangs_up_in_the_handshake(client, twice):
         twice(lambda: failure(client, f"https://127.0.0.1:{listener.server_address[1]}"))
 
 
-def test_a_server_that_speaks_no_http(client, raw_server, twice):
+def test_a_server_that_speaks_no_http_fails_alike_in_a_replay(client, raw_server, twice):
     url = raw_server(b"SSH-2.0-OpenSSH\r\n\r\n")
 
     twice(lambda: failure(client, url))
 
 
-def test_a_name_that_is_not_found(client, closed, twice, monkeypatch):
+def test_a_name_that_is_not_found_fails_alike_in_a_replay(client, closed, twice, monkeypatch):
     def not_found(*_, **__):
         raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
@@ -115,7 +115,7 @@ def test_a_request_that_cannot_be_written_fails_as_it_does_without_a_run(
     assert twice(send) == send()
 
 
-def test_a_proxy_that_forbids_the_tunnel(client, secure, twice):
+def test_a_proxy_that_forbids_the_tunnel_fails_alike_in_a_replay(client, secure, twice):
     with Proxy(None) as proxy:
         _, message = twice(lambda: failure(client, secure.url, proxy=proxy.url))
 
@@ -123,7 +123,7 @@ def test_a_proxy_that_forbids_the_tunnel(client, secure, twice):
     assert kinds() == {"proxy"}
 
 
-def test_a_proxy_that_is_down(client, secure, closed, twice):
+def test_a_proxy_that_is_down_fails_alike_in_a_replay(client, secure, closed, twice):
     twice(lambda: failure(client, secure.url, proxy=closed))
 
     assert kinds() <= {"proxy", "refused"}

@@ -191,7 +191,7 @@ def test_outside_a_run_it_is_a_plain_call():
     assert replay.frozen(lambda value: value)(anything) is anything
 
 
-def test_methods_and_coroutines():
+def test_methods_and_coroutines_can_be_frozen():
     class Orders:
         state = "paid"
 
@@ -379,7 +379,7 @@ def find_order(order_id):
     raise AssertionError("called")
 
 
-def test_stubs():
+def test_a_stub_answers_a_frozen_function():
     url = "function:test_function.find_order"
     with replaying() as run:
         run.world.stub("CALL", url, json={"due": {"$date": "2026-01-02"}})

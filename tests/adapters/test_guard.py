@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+from collections import OrderedDict
 from contextlib import suppress
 from types import SimpleNamespace
 from urllib.request import _proxy_bypass_macosx_sysconf, urlopen
@@ -189,7 +190,7 @@ def test_a_live_requests_look_up_is_left_alone_in_whichever_thread(
 ):
     watcher = Watcher()
     with recording(), client() as opened:
-        monkeypatch.setattr(guard, "watch", lambda: watcher)
+        monkeypatch.setattr(guard.GUARD, "watch", lambda: watcher)
         assert opened.fetch(f"http://localhost:{server.port}").status == 200
 
     assert watcher.asked == []
@@ -197,13 +198,31 @@ def test_a_live_requests_look_up_is_left_alone_in_whichever_thread(
 
 def test_an_address_goes_by_the_name_that_it_was_found_under(server, watcher, monkeypatch):
     monkeypatch.setattr(guard, "urls", SimpleNamespace(is_loopback=lambda _: False))
-    monkeypatch.setattr(guard, "_names", {})
+    monkeypatch.setattr(guard.GUARD, "_names", OrderedDict())
     watcher.refuses = False
 
     with socket.socket() as sock:
         sock.connect((socket.gethostbyname("localhost"), server.port))
 
     assert watcher.asked == [("localhost", None, True), ("localhost", server.port, False)]
+
+
+def test_the_guard_forgets_the_address_that_was_looked_up_longest_ago(monkeypatch):
+    monkeypatch.setattr(guard, "urls", SimpleNamespace(is_loopback=lambda _: False))
+    monkeypatch.setattr(guard, "MAX_NAMES", 2)
+    watcher = Watcher()
+    watcher.refuses = False
+    small = guard.Guard()
+    small.watch = lambda: watcher
+
+    small.remember("first", ["127.0.0.1"])
+    small.remember("second", ["127.0.0.2"])
+    small.remember("first", ["127.0.0.1"])
+    small.remember("third", ["127.0.0.3"])
+    for address in ("127.0.0.1", "127.0.0.2", "127.0.0.3"):
+        small.check(address, None)
+
+    assert [host for host, _, _ in watcher.asked] == ["first", "127.0.0.2", "third"]
 
 
 def test_a_frozen_run_leaves_loopback_open_unless_it_is_the_proxy(server, monkeypatch):
@@ -225,7 +244,7 @@ def test_a_socks_proxy_has_a_default_port_of_its_own(watcher, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", "socks5://localhost")
     watcher.refuses = False
 
-    guard.check(HOME, 1080)
+    guard.GUARD.check(HOME, 1080)
 
     assert "ALL_PROXY" in watcher.deny_reason
 
@@ -243,7 +262,7 @@ def test_each_child_process_is_named_once_and_without_its_arguments(watcher):
     assert watcher.children == [python, "exit", "echo", python, "multiprocessing"]
 
 
-def test_curl_cffi_is_suspect(server, watcher):
+def test_curl_cffi_is_reported_with_a_reason_to_deny_it(server, watcher):
     curl_cffi = pytest.importorskip("curl_cffi")
 
     with pytest.raises(Refused):
@@ -255,7 +274,7 @@ def test_curl_cffi_is_suspect(server, watcher):
 
 
 @pytest.mark.parametrize("setopt", ["setopt", "setopt_string"])
-def test_pycurl_is_suspect_and_works_if_allowed(server, watcher, setopt):
+def test_pycurl_is_reported_and_works_if_allowed(server, watcher, setopt):
     curl = pytest.importorskip("pycurl").Curl()
     watcher.refuses = False
 
@@ -278,7 +297,7 @@ def test_a_grpc_channel_is_a_connection(server, watcher, scheme):
 
 @pytest.mark.parametrize("kind", ["unary_unary", "unary_stream", "stream_unary", "stream_stream"])
 @pytest.mark.parametrize("api", ["grpc", "grpc.aio"])
-def test_a_call_on_a_grpc_channel_from_before_the_run_is_too(server, watcher, api, kind):
+def test_a_call_on_an_older_grpc_channel_is_a_connection(server, watcher, api, kind):
     async def call():
         with live():
             channel = pytest.importorskip(api).insecure_channel(f"{HOME}:{server.port}")

@@ -73,7 +73,7 @@ def test_a_whole_body_comes_with_the_request(client, server, onlooker):
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-def test_the_server_cannot_tell(client, server, request, streamed):
+def test_the_server_gets_the_same_request_under_a_capture(client, server, request, streamed):
     def send():
         with client() as opened:
             opened.fetch(server.url, "POST", iter([b"a", b"b"]) if streamed else b"ab")

@@ -51,12 +51,12 @@ def listen(request, greeter):
     return lambda: asyncio.run(request.param(greeter.url))
 
 
-def test_it_passes_untouched_when_live_and_the_run_says_so(listen, recording):
+def test_a_websocket_passes_untouched_when_live_and_the_run_says_so(listen, recording):
     with pytest.warns(Warning, match="was not recorded"), recording():
         assert listen().endswith(b"hello")
 
 
-def test_it_passes_while_frozen_if_its_host_is_allowed(listen):
+def test_a_websocket_passes_while_frozen_if_its_host_is_allowed(listen):
     with replay.use("cassette.json", record="none", allow_hosts=["127.0.0.1"]) as run:
         assert listen().endswith(b"hello")
 
@@ -66,7 +66,7 @@ def test_it_passes_while_frozen_if_its_host_is_allowed(listen):
 @pytest.mark.parametrize(
     "settings", [{"record": "none"}, {"record": "model", "live_world": "reads"}], ids=str
 )
-def test_it_is_refused_while_frozen_and_is_no_read(listen, greeter, settings):
+def test_a_websocket_is_refused_while_frozen_and_is_no_read(listen, greeter, settings):
     refusal = pytest.raises(replay.Mismatch, match="WebSocket, which cannot be recorded")
     with refusal, replay.use("cassette.json", **settings):
         listen()

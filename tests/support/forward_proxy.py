@@ -14,6 +14,8 @@ def _pump(read, target):
 
 
 class _Handler(StreamRequestHandler):
+    """One client connection, tunnelled or forwarded to the origin."""
+
     def handle(self):
         line = self.rfile.readline()
         self.server.seen.append(line.decode().rpartition(" ")[0])

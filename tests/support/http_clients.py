@@ -32,6 +32,8 @@ class Got:
 
 
 class Client:
+    """One HTTP client. A subclass gives its `lifetime`, an `exchange` and its exceptions."""
+
     reads_zstd = True
 
     def __init__(self, *, ca=None, proxy=None, timeout=5):
@@ -106,6 +108,8 @@ class _Asynchronous(Client):
 
 
 class Httpx(Client):
+    """httpx's sync client."""
+
     module = httpx
     errors = httpx.TransportError
     refused, timed_out, untrusted = httpx.ConnectError, httpx.ReadTimeout, httpx.ConnectError
@@ -132,12 +136,16 @@ class Httpx(Client):
 
 
 class Httpx2(Httpx):
+    """httpx2's sync client."""
+
     module = httpx2
     errors = httpx2.TransportError
     refused, timed_out, untrusted = httpx2.ConnectError, httpx2.ReadTimeout, httpx2.ConnectError
 
 
 class AsyncHttpx(_Asynchronous, Httpx):
+    """httpx's async client, under asyncio."""
+
     def session(self):
         return self.module.AsyncClient(**self.options)
 
@@ -153,14 +161,18 @@ class AsyncHttpx(_Asynchronous, Httpx):
 
 
 class AsyncHttpx2(AsyncHttpx, Httpx2):
-    pass
+    """httpx2's async client, under asyncio."""
 
 
 class TrioHttpx2(AsyncHttpx2):
+    """httpx2's async client, under trio."""
+
     backend = "trio"
 
 
 class Requests(Client):
+    """A session of requests."""
+
     errors = requests.RequestException
     refused, timed_out = requests.ConnectionError, requests.ReadTimeout
     untrusted = requests.exceptions.SSLError
@@ -183,6 +195,8 @@ class Requests(Client):
 
 
 class Urllib3(Client):
+    """A pool manager of urllib3, which follows redirects and retries nothing."""
+
     errors = urllib3.exceptions.HTTPError
     refused = urllib3.exceptions.NewConnectionError
     timed_out, untrusted = urllib3.exceptions.ReadTimeoutError, urllib3.exceptions.SSLError
@@ -203,6 +217,8 @@ class Urllib3(Client):
 
 
 class Aiohttp(_Asynchronous):
+    """A session of aiohttp."""
+
     errors = aiohttp.ClientError
     refused, timed_out = aiohttp.ClientConnectorError, aiohttp.SocketTimeoutError
     untrusted = aiohttp.ClientSSLError
@@ -230,6 +246,8 @@ class Aiohttp(_Asynchronous):
 
 
 class Urllib(Client):
+    """An opener of the standard library's urllib."""
+
     errors = (OSError, http.client.HTTPException)
     refused, timed_out, untrusted = urllib.error.URLError, TimeoutError, urllib.error.URLError
 
