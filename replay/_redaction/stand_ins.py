@@ -1,4 +1,10 @@
-"""Replaces personal data with stand-ins, in traffic and in text."""
+"""The replacement of personal data with stand-ins, in traffic and in text.
+
+A stand-in is a made-up value with the kind and layout of the real one, so an agent can still parse
+and validate it at replay. It is derived from the real value with a keyed hash, so a value gets the
+same stand-in in every capture made with that key. Any change to the seeds, or to the order in
+which random bytes are drawn, would break that promise for the captures that users already have.
+"""
 
 import hmac
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,103 +13,40 @@ from string import ascii_lowercase, digits
 from typing import Any
 
 from replay._interaction.messages import Interaction
-from replay._redaction import personal_data
 from replay._redaction.personal_data import (
-    SUBSCRIBER,
-    Custom,
+    SUBSCRIBER_DIGITS,
+    CustomFinder,
     Pattern,
-    Phones,
-    check_digits,
-    normalised,
+    PhoneFinder,
+    find_cards,
+    find_emails,
+    find_ibans,
+    iban_check_digits,
+    normalize,
     passes_luhn,
 )
 from replay._redaction.rewriter import Rewriter
 from replay._redaction.scanner import MARKER, Edit, Regex, ScanPosition, has_escapes, may_hide_words
 
-# Makes up a value of the same kind and shape as a real one.
-
-
 # Agents say "ending in 1111", and at replay they work that out from the stand-in.
-_SHOWN = 4
-_ATTEMPTS = 100
+_KEPT_DIGITS = 4
+_MAX_ATTEMPTS = 100
+# A stand-in that turns up again is left alone, unless it is so short that a real value may equal
+# it by chance.
+_MIN_UNMISTAKABLE_LENGTH = 8
 
-
-class StandInGenerator:
-    """Spellings of one value get spellings of one stand-in, and two values never share one."""
-
-    def __init__(self, key: bytes) -> None:
-        self._key = key
-        self._made: dict[tuple[str, str], str] = {}
-        self._taken: set[tuple[str, str]] = set()
-
-    def stand_in(self, value: str, kind: str) -> str:
-        if kind == "email":
-            return self._core(value.lower(), kind)
-        core = "".join(filter(str.isalnum, value))
-        if kind == "phone":
-            core = normalised(value, kind)[-SUBSCRIBER:]
-        return _spelled_like(value, self._core("".join(c.lower()[0] for c in core), kind))
-
-    def _core(self, real: str, kind: str) -> str:
-        if (kind, real) not in self._made:
-            made = real
-            for attempt in range(_ATTEMPTS):
-                made = _invent(real, kind, self._numbers(f"{kind} {attempt} {real}"))
-                if made != real and (kind, made) not in self._taken:
-                    break
-            self._made[kind, real] = made
-            self._taken.add((kind, made))
-        return self._made[kind, real]
-
-    def _numbers(self, seed: str) -> Iterator[int]:
-        secret = hmac.digest(self._key, seed.encode(errors="replace"), "sha256")
-        for block in count():
-            yield from hmac.digest(secret, block.to_bytes(8), "sha256")
-
-
-def _invent(real: str, kind: str, numbers: Iterator[int]) -> str:
-    if kind == "email":  # The domain is reserved, so mail from a live run reaches nobody.
-        return _scrambled("a" * 10, numbers) + "@example.com"
-    if kind == "phone":  # No exchange in North America starts with 0 or 1.
-        return digits[2 + next(numbers) % 8] + _scrambled(real[1:], numbers)
-    if kind == "card":  # The first four tell the brand.
-        start, end = real[:4] + _scrambled(real[5:-_SHOWN], numbers), real[-_SHOWN:]
-        return next(filter(passes_luhn, (start + digit + end for digit in digits)))
-    if kind == "iban":
-        account = _scrambled(real[4:-_SHOWN], numbers) + real[-_SHOWN:]
-        return real[:2] + check_digits(real[:2], account) + account
-    made = _scrambled(real, numbers)
-    # A JSON number cannot start with a zero.
-    return digits[1 + next(numbers) % 9] + made[1:] if made.startswith("0") else made
-
-
-def _scrambled(text: str, numbers: Iterator[int]) -> str:
-    alphabets = (digits if char.isdecimal() else ascii_lowercase for char in text)
-    return "".join(alphabet[next(numbers) % len(alphabet)] for alphabet in alphabets)
-
-
-def _spelled_like(value: str, core: str) -> str:
-    """`core` in place of the last letters and digits of `value`, in their case."""
-    chars = list(value)
-    places = [at for at, char in enumerate(value) if char.isalnum()]
-    for at, char in zip(reversed(places), reversed(core), strict=False):
-        chars[at] = char.upper() if value[at].isupper() else char
-    return "".join(chars)
-
-
-_DIGITS = Regex(r"[0-9](?:[ \u00a0+.()/-]{0,3}+[0-9]){6}")
-# An embedding has thousands.
+# Every phone number, card number and IBAN has seven digits close together.
+_SEVEN_DIGITS = Regex(r"[0-9](?:[ \u00a0+.()/-]{0,3}+[0-9]){6}")
+# An embedding has thousands of these, so they are ruled out early.
 _FRACTION = Regex(r"-?[0-9]\.[0-9]++(?:e-?[0-9]++)?")
-# A real value may equal a shorter stand-in by chance.
-_UNMISTAKABLE = 8
 
 
 class StandIns:
-    """Whatever needs no change comes back as the very same object."""
+    """A replacer of personal data. A value that needs no change comes back as the same object."""
 
     def __init__(self, patterns: Sequence[Pattern] = (), *, key: bytes) -> None:
         """`patterns` is the recorder's `personal`. The same key gives the same stand-ins."""
-        self._rules = _PersonalData(patterns, key)
+        self._rules = _PersonalDataRules(patterns, key)
         self._rewriter = Rewriter(self._rules)
 
     @property
@@ -112,24 +55,26 @@ class StandIns:
         return self._rules.kinds
 
     def interactions(self, interactions: Sequence[Interaction]) -> list[Interaction]:
+        """Replace the personal data in every part of the interactions."""
         return self._rewriter.interactions(interactions)
 
     def text(self, text: str) -> str:
+        """Replace the personal data in a text."""
         return self._rewriter.text(text)
 
     def value(self, value: Any) -> Any:
-        """If anything in this JSON-like value changes, all of it comes back as JSON's types."""
+        """Replace the personal data in a JSON-like value. A changed one has only JSON's types."""
         return self._rewriter.value(value)
 
 
-class _PersonalData:
+class _PersonalDataRules:
+    """The scanner's `Rules` for personal data. Every edit puts a stand-in in a value's place."""
+
     def __init__(self, patterns: Sequence[Pattern], key: bytes) -> None:
         self.kinds: dict[str, str] = {}
-        self._custom, self._phones, self._inventor = (
-            Custom(patterns),
-            Phones(),
-            StandInGenerator(key),
-        )
+        self._custom = CustomFinder(patterns)
+        self._phones = PhoneFinder()
+        self._generator = StandInGenerator(key)
 
     @property
     def learned(self) -> int:
@@ -138,7 +83,7 @@ class _PersonalData:
     def suspects(self, text: str) -> bool:
         if self._custom or "@" in text or "\\u00" in text or may_hide_words(text):
             return True
-        return bool(_DIGITS.compiled.search(text))
+        return bool(_SEVEN_DIGITS.compiled.search(text))
 
     def recalls(self, text: str) -> bool:
         return self.suspects(text)
@@ -147,14 +92,14 @@ class _PersonalData:
         return False
 
     def in_text(self, text: str, label: str) -> Iterator[Edit]:
-        # The next layer has it plain. Here the end of an escape would pass for a part of a value.
+        # Wait for the unescaped layer. In this one, the 20 of %20 would pass for part of a value.
         if has_escapes(text):
             return
         found = [(*span, "custom") for span in self._custom.find(text)]
-        found += [(*span, "email") for span in personal_data.emails(text)]
-        if _DIGITS.compiled.search(text) and not _FRACTION.compiled.fullmatch(text):
-            found += [(*span, "iban") for span in personal_data.ibans(text)]
-            found += [(*span, "card") for span in personal_data.cards(text, label)]
+        found += [(*span, "email") for span in find_emails(text)]
+        if _SEVEN_DIGITS.compiled.search(text) and not _FRACTION.compiled.fullmatch(text):
+            found += [(*span, "iban") for span in find_ibans(text)]
+            found += [(*span, "card") for span in find_cards(text, label)]
             found += [(*span, "phone") for span in self._phones.find(text, label)]
         yield from self._edits(text, found)
 
@@ -165,23 +110,28 @@ class _PersonalData:
         return ()
 
     def in_named(self, name: str, value: str, place: ScanPosition) -> Iterable[Edit]:
-        return self.in_text(value, name) if place == "query" and value[:1].isdigit() else ()
+        if place == "query" and value[:1].isdigit():
+            return self.in_text(value, name)
+        return ()
 
     def _edits(self, text: str, found: list[tuple[int, int, str]]) -> Iterator[Edit]:
-        done = 0
-        for start, end, kind in sorted(found, key=lambda each: (each[0], -each[1])):
-            if end <= done:
+        """Turn spans with their kinds into disjoint edits. The earliest, then longest, wins."""
+        covered_until = 0
+        for start, end, kind in sorted(found, key=lambda span: (span[0], -span[1])):
+            if end <= covered_until:
                 continue
-            if start < done:  # What sticks out from under another value is still personal.
-                start, kind = done, "custom"
-            done, value = end, text[start:end]
-            if value in self.kinds and len(value) >= _UNMISTAKABLE:
+            if start < covered_until:  # The part that the last value left is still personal.
+                start = covered_until
+                kind = "custom"
+            covered_until = end
+            value = text[start:end]
+            if value in self.kinds and len(value) >= _MIN_UNMISTAKABLE_LENGTH:
                 continue
             if kind != "custom":
                 yield self._edit(start, value, kind)
             elif MARKER not in text[max(start - len(MARKER) + 1, 0) : end + len(MARKER) - 1]:
                 yield from self._custom_edit(start, value)
-            else:
+            else:  # The value overlaps a redacted secret, whose marker must stay whole.
                 for piece in value.split(MARKER):
                     if piece not in MARKER:
                         yield from self._custom_edit(start, piece)
@@ -189,9 +139,86 @@ class _PersonalData:
 
     def _custom_edit(self, start: int, value: str) -> Iterator[Edit]:
         if any(map(str.isalnum, value)):
-            yield self._edit(start, value, "custom", self._custom.tag(value))
+            yield self._edit(start, value, "custom", self._custom.literal_prefix(value))
 
-    def _edit(self, start: int, value: str, kind: str, tag: str = "") -> Edit:
-        stand_in = tag + self._inventor.stand_in(value[len(tag) :], kind)
+    def _edit(self, start: int, value: str, kind: str, prefix: str = "") -> Edit:
+        stand_in = prefix + self._generator.stand_in(value[len(prefix) :], kind)
         self.kinds[stand_in] = kind
         return Edit(start, start + len(value), stand_in)
+
+
+class StandInGenerator:
+    """The source of the stand-ins for one key.
+
+    A value's core is its letters and digits in lower case. Only the core is replaced, so the
+    spellings of one value get spellings of one stand-in. Two cores never share a stand-in.
+    """
+
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        self._cores: dict[tuple[str, str], str] = {}  # By kind and real core.
+        self._used: set[tuple[str, str]] = set()
+
+    def stand_in(self, value: str, kind: str) -> str:
+        """Return the stand-in for `value`, with the same punctuation and case."""
+        if kind == "email":
+            return self._replace_core(value.lower(), kind)
+        if kind == "phone":
+            characters = normalize(value, kind)[-SUBSCRIBER_DIGITS:]
+        else:
+            characters = "".join(filter(str.isalnum, value))
+        # The lower case of a few letters, such as İ, is two characters long.
+        core = "".join(char.lower()[0] for char in characters)
+        return _spell_like(value, self._replace_core(core, kind))
+
+    def _replace_core(self, real: str, kind: str) -> str:
+        if (kind, real) not in self._cores:
+            invented = real
+            for attempt in range(_MAX_ATTEMPTS):
+                invented = _invent(real, kind, self._random_bytes(f"{kind} {attempt} {real}"))
+                if invented != real and (kind, invented) not in self._used:
+                    break
+            self._cores[kind, real] = invented
+            self._used.add((kind, invented))
+        return self._cores[kind, real]
+
+    def _random_bytes(self, seed: str) -> Iterator[int]:
+        """Yield an endless stream of bytes that depends only on the key and the seed."""
+        secret = hmac.digest(self._key, seed.encode(errors="replace"), "sha256")
+        for block in count():
+            yield from hmac.digest(secret, block.to_bytes(8), "sha256")
+
+
+def _invent(real: str, kind: str, random: Iterator[int]) -> str:
+    """Make up a core that is valid for its kind."""
+    if kind == "email":  # The domain is reserved, so mail from a live run reaches nobody.
+        return _scramble("a" * 10, random) + "@example.com"
+    if kind == "phone":  # No exchange in North America starts with 0 or 1.
+        return digits[2 + next(random) % 8] + _scramble(real[1:], random)
+    if kind == "card":  # The first four digits tell the brand. One more is chosen to pass Luhn.
+        start = real[:4] + _scramble(real[5:-_KEPT_DIGITS], random)
+        end = real[-_KEPT_DIGITS:]
+        return next(filter(passes_luhn, (start + digit + end for digit in digits)))
+    if kind == "iban":
+        country = real[:2]
+        account = _scramble(real[4:-_KEPT_DIGITS], random) + real[-_KEPT_DIGITS:]
+        return country + iban_check_digits(country, account) + account
+    invented = _scramble(real, random)
+    if invented.startswith("0"):  # A JSON number cannot start with a zero.
+        return digits[1 + next(random) % 9] + invented[1:]
+    return invented
+
+
+def _scramble(text: str, random: Iterator[int]) -> str:
+    """Replace each digit with a random digit, and every other character with a random letter."""
+    alphabets = (digits if char.isdecimal() else ascii_lowercase for char in text)
+    return "".join(alphabet[next(random) % len(alphabet)] for alphabet in alphabets)
+
+
+def _spell_like(value: str, core: str) -> str:
+    """Put `core` in place of the last letters and digits of `value`, in their case."""
+    chars = list(value)
+    offsets = [at for at, char in enumerate(value) if char.isalnum()]
+    for at, char in zip(reversed(offsets), reversed(core), strict=False):
+        chars[at] = char.upper() if value[at].isupper() else char
+    return "".join(chars)

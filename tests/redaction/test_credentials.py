@@ -15,7 +15,7 @@ from tests.support.secret_traffic import KEY, OPAQUE, URL, after, received, sent
 RANDOM = "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xY1zA2bC3d"
 
 
-def hidden(template):
+def with_marker(template):
     return template.replace("§", MARKER)
 
 
@@ -41,10 +41,10 @@ def hidden(template):
         ("link", '<https://app.test/?page=2&access_token=§>; rel="next"'),
     ],
 )
-def test_headers(side, name, template):
+def test_a_secret_header_loses_only_its_secret(side, name, template):
     make = sent if side == "request" else received
     clean = after(Redactor(), make(headers=[(name, template.replace("§", "hunter2"))]))
-    assert getattr(clean, side).header(name) == hidden(template)
+    assert getattr(clean, side).header(name) == with_marker(template)
 
 
 @pytest.mark.parametrize(
@@ -61,9 +61,9 @@ def test_headers(side, name, template):
         "https://§@shop.test/",
     ],
 )
-def test_urls(template):
+def test_a_url_loses_only_its_secret(template):
     clean = after(Redactor(), sent(url=template.replace("§", OPAQUE)))
-    assert clean.request.url == hidden(template)
+    assert clean.request.url == with_marker(template)
 
 
 @pytest.mark.parametrize(
@@ -95,33 +95,33 @@ def test_urls(template):
     ],
 )
 def test_bodies_lose_the_secret_and_nothing_else(media_type, template):
-    body, clean = template.replace("§", "hunter2hunter"), hidden(template)
+    body, clean = template.replace("§", "hunter2hunter"), with_marker(template)
     assert after(Redactor(), sent(body, media_type)).request.text == clean
     assert after(Redactor(), received(body, media_type)).response.text == clean
 
 
 @pytest.mark.parametrize("charset", ["utf-16", "utf-16-be", "latin-1"])
-def test_other_charsets(charset):
+def test_a_body_is_redacted_in_its_own_charset(charset):
     body = '{"né": 1, "password": "hunter2"}'.encode(charset)
     clean = after(Redactor(), received(body, f"application/json; charset={charset}"))
-    assert clean.response.text == hidden('{"né": 1, "password": "§"}')
+    assert clean.response.text == with_marker('{"né": 1, "password": "§"}')
 
 
-def test_a_key_in_binary_data():
+def test_a_key_is_removed_from_binary_data():
     body = b"\0\xff" + KEY.encode() + b"\0\x80"
     clean = after(Redactor(), received(body, "application/octet-stream"))
     assert clean.response.body == b"\0\xff" + MARKER.encode() + b"\0\x80"
 
 
-def test_the_length_follows_the_body():
+def test_content_length_follows_the_redacted_body():
     body = '{"password": "a"}'
     clean = after(Redactor(), received(body, headers=[("content-length", str(len(body)))]))
     assert clean.response.header("content-length") == str(len(clean.response.body))
 
 
-def test_a_transport_errors_message():
+def test_a_transport_errors_message_is_redacted():
     failed = Interaction(Request("GET", URL), error=Failure("refused", "url: /a?token=abc (111)"))
-    assert after(Redactor(), failed).error.message == hidden("url: /a?token=§ (111)")
+    assert after(Redactor(), failed).error.message == with_marker("url: /a?token=§ (111)")
 
 
 @pytest.mark.parametrize(
@@ -136,9 +136,9 @@ def test_a_transport_errors_message():
     ],
     ids=lambda key: key[:8],
 )
-def test_key_shapes(key):
-    assert Redactor().text(f"Use {key}, please.") == hidden("Use §, please.")
-    assert Redactor().value({"note": f"a\n{key}"}) == {"note": hidden("a\n§")}
+def test_a_key_of_a_known_format_is_removed_without_a_name(key):
+    assert Redactor().text(f"Use {key}, please.") == with_marker("Use §, please.")
+    assert Redactor().value({"note": f"a\n{key}"}) == {"note": with_marker("a\n§")}
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_key_shapes(key):
         "ssh://git@host.test/a.git and https://${USER}:${PASSWORD}@host.test",
     ],
 )
-def test_what_is_left_alone(text):
+def test_text_without_a_credential_is_left_alone(text):
     assert Redactor().text(text) is text
 
 
@@ -166,8 +166,8 @@ def test_a_long_secret_is_removed_wherever_else_it_stands():
     earlier = received({"echo": f"<{OPAQUE}>", "blob": in_base64})
     later = sent(url=f"{URL}/{OPAQUE}/1", headers=[("x-api-key", OPAQUE)])
     earlier, later = Redactor().interactions([earlier, later])
-    assert earlier.response.json() == {"echo": hidden("<§>"), "blob": MARKER}
-    assert later.request.url == hidden(f"{URL}/§/1")
+    assert earlier.response.json() == {"echo": with_marker("<§>"), "blob": MARKER}
+    assert later.request.url == with_marker(f"{URL}/§/1")
 
 
 def test_a_short_secret_is_removed_only_where_it_is_named():
@@ -178,7 +178,7 @@ def test_a_short_secret_is_removed_only_where_it_is_named():
 
 def test_keys_in_the_environment_are_known(monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", OPAQUE)
-    assert Redactor().text(f"/v1/{OPAQUE}/orders") == hidden("/v1/§/orders")
+    assert Redactor().text(f"/v1/{OPAQUE}/orders") == with_marker("/v1/§/orders")
 
 
 def test_listed_names_lose_values_of_any_type_but_not_their_schema():
@@ -186,12 +186,12 @@ def test_listed_names_lose_values_of_any_type_but_not_their_schema():
     value = {"a": [{"PIN": 1234}, {"pin": {"b": "c"}}, {"pin": "x"}], **schema}
     clean = {"a": [{"PIN": MARKER}, {"pin": MARKER}, {"pin": MARKER}], **schema}
     assert Redactor(["pin"]).value(value) == clean
-    assert Redactor(["pin"]).text("/a?card[pin]=1&pint=2") == hidden("/a?card[pin]=§&pint=2")
+    assert Redactor(["pin"]).text("/a?card[pin]=1&pint=2") == with_marker("/a?card[pin]=§&pint=2")
 
 
 @pytest.mark.parametrize("pattern", [r"acme_\w+", re.compile(r"ACME_\w+", re.IGNORECASE)])
-def test_listed_patterns(pattern):
-    assert Redactor([], [pattern]).value({"a": "is acme_1 it"}) == {"a": hidden("is § it")}
+def test_matches_of_listed_patterns_are_removed(pattern):
+    assert Redactor([], [pattern]).value({"a": "is acme_1 it"}) == {"a": with_marker("is § it")}
 
 
 def test_a_bad_pattern_names_its_setting():
@@ -199,12 +199,12 @@ def test_a_bad_pattern_names_its_setting():
         Redactor([], ["("])
 
 
-def test_a_history_stays_shared():
+def test_redacted_requests_still_share_their_history():
     messages = [{"content": f"Use {KEY}"}, {"content": "Plain"}]
     requests = [Request("POST", URL, (), Json({"messages": messages[:n]}, "")) for n in (1, 2)]
     clean = Redactor().interactions([Interaction(request) for request in requests])
     first, second = (each.request.fields["messages"] for each in clean)
-    assert first == [{"content": hidden("Use §")}]
+    assert first == [{"content": with_marker("Use §")}]
     assert second[0] is first[0]
     assert second[1] is messages[1]
 

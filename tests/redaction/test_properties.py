@@ -1,3 +1,5 @@
+"""Properties of redaction and stand-ins that hold for generated and for very large texts."""
+
 import base64
 import html
 import json
@@ -87,7 +89,7 @@ def test_a_secret_named_once_survives_no_encoding(secret, encodings, base64_lead
         "-----BEGIN " + "PRIVATE KEY-----",
     ],
 )
-def test_large_repetitive_bodies(unit):
+def test_large_repetitive_bodies_are_scanned(unit):
     text = f'{KEY} ann@mail.test 415-555-0132 </ :// "pin":[' + unit * (200_000 // len(unit))
     assert Redactor(["pin"]).text(text).startswith(f"{MARKER} ann@")
     assert Redactor().text(text).startswith(f"{MARKER} ann@")

@@ -105,7 +105,7 @@ def test_an_agent_that_passes_secrets_around_replays(model, shop, stream):
         assert [secret for secret in (KEY, OPAQUE, "two words") if secret in text] == []
 
 
-def test_frozen_functions():
+def test_a_frozen_functions_arguments_result_and_error_are_redacted():
     @replay.frozen
     def connect(dsn, password):
         if password == "wrong":
@@ -124,7 +124,7 @@ def test_frozen_functions():
         assert run() == {"session_token": MARKER}
 
 
-def test_a_transport_error_that_quotes_the_url(server):
+def test_a_transport_error_that_quotes_the_url_is_redacted_and_replays(server):
     server.stop()
     for mode in ("all", "none"):
         with replay.use(FILE, record=mode), pytest.raises(requests.ConnectionError):

@@ -1,3 +1,5 @@
+"""Which personal data is found, and what its stand-ins look like."""
+
 import json
 import re
 from urllib.parse import parse_qs, urlencode
@@ -96,6 +98,21 @@ def test_the_key_decides_and_the_order_does_not():
     assert both[1] == fresh().text(EMAIL) != fresh(key=b"other").text(EMAIL)
 
 
+# Captures made with one key must agree, whichever version of the library wrote them.
+@pytest.mark.parametrize(
+    ("value", "stand_in"),
+    [
+        ("Ann@mail.test", "zkrdfevyal@example.com"),
+        ("+1 415 555 0132", "+1 415 333 6508"),
+        ("4111 1111 1111 1111", "4111 9500 3986 1111"),
+        ("DE89 3704 0044 0532 0130 00", "DE31 6137 0478 4828 4830 00"),
+        ("CUS-0012345", "CUS-7436330"),
+    ],
+)
+def test_the_stand_ins_of_a_key_never_change(value, stand_in):
+    assert StandIns([r"CUS-\d+"], key=b"key").text(value) == stand_in
+
+
 def test_two_values_never_share_a_stand_in():
     values = [f"S{number}" for number in range(100)]
     assert len(set(fresh(r"\w\d+").value(values))) == len(values)
@@ -116,7 +133,7 @@ def test_bare_digits_are_a_phone_number_where_they_are_called_one():
 @pytest.mark.parametrize(
     "template", ["{CARD} 123", "{CARD} 12/27", "{PHONE} 12 times", "{IBAN} ASAP", "b'{EMAIL}'"]
 )
-def test_neighbours_stay(template):
+def test_the_text_around_a_value_stays(template):
     values = {"CARD": CARD, "PHONE": PHONE, "IBAN": IBAN, "EMAIL": EMAIL}
     assert fresh().text(template.format(**values)) == template.format(**fresh().value(values))
 
@@ -138,7 +155,7 @@ def test_neighbours_stay(template):
         f"logo@2x.png, git@host.test:a/b.git, @ann, https://ann:{MARKER}@shop.test/",
     ],
 )
-def test_what_is_left_alone(text):
+def test_text_without_personal_data_is_left_alone(text):
     assert fresh().text(text) is text
 
 
@@ -174,7 +191,7 @@ def test_a_pattern_leaves_markers_whole():
         (int, "int in `personal` raised ValueError"),
     ],
 )
-def test_bad_patterns(pattern, message):
+def test_a_bad_personal_pattern_is_explained(pattern, message):
     with pytest.raises(ReplayError, match=message) as raised:
         fresh(pattern).text(EMAIL)
     assert EMAIL not in str(raised.value)

@@ -17,11 +17,13 @@ JSON = "application/json"
 
 
 def sent(body=b"", media_type=JSON, *, url=URL, headers=()):
+    """An interaction with this body and these headers in its request."""
     headers = (("content-type", media_type), *headers)
     return Interaction(Request("POST", url, headers, encoded(body)), Response(200))
 
 
 def received(body=b"", media_type=JSON, *, headers=()):
+    """An interaction with this body and these headers in its response."""
     response = Response(200, (("content-type", media_type), *headers), encoded(body))
     return Interaction(Request("GET", URL), response)
 
@@ -33,11 +35,13 @@ def encoded(body):
 
 
 def after(rewriter, interaction):
+    """The interaction as a `Redactor` or `StandIns` leaves it."""
     [rewritten] = rewriter.interactions([interaction])
     return rewritten
 
 
 def cut(text, places):
+    """Split the text at these offsets."""
     return [text[a:b] for a, b in pairwise([0, *sorted(places), len(text)])]
 
 
@@ -84,6 +88,7 @@ STREAMS = {
 
 
 def streamed(kind, pieces):
+    """An interaction whose response streams the pieces in one of the `STREAMS` formats."""
     framing, event = STREAMS[kind]
     return received(*framing([event(piece) for piece in pieces]))
 
@@ -93,8 +98,8 @@ def pieces_of(interaction):
     response = interaction.response
     if response.media_type == streams.AWS_EVENT_STREAM:
         events = [
-            json.loads(streams.read_frame(each).payload)
-            for each in streams.split_frames(response.body)
+            json.loads(streams.read_frame(piece).payload)
+            for piece in streams.split_frames(response.body)
         ]
         events = [json.loads(base64.b64decode(e["bytes"])) if "bytes" in e else e for e in events]
     elif response.media_type == JSON:
