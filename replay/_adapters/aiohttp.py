@@ -396,7 +396,7 @@ def _to_failure(error: BaseException) -> Failure | None:
             return Failure(kind, str(error), type(error).__name__)
     if isinstance(error, TimeoutError):
         return Failure("timeout", str(error), "TimeoutError")
-    if isinstance(error, OSError):  # The session is request_info to wrap it so.
+    if isinstance(error, OSError):  # The session is about to wrap it in this class.
         return Failure("broken", str(error), "ClientOSError")
     return None
 

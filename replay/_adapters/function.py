@@ -16,8 +16,7 @@ from replay._adapters.routing import CallHandler, RunHandler
 from replay._engine.handler import Answer, Tap, is_live, live
 from replay._errors import ReplayError
 from replay._interaction.json_body import writer
-from replay._interaction.messages import CALL, Request, Response, usual_phrase
-from replay._interaction.urls import FUNCTION
+from replay._interaction.messages import Request, Response, usual_phrase
 
 __tracebackhide__ = True
 
@@ -167,7 +166,7 @@ class _Tool:
                     self._refuse(handler, f"its argument {name!r}", error)
                     return None
         try:
-            return Request(CALL, FUNCTION + self._name, (), writer("")(fields))
+            return Request.for_function(self._name, writer("")(fields))
         except (ValueError, RecursionError) as error:
             self._refuse(handler, "an argument", error)
             return None

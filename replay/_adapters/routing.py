@@ -15,7 +15,7 @@ from replay._adapters import hooks
 from replay._engine import network_policy
 from replay._engine.handler import LIVE, Answer, Handler, Watcher
 from replay._errors import ReplayError
-from replay._interaction.messages import CALL, Request
+from replay._interaction.messages import Request
 from replay._matching import classify
 
 
@@ -74,7 +74,7 @@ class NoRunHandler:
     passive = True
 
     def begin(self, request: Request) -> Answer | None:
-        if request.method == CALL:
+        if request.is_function_call:
             return None
         if classify.is_vendor_telemetry(request):
             return Answer(classify.local_answer("telemetry"))
