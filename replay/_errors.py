@@ -11,6 +11,8 @@ to the model as text, either of which would turn a miss into a green test.
 
 from collections.abc import Iterable
 
+_SHOWS_TRACE = "_replay_shows_trace"
+
 
 class Mismatch(BaseException):
     """A frozen lane could not answer a request, or a recorded one was never asked for."""
@@ -28,6 +30,18 @@ class ReplayWarning(UserWarning):
     """Something that does not fail the run but is probably a mistake."""
 
     __module__ = "replay"
+
+
+def assertion_with_trace(message: str) -> AssertionError:
+    """Return a plain `AssertionError`, marked as one whose message includes the trace."""
+    error = AssertionError(message)
+    setattr(error, _SHOWS_TRACE, True)
+    return error
+
+
+def shows_trace(error: BaseException) -> bool:
+    """Whether `error` came from `assertion_with_trace`, so a report need not repeat the trace."""
+    return _SHOWS_TRACE in vars(error)
 
 
 def missing_extra(feature: str, package: str, extra: str) -> ReplayError:
