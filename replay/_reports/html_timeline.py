@@ -10,7 +10,7 @@ from replay._interaction.json_body import NOT_JSON, parse, to_text
 from replay._interaction.messages import Interaction, Request, Response
 from replay._text import plural
 from replay._trace.steps import Step
-from replay._trace.timeline import EventKind, TimelineEvent, labelled
+from replay._trace.timeline import EventKind, TimelineEvent, conversation_labels
 from replay._trace.trace import events_of
 
 # One download must not make the page too large to open.
@@ -117,7 +117,7 @@ class TimelineRow:
 
 
 def timeline_rows(view: CassetteView) -> Iterator[TimelineRow]:
-    labels, conversation, numbered = labelled(view.trace.steps), 0, 0
+    labels, conversation, numbered = conversation_labels(view.trace.steps), 0, 0
     for model, world in _rows(view):
         step = next((moment.step for moment in (*model, *world) if moment.step), None)
         heading, opens_step, setup = "", False, []

@@ -9,7 +9,7 @@ from replay._cassette.cassette import CassetteView
 from replay._interaction.json_body import to_text
 from replay._redaction.secrets import Redactor
 from replay._text import plural, printable, shorten
-from replay._trace.timeline import EventKind, TimelineEvent, labelled
+from replay._trace.timeline import EventKind, TimelineEvent, conversation_labels
 from replay._trace.trace import entries_of, events_of
 
 Style = Literal["", "strong", "faint", "good", "bad", "notice", "model", "world"]
@@ -141,7 +141,7 @@ def transcript(name: str, view: CassetteView) -> Iterator[Line]:
         styled_line((f"{label}: ", "faint"), shorten(text, 400)) for label, text in facts(view)
     )
     yield styled_line()
-    labels, conversation, numbered = labelled(view.trace.steps), None, 0
+    labels, conversation, numbered = conversation_labels(view.trace.steps), None, 0
     for moment in events_of(view.trace):
         step = moment.step
         if labels and step and step.conversation != conversation:

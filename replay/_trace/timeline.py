@@ -1,8 +1,12 @@
-"""A trace in plain words, for assertion messages and for a cassette's summary."""
+"""A trace as one sequence of events, and as plain words.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
+`timeline_events` is the only walk over a trace. The outline in assertion messages and in a
+cassette's summary is rendered from its events here, and the terminal, JSON and HTML in `_reports`.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, Literal
 
 from replay._interaction import urls
@@ -11,119 +15,10 @@ from replay._interaction.messages import CALL
 from replay._interaction.urls import FUNCTION
 from replay._providers.base import Message
 from replay._text import plural, shorten
-from replay._trace.steps import Entry, FailedStep, Step, ToolCall, WorldRequest
+from replay._trace.conversations import StepNode
+from replay._trace.steps import Entry, FailedStep, Step, ToolCall, WorldRequest, failure_cause
 
 Redact = Callable[[str], str]
-
-
-class TraceFormatter:
-    """Secrets are hidden before text is shortened, since half a secret is not recognised."""
-
-    def __init__(self, hide: Redact = str) -> None:
-        self._hide = hide
-
-    def text(self, text: str, width: int = 120) -> str:
-        return shorten(self._hide(text), width)
-
-    def call(self, name: str, args: Any = None, width: int = 160) -> str:
-        if args is None:
-            return self.text(name)
-        if isinstance(args, Mapping):
-            inside = ", ".join(self._argument(str(key), value) for key, value in args.items())
-        elif isinstance(args, str):
-            inside = f"not JSON: {self._hide(args)}"
-        else:
-            inside = self._hide(to_text(args))
-        return f"{self.text(name)}({shorten(inside, width)})"
-
-    def _argument(self, name: str, value: Any) -> str:
-        if not isinstance(value, str | int | float | list | dict | None):
-            return self._hide(f"{name}={value!r}")  # A matcher, such as pytest.approx.
-        key, _, hidden = self._hide(to_text({name: value}))[1:-1].partition(": ")
-        return f"{key[1:-1]}={hidden}"
-
-    def request(self, request: WorldRequest) -> str:
-        error = request.interaction.error
-        outcome = request.status or (error.kind if error else "no response")
-        url = urls.without_loopback_port(request.url)
-        return f"{self.text(request.method)} {self.text(url, 160)} -> {outcome}"
-
-    def outline(self, entries: Sequence[Entry], *, results: bool = True) -> list[str]:
-        """A line for each thing that happened, labelled if there are several conversations."""
-        steps = [entry for entry in entries if isinstance(entry, Step)]
-        several = len({step.conversation for step in steps}) > 1
-        lines, current = [], None
-        for entry in entries:
-            if isinstance(entry, WorldRequest):
-                lines.append(f"  {self.request(entry)}")
-            elif isinstance(entry, FailedStep):
-                lines.append(f"model error: {self.text(entry.cause)}")
-            else:
-                if several and entry.conversation != current:
-                    current = entry.conversation
-                    lines.append(f"[{self.conversation(entry)}]")
-                lines += self._step(entry, results)
-        return lines
-
-    def conversation(self, step: Step) -> str:
-        label = f"conversation {step.conversation}"
-        return f"{label}: {self.text(step.system, 50)}" if step.system else label
-
-    def _step(self, step: Step, results: bool) -> Iterator[str]:
-        if question := last_input(step):
-            yield f"user: {self.text(question)}"
-        if step.reply.text:
-            yield f"{'says' if step.calls else 'answer'}: {self.text(step.reply.text)}"
-        for call in step.hosted_calls:
-            yield f"hosted call: {self.call(call.name, call.args)}"
-        for call in step.calls:
-            line = f"{'parallel call' if len(step.calls) > 1 else 'call'}: "
-            line += self.call(call.name, call.args)
-            if results:
-                line += " -> " + ("no result" if call.result is None else self.text(call.result))
-            yield line
-        for output in step.outputs:
-            yield f"output: {self.text(to_text(output))}"
-        if step.reply.error:
-            yield f"model error: {self.text(step.reply.error)}"
-
-
-def last_input(step: Step) -> str | None:
-    """What the user said to bring this step about, unless a tool's result did."""
-    for message in reversed(step.messages):
-        if not message.is_input:
-            return None
-        if message.text:
-            return message.text
-    return None
-
-
-def side_by_side(expected: Sequence[str], actual: Sequence[str], rows: Sequence[str]) -> list[str]:
-    """Two columns under their headings, with a remark after each row."""
-    table = [("expected", "actual", ""), *zip_longest(expected, actual, rows, fillvalue="")]
-    left, right = (max(len(row[column]) for row in table) for column in (0, 1))
-    return [f"{a:<{left}}   {b:<{right}}   {remark}".rstrip() for a, b, remark in table]
-
-
-# The history that a conversation's first request already had.
-
-
-def context_of(step: Step) -> tuple[Message, ...]:
-    """All that comes before the user's last words. Nothing, for a step that continues another."""
-    messages = step.messages if step.place.parent is None else ()
-    end = len(messages)
-    while end and messages[end - 1].is_input:
-        end -= 1
-    return messages[:end]
-
-
-def recalled(message: Message) -> str:
-    calls = (TraceFormatter().call(call.name, call.args) for call in message.calls)
-    parts = (message.text, *calls, *(result.text for result in message.results))
-    return f"{'result' if message.results else message.role}: {' '.join(filter(None, parts))}"
-
-
-# What happened in a run, moment by moment.
 
 
 EventKind = Literal[
@@ -140,7 +35,7 @@ EventKind = Literal[
     "error",
 ]
 
-LABELS: dict[EventKind, str] = {
+_LABELS: dict[EventKind, str] = {
     "system": "system",
     "context": "context",
     "input": "user",
@@ -155,102 +50,275 @@ LABELS: dict[EventKind, str] = {
 }
 
 
+# The kinds of event that an outline shows, in the order that it gives them within a step.
+_OUTLINE_ORDER = ("input", "says", "answer", "hosted_call", "call", "output", "error")
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class TimelineEvent:
+    """One thing that happened in a run.
+
+    Attributes:
+        kind: What sort of thing happened.
+        content: The whole text, for the kinds that are text. `text` covers every kind.
+        step: The step that the event belongs to. Nothing on the wire ties a world request, or a
+            model request that failed, to a step.
+        call: The tool call, for a call or its result.
+        request: The world request, for that kind.
+        opens_step: Whether the model's reply starts here, so that the step's number stands here.
+    """
+
     kind: EventKind
-    text: str = ""
-    # Nothing on the wire ties a request to the world, or one that failed, to a step.
+    content: str = ""
     step: Step | None = None
     call: ToolCall | None = None
     request: WorldRequest | None = None
-    # For context: the history that the first request already had.
-    earlier: tuple[str, ...] = ()
+    opens_step: bool = False
+
+    @property
+    def text(self) -> str:
+        """The event in words. It is not redacted, so it is only for a redacted cassette."""
+        if self.request:
+            return _request_text(self.request)
+        if self.call and self.kind != "result":
+            return TraceFormatter().call(self.call.name, self.call.args)
+        return self.content
+
+    @property
+    def earlier(self) -> tuple[str, ...]:
+        """For context, a line for each message that the first request already had."""
+        if self.kind == "context" and self.step:
+            return tuple(map(recalled, context_of(self.step)))
+        return ()
 
     @property
     def is_parallel(self) -> bool:
+        """Whether the event is one of several calls in one step."""
         return self.kind == "call" and self.step is not None and len(self.step.calls) > 1
 
     @property
     def label(self) -> str:
-        is_frozen = self.request is not None and self.request.method == CALL
-        return "frozen" if is_frozen else LABELS[self.kind]
+        """The word that stands before the event in a report."""
+        if self.request and self.request.method == CALL:
+            return "frozen"
+        return _LABELS[self.kind]
 
 
 def timeline_events(entries: Sequence[Entry]) -> Iterator[TimelineEvent]:
+    """Yield the events of a trace's entries, in the order that a reader expects them."""
     # A result belongs after the requests that its tool made, so it waits for the next step.
-    waiting: dict[int, Step] = {}
+    waiting: dict[StepNode | None, Step] = {}
     conversations: set[int] = set()
-    unanswered = 0
+    previous: StepNode | None = None
     for entry in entries:
         if isinstance(entry, WorldRequest):
-            yield TimelineEvent("request", _requested(entry), request=entry)
+            yield TimelineEvent("request", request=entry)
         elif isinstance(entry, FailedStep):
-            yield from _results(waiting.popitem()[1] if len(waiting) == 1 else None)
+            if len(waiting) == 1:
+                yield from _result_events(waiting.popitem()[1])
             yield TimelineEvent("error", entry.cause)
         else:
-            yield from _results(waiting.pop(id(entry.place.parent), None))
-            # No later step brings the results of that one, so nothing is gained by waiting.
-            yield from _results(waiting.pop(unanswered, None))
-            unanswered = 0 if entry.place.results else id(entry.place)
+            yield from _result_events(waiting.pop(entry.place.parent, None))
+            if previous and not previous.results:  # No later step brings any, so do not wait.
+                yield from _result_events(waiting.pop(previous, None))
+            previous = entry.place
             if entry.system and entry.conversation not in conversations:
                 yield TimelineEvent("system", entry.system, entry)
             conversations.add(entry.conversation)
-            yield from _asked(entry)
-            yield from _replied(entry)
+            yield from _prompt_events(entry)
+            first, *rest = _reply_events(entry)
+            yield replace(first, opens_step=True)
+            yield from rest
             if entry.calls:
-                waiting[id(entry.place)] = entry
+                waiting[entry.place] = entry
     for step in waiting.values():
-        yield from _results(step)
+        yield from _result_events(step)
 
 
-def _asked(step: Step) -> Iterator[TimelineEvent]:
-    if earlier := tuple(map(recalled, context_of(step))):
-        yield TimelineEvent(
-            "context", plural(len(earlier), "earlier message"), step, earlier=earlier
-        )
-    for message in step.messages[len(earlier) :]:
-        if message.role == "user" and message.text:
-            yield TimelineEvent("input", message.text, step)
+class TraceFormatter:
+    """A writer of short, redacted descriptions of a trace and its parts.
+
+    Text is redacted before it is shortened, since half a secret is not recognised.
+    """
+
+    def __init__(self, redact: Redact = str) -> None:
+        self._redact = redact
+
+    def text(self, text: str, width: int = 120) -> str:
+        """Redact `text` and shorten it to `width`."""
+        return shorten(self._redact(text), width)
+
+    def call(self, name: str, args: Any = None, width: int = 160) -> str:
+        """Describe a call as `name(key=value)`, with the arguments shortened to `width`."""
+        if args is None:
+            return self.text(name)
+        if isinstance(args, Mapping):
+            inside = ", ".join(self._argument(str(key), value) for key, value in args.items())
+        elif isinstance(args, str):
+            inside = f"not JSON: {self._redact(args)}"
+        else:
+            inside = self._redact(to_text(args))
+        return f"{self.text(name)}({shorten(inside, width)})"
+
+    def request(self, request: WorldRequest) -> str:
+        """Describe a world request as `METHOD url -> outcome`."""
+        outcome = request.status or failure_cause(request.interaction)
+        url = urls.without_loopback_port(request.url)
+        return f"{self.text(request.method)} {self.text(url, 160)} -> {outcome}"
+
+    def conversation(self, step: Step) -> str:
+        """Label the conversation of `step` by its number and the start of its system prompt."""
+        label = f"conversation {step.conversation}"
+        if step.system:
+            return f"{label}: {self.text(step.system, 50)}"
+        return label
+
+    def outline(self, events: Iterable[TimelineEvent], *, results: bool = True) -> list[str]:
+        """Render a timeline in short lines. With `results`, each call's line has its result."""
+        shown = [event for event in events if event.kind != "result"]
+        has_several = len({event.step.conversation for event in shown if event.step}) > 1
+        lines = []
+        conversation = None
+        for step, group in groupby(shown, lambda event: event.step):
+            if step is None:
+                lines += map(self._line_outside_steps, group)
+                continue
+            if has_several and step.conversation != conversation:
+                conversation = step.conversation
+                lines.append(f"[{self.conversation(step)}]")
+            lines += (self._line(event, step, results) for event in _outlined(step, group))
+        return lines
+
+    def _line_outside_steps(self, event: TimelineEvent) -> str:
+        if event.request:
+            return f"  {self.request(event.request)}"
+        return f"model error: {self.text(event.content)}"
+
+    def _line(self, event: TimelineEvent, step: Step, results: bool) -> str:
+        label = _outline_label(event, step)
+        call = event.call
+        if call is None:
+            return f"{label}: {self.text(event.content)}"
+        line = f"{label}: {self.call(call.name, call.args)}"
+        if event.kind == "hosted_call" or not results:
+            return line
+        if call.result is None:
+            return f"{line} -> no result"
+        return f"{line} -> {self.text(call.result)}"
+
+    def _argument(self, name: str, value: Any) -> str:
+        if not isinstance(value, str | int | float | list | dict | None):
+            return self._redact(f"{name}={value!r}")  # A matcher, such as pytest.approx.
+        # The value is redacted beside its name, which may be what marks it as a secret.
+        member = self._redact(to_text({name: value}))[1:-1]
+        quoted_name, _, redacted = member.partition(": ")
+        return f"{quoted_name[1:-1]}={redacted}"
 
 
-def _requested(request: WorldRequest) -> str:
-    if request.method != CALL:
-        return TraceFormatter().request(request)
-    name = request.url.removeprefix(FUNCTION)
-    called = TraceFormatter().call(name, request.interaction.request.fields)
-    return called if request.status == 200 else f"{called} raised"
-
-
-def _replied(step: Step) -> Iterator[TimelineEvent]:
-    for call in step.hosted_calls:
-        yield TimelineEvent("hosted_call", TraceFormatter().call(call.name, call.args), step, call)
-        if call.result is not None:
-            yield TimelineEvent("result", call.result, step, call)
-    if step.reply.text:
-        yield TimelineEvent(
-            "says" if step.calls or step.outputs else "answer", step.reply.text, step
-        )
-    for call in step.calls:
-        yield TimelineEvent("call", TraceFormatter().call(call.name, call.args), step, call)
-    for output in step.outputs:
-        yield TimelineEvent("output", to_text(output), step)
-    if step.reply.error:
-        yield TimelineEvent("error", step.reply.error, step)
-    elif not step.reply.finished:
-        yield TimelineEvent("error", "the stream ended before the reply did", step)
-    elif not (step.reply.text or step.calls or step.outputs or step.hosted_calls):
-        yield TimelineEvent("answer", "", step)
-
-
-def _results(step: Step | None) -> Iterator[TimelineEvent]:
-    for call in step.calls if step else ():
-        yield TimelineEvent("result", call.result or "", step, call)
-
-
-def labelled(steps: Sequence[Step]) -> dict[int, str]:
-    """A label for each conversation, if there are several."""
+def conversation_labels(steps: Sequence[Step]) -> dict[int, str]:
+    """Return a label for each conversation by its number, or none if there is only one."""
     labels: dict[int, str] = {}
     for step in steps:
         if step.conversation not in labels:
             labels[step.conversation] = TraceFormatter().conversation(step)
     return labels if len(labels) > 1 else {}
+
+
+def last_input(step: Step) -> str | None:
+    """Return the user's words that led to `step`, or `None` if a tool's result led to it."""
+    for message in reversed(step.messages):
+        if not message.is_input:
+            return None
+        if message.text:
+            return message.text
+    return None
+
+
+def context_of(step: Step) -> tuple[Message, ...]:
+    """Return the history before the user's last words, if `step` continues no other step."""
+    if step.place.parent is not None:
+        return ()
+    end = len(step.messages)
+    while end and step.messages[end - 1].is_input:
+        end -= 1
+    return step.messages[:end]
+
+
+def recalled(message: Message) -> str:
+    """Describe a message of the context, with its calls and results, as `role: text`."""
+    calls = (TraceFormatter().call(call.name, call.args) for call in message.calls)
+    parts = (message.text, *calls, *(result.text for result in message.results))
+    role = "result" if message.results else message.role
+    return f"{role}: {' '.join(filter(None, parts))}"
+
+
+def _prompt_events(step: Step) -> Iterator[TimelineEvent]:
+    earlier = len(context_of(step))
+    if earlier:
+        yield TimelineEvent("context", plural(earlier, "earlier message"), step)
+    for message in step.messages[earlier:]:
+        if message.role == "user" and message.text:
+            yield TimelineEvent("input", message.text, step)
+
+
+def _reply_events(step: Step) -> Iterator[TimelineEvent]:
+    """Yield the events of a step's reply. Even an empty reply has one."""
+    reply = step.reply
+    for call in step.hosted_calls:
+        yield TimelineEvent("hosted_call", step=step, call=call)
+        if call.result is not None:
+            yield TimelineEvent("result", call.result, step, call)
+    if reply.text and (step.calls or step.outputs):
+        yield TimelineEvent("says", reply.text, step)
+    elif reply.text:
+        yield TimelineEvent("answer", reply.text, step)
+    for call in step.calls:
+        yield TimelineEvent("call", step=step, call=call)
+    for output in step.outputs:
+        yield TimelineEvent("output", to_text(output), step)
+    if reply.error:
+        yield TimelineEvent("error", reply.error, step)
+    elif not reply.finished:
+        yield TimelineEvent("error", "the stream ended before the reply did", step)
+    elif not (reply.text or step.calls or step.outputs or step.hosted_calls):
+        yield TimelineEvent("answer", "", step)
+
+
+def _result_events(step: Step | None) -> Iterator[TimelineEvent]:
+    if step:
+        for call in step.calls:
+            yield TimelineEvent("result", call.result or "", step, call)
+
+
+def _request_text(request: WorldRequest) -> str:
+    if request.method != CALL:
+        return TraceFormatter().request(request)
+    name = request.url.removeprefix(FUNCTION)
+    call = TraceFormatter().call(name, request.interaction.request.fields)
+    return call if request.status == 200 else f"{call} raised"
+
+
+def _outlined(step: Step, events: Iterable[TimelineEvent]) -> list[TimelineEvent]:
+    """Select the events of one step that an outline shows, and put them in its order."""
+    by_kind: dict[str, list[TimelineEvent]] = {kind: [] for kind in _LABELS}
+    for event in events:
+        by_kind[event.kind].append(event)
+    # Only the words that led to the step, a reply that has text, and the provider's own error.
+    by_kind["input"] = by_kind["input"][-1:] if last_input(step) else []
+    if not step.reply.text:
+        by_kind["answer"] = []
+    if not step.reply.error:
+        by_kind["error"] = []
+    return [event for kind in _OUTLINE_ORDER for event in by_kind[kind]]
+
+
+def _outline_label(event: TimelineEvent, step: Step) -> str:
+    if event.is_parallel:
+        return "parallel call"
+    if event.kind == "hosted_call":
+        return "hosted call"
+    if event.kind == "error":
+        return "model error"
+    if event.kind == "says" and not step.calls:  # The text stands beside an output.
+        return "answer"
+    return event.label

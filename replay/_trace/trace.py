@@ -1,36 +1,48 @@
-"""The trace as users meet it: its facts and its assertions."""
+"""`Trace`: what the agent did, as facts to read, assertions to make and a value to compare."""
 
+import json
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any, Literal
 
 from replay._errors import ReplayError, ReplayWarning, did_you_mean
 from replay._interaction.messages import Interaction
-from replay._interaction.urls import Hosts, UrlPattern
+from replay._interaction.urls import Hosts, UrlPattern, without_loopback_port
 from replay._matching import classify
-from replay._providers.base import Usage
+from replay._providers.base import Message, Usage
 from replay._text import plural
 from replay._trace.assertions import Checks, Expected, Regex, replies_of
-from replay._trace.steps import Entry, Step, ToolCall, WorldRequest, read_entries, total_usage
+from replay._trace.steps import (
+    Entry,
+    FailedStep,
+    Step,
+    ToolCall,
+    WorldRequest,
+    read_entries,
+    total_usage,
+)
 from replay._trace.timeline import Redact, TimelineEvent, TraceFormatter, timeline_events
 
 # What a test did with its trace, which the release gate asks about.
 Use = Literal["checked", "proved no tools"]
 
 _LONGEST_SUMMARY = 40
-
-
-def is_in_trace(interaction: Interaction) -> bool:
-    """Whether the agent asked for this itself, so that it is no spare and no background traffic."""
-    if interaction.spare:
-        return False
-    return interaction.lane == "model" or not classify.background_kind(interaction.request)
+_NO_STEPS = "The run has no model traffic that succeeded, so there is nothing to check."
 
 
 class Trace:
-    """What the agent did. Assertions raise `AssertionError` and show the whole trace."""
+    """What the agent did, read from its traffic. Get one from `run.trace` or `cassette.trace`.
+
+    An assertion that fails raises `AssertionError` and shows the whole trace, as `str(trace)`
+    does. An assertion also fails if the run holds nothing for it to check. Regexes are searched
+    for, not matched whole.
+
+    Two traces are equal if they have the same prompts, replies, tool calls, results, model errors
+    and world requests, in the same order. Ids, token counts, models and their parameters, offered
+    tools, headers and loopback ports do not count, nor does a request that was cancelled.
+    """
 
     __module__ = "replay"
 
@@ -44,9 +56,11 @@ class Trace:
         on_use: Callable[[Use], None] = lambda use: None,
     ) -> None:
         self._entries = read_entries(filter(is_in_trace, interactions), output_tools)
-        self._output_tools, self._hosts, self._on_use = output_tools, hosts, on_use
-        self._phrases = TraceFormatter(hide)
-        self._nothing = "The run has no model traffic that succeeded, so there is nothing to check."
+        self._output_tools = output_tools
+        self._hosts = hosts
+        self._on_use = on_use
+        self._formatter = TraceFormatter(hide)
+        self._no_steps_message = _NO_STEPS
 
     @property
     def steps(self) -> list[Step]:
@@ -55,23 +69,27 @@ class Trace:
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The calls of the agent's own tools, in order, without those of `output_tools`."""
         self._on_use("checked")
         return [call for step in self.steps for call in step.calls]
 
     @property
     def hosted_calls(self) -> list[ToolCall]:
-        """Calls of tools that the provider ran."""
+        """The calls of tools that the provider ran, such as a web search, in order."""
         return [call for step in self.steps for call in step.hosted_calls]
 
     @property
     def requests(self) -> list[WorldRequest]:
-        """The world lane, stubbed or not."""
+        """The requests that the agent sent to the world, stubbed or not, in order."""
         return [entry for entry in self._entries if isinstance(entry, WorldRequest)]
 
     @property
     def final_text(self) -> str | None:
+        """The text of the last step, or `None` if it has none. Reasoning is not text."""
         steps = self.steps
-        return steps[-1].reply.text if steps else None
+        if not steps:
+            return None
+        return steps[-1].reply.text
 
     @property
     def replies(self) -> list[str]:
@@ -85,10 +103,16 @@ class Trace:
 
     @property
     def usage(self) -> Usage:
+        """The `input_tokens` (cached ones too) and `output_tokens` (reasoning too) of all steps."""
         return total_usage(self.steps)
 
     def only(self, *, system: Regex | None = None, offering: str | None = None) -> "Trace":
-        """The steps whose system prompt matches and that offer this tool, with all `requests`."""
+        """Return the trace of one agent among several. Its `requests` stay whole.
+
+        Args:
+            system: Keep the steps whose system prompt matches this regex.
+            offering: Keep the steps that offer the tool of this name.
+        """
         if system is None and offering is None:
             raise ReplayError("only() needs system= or offering=.")
 
@@ -99,8 +123,10 @@ class Trace:
         part = copy(self)
         part._entries = [e for e in self._entries if not isinstance(e, Step) or wanted(e)]
         if self.steps:
-            labels = dict.fromkeys(self._phrases.conversation(step) for step in self.steps)
-            part._nothing = "\n  ".join(["only() selected no model traffic. The run has:", *labels])
+            labels = dict.fromkeys(self._formatter.conversation(step) for step in self.steps)
+            part._no_steps_message = "\n  ".join(
+                ["only() selected no model traffic. The run has:", *labels]
+            )
         return part
 
     def assert_called(
@@ -111,31 +137,58 @@ class Trace:
         result: Regex | None = None,
         times: int | None = None,
     ) -> None:
-        """A call has these arguments, perhaps among others, and a result that matches."""
+        """Assert that the model called a tool.
+
+        Args:
+            name: The tool's name.
+            args: Arguments that the call has, perhaps among others. Values compare with `==`,
+                so matchers such as `pytest.approx` work.
+            result: A regex that the call's result matches.
+            times: The exact number of such calls. By default, one or more.
+        """
         __tracebackhide__ = True
         checks = self._checks(forbidden=name if times == 0 else None)
         self._conclude(checks.called(_expect(name, args, result), times))
 
     def assert_not_called(self, name: str, args: Mapping[str, Any] | None = None) -> None:
+        """Assert that the model did not call a tool, hosted or not.
+
+        Args:
+            name: The tool's name. One that was never offered gives a `ReplayWarning`.
+            args: Forbid only the calls that have these arguments, perhaps among others.
+        """
         __tracebackhide__ = True
         self._conclude(self._checks(forbidden=name).not_called(_expect(name, args)))
 
     def assert_no_tools(self) -> None:
-        """The model was offered tools and called none."""
+        """Assert that the model was offered tools and called none, hosted or not."""
         __tracebackhide__ = True
         self._conclude(self._checks().no_tools())
         self._on_use("proved no tools")
 
     def assert_requested(self, method: str, url: str, *, times: int | None = None) -> None:
-        """The agent sent this request to the world. `url` may be a pattern."""
+        """Assert that the agent sent a request to the world, stubbed or not.
+
+        Args:
+            method: The HTTP method, in any case.
+            url: A URL, or a pattern such as "/orders/{id}" or "*".
+            times: The exact number of such requests. By default, one or more.
+        """
         __tracebackhide__ = True
         if not self._entries:
             self._conclude(["The run has no traffic, so there is nothing to check."])
-        checks, pattern = Checks([], self._phrases, ()), UrlPattern(str(url), self._hosts)
+        checks = Checks([], self._formatter, ())
+        pattern = UrlPattern(str(url), self._hosts)
         self._conclude(checks.requested(self.requests, method.upper(), pattern, times))
 
     def assert_order(self, *names: str, informed: bool = False) -> None:
-        """First calls come in this order; if `informed`, each after the result before it."""
+        """Assert that each tool was called, and that the first calls came in this order.
+
+        Args:
+            *names: The tools' names, each once.
+            informed: Also require that each result had reached the model before it asked for
+                the next tool, so that parallel calls fail.
+        """
         __tracebackhide__ = True
         if not names or not all(isinstance(name, str) for name in names):
             raise ReplayError('assert_order takes names of tools: assert_order("first", "second").')
@@ -150,7 +203,13 @@ class Trace:
         order: Literal["exact", "any"] = "exact",
         extra: bool = False,
     ) -> None:
-        """The whole list of calls, as names or `(name, args)`. `extra` allows others among them."""
+        """Assert the whole list of tool calls.
+
+        Args:
+            expected: Each call as a name, or as `(name, args)` with some of its arguments.
+            order: "exact" for this order, or "any".
+            extra: Allow other calls among the expected ones.
+        """
         __tracebackhide__ = True
         if order not in ("exact", "any"):
             raise ReplayError(f'assert_calls takes order="exact" or "any", not {order!r}.')
@@ -162,14 +221,27 @@ class Trace:
         self._conclude(self._checks().calls(wanted, order == "any", extra))
 
     def assert_grounded(self, claim: Regex, *, by: str, result: Regex | None = None) -> None:
-        """A reply makes the claim, and each that does had a result of the tool `by` to go on."""
+        """Assert that a reply makes a claim, and that each such reply had a tool's result first.
+
+        Args:
+            claim: A regex that finds the claim in a reply.
+            by: The name of the tool whose result must have reached that conversation.
+            result: A regex that this result matches.
+        """
         __tracebackhide__ = True
         self._conclude(self._checks().grounded(claim, _expect(by, None, result)))
 
     def assert_within(
         self, *, steps: int | None = None, tool_calls: int | None = None, tokens: int | None = None
     ) -> None:
-        """The run took at most so many. Tokens are input and output together."""
+        """Assert that the run kept to its budgets. Give at least one.
+
+        Args:
+            steps: The most steps allowed.
+            tool_calls: The most tool calls allowed.
+            tokens: The most tokens allowed, input and output together. This fails if a step
+                reports no usage.
+        """
         __tracebackhide__ = True
         if steps is None and tool_calls is None and tokens is None:
             raise ReplayError("assert_within needs steps=, tool_calls= or tokens=.")
@@ -178,8 +250,8 @@ class Trace:
     def _checks(self, forbidden: str | None = None) -> Checks:
         __tracebackhide__ = True
         if not self.steps:
-            self._conclude([self._nothing])
-        checks = Checks(self.steps, self._phrases, self._output_tools)
+            self._conclude([self._no_steps_message])
+        checks = Checks(self.steps, self._formatter, self._output_tools)
         # A hosted tool's name in a request may carry a version that its calls lack.
         hosted = (name for step in self.steps for name in step.prompt.hosted_tools)
         if (
@@ -199,12 +271,31 @@ class Trace:
         if problem:
             raise AssertionError("\n".join([*problem, "", str(self)]))
 
+    def _actions(self) -> tuple[Hashable, ...]:
+        # A cassette does not store a cancelled request, and must still equal its run.
+        return tuple(_action(entry) for entry in self._entries if not _is_cancelled(entry))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Trace):
+            return NotImplemented
+        return self._actions() == other._actions()
+
+    def __hash__(self) -> int:
+        return hash(self._actions())
+
     def __str__(self) -> str:
-        lines = self._phrases.outline(self._entries) or ["(nothing)"]
+        lines = self._formatter.outline(events_of(self)) or ["(nothing)"]
         return "\n  ".join(["Trace:", *lines])
 
     def __repr__(self) -> str:
         return f"<Trace of {plural(len(self.steps), 'step')}>"
+
+
+def is_in_trace(interaction: Interaction) -> bool:
+    """Return whether a trace reads `interaction`: no spare, and no background request."""
+    if interaction.spare:
+        return False
+    return interaction.lane == "model" or not classify.background_kind(interaction.request)
 
 
 def entries_of(trace: Trace) -> Sequence[Entry]:
@@ -218,8 +309,8 @@ def events_of(trace: Trace) -> Iterator[TimelineEvent]:
 
 
 def summary(trace: Trace) -> list[str]:
-    """The lines that open a cassette."""
-    lines = trace._phrases.outline(trace._entries, results=False)
+    """Return the short outline that opens a cassette's file."""
+    lines = trace._formatter.outline(events_of(trace), results=False)
     if len(lines) <= _LONGEST_SUMMARY:
         return lines
     left_out = len(lines) - _LONGEST_SUMMARY + 1
@@ -230,3 +321,35 @@ def _expect(name: str, args: Any = None, result: Regex | None = None) -> Expecte
     if not isinstance(name, str) or not (args is None or isinstance(args, Mapping)):
         raise ReplayError("A call is expected by its name, and optionally a dict of arguments.")
     return Expected(name, args, result)
+
+
+def _is_cancelled(entry: Entry) -> bool:
+    if isinstance(entry, WorldRequest):
+        return entry.status is None and entry.interaction.error is None
+    return isinstance(entry, FailedStep) and entry.is_cancelled
+
+
+def _action(entry: Entry) -> Hashable:
+    """Reduce an entry to what counts when traces are compared."""
+    if isinstance(entry, FailedStep):
+        return entry
+    if isinstance(entry, WorldRequest):
+        error = entry.interaction.error
+        url = without_loopback_port(entry.url)
+        return entry.method, url, entry.body, entry.status, error and error.kind
+    step = {
+        "conversation": entry.conversation,
+        "system": entry.system,
+        "messages": list(map(_message_content, entry.messages)),
+        "reply": (entry.reply.text, entry.reply.error, entry.reply.finished),
+        "calls": [(call.name, call.args, call.result) for call in entry.calls],
+        "hosted_calls": [(call.name, call.args, call.result) for call in entry.hosted_calls],
+        "outputs": entry.outputs,
+    }
+    # As JSON text, arguments can be hashed, `true` is not `1`, and NaN equals itself.
+    return json.dumps(step, sort_keys=True)
+
+
+def _message_content(message: Message) -> tuple[Any, ...]:
+    calls = [(call.name, call.args) for call in message.calls]
+    return message.role, message.text, calls, [result.text for result in message.results]

@@ -1,0 +1,242 @@
+"""The tree of steps: which one each model request continues, and whose results it carries.
+
+Nothing on the provider says so, and one run may hold sub-agents, retries and parallel conversations.
+A request continues, in order of preference, the step
+
+1. whose response or conversation it names, where the provider keeps the history;
+2. whose whole history its own history extends;
+3. whose reply it repeats as the assistant's last turn, as when history is trimmed or summarised.
+
+Otherwise it opens a conversation, and its history is context. That is what keeps a worked example
+in a prompt from passing for a call that the agent made.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from replay._interaction import urls
+from replay._interaction.messages import Request
+from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result
+
+
+@dataclass(eq=False, slots=True)
+class StepNode:
+    """A step's node in the tree of steps, whose `parent` is the step that it continues."""
+
+    prompt: Prompt
+    reply: Reply
+    system: str
+    parent: "StepNode | None"
+    conversation: int
+    messages: tuple[Message, ...]
+    calls: tuple[Call, ...]
+    # The run's calls are numbered from 0, and this step's start here.
+    first_call: int
+    # A bit for each call of the run whose result has reached this conversation.
+    informed: int
+    # The text of each result that some later request carried, by the index of its call.
+    results: dict[int, str] = field(default_factory=dict)
+
+    def knows(self, other: "StepNode", index: int) -> bool:
+        """Return whether the result of call number `index` of `other` has reached this node."""
+        return bool(self.informed >> (other.first_call + index) & 1)
+
+
+@dataclass(eq=False, slots=True)
+class _History:
+    """A node of a trie of histories, which leave out system messages since those may change."""
+
+    before: "_History | None" = None
+    message: Message | None = None
+    longer: dict[Message, "_History"] = field(default_factory=dict)
+    nodes: list[StepNode] = field(default_factory=list)  # The steps that sent just this history.
+
+    def backwards(self) -> Iterator[tuple[Message, "_History"]]:
+        """Each message, last first, with the history before it."""
+        node = self
+        while node.before and node.message:
+            yield node.message, node.before
+            node = node.before
+
+
+class Conversations:
+    """The tree of a run's steps, which grows as each model request is added in order."""
+
+    def __init__(self, output_tools: Collection[str]) -> None:
+        self._output_tools = output_tools
+        self._nodes: list[StepNode] = []
+        self._by_id: dict[str, StepNode] = {}
+        self._context: set[Message] = set()
+        self._conversation_count = 0
+        self._call_count = 0
+        self._empty = _History()
+        # Each item is kept beside its message, so that its id is not used again.
+        self._messages_by_id: dict[int, tuple[Any, Message]] = {}
+        self._last: tuple[list[Any], _History, tuple[str, ...]] = [], self._empty, ()
+
+    def add(self, provider: Provider, request: Request, reply: Reply | None) -> StepNode:
+        """Add a model request, and return its node.
+
+        A request that failed has no `reply`. Its results were sent, but no step continues it.
+        """
+        prompt = provider.read_prompt(request.fields, urls.split(request.url).path)
+        history, system_texts = self._walk(provider, prompt.history)
+        system = "\n\n".join(filter(None, (prompt.system, *system_texts)))
+        parent, messages = self._find_parent(prompt, history)
+        if parent is None:
+            self._context.update(messages)
+        elif prompt.refers_to and not system:
+            system = parent.system
+        node = StepNode(
+            prompt=prompt,
+            reply=reply or Reply(),
+            system=system,
+            parent=parent,
+            conversation=self._conversation_count + 1,
+            messages=tuple(messages),
+            calls=self._tool_calls(reply),
+            first_call=self._call_count,
+            informed=0,
+        )
+        if parent:
+            if parent.system == system or (prompt.tools and parent.prompt.tools == prompt.tools):
+                node.conversation = parent.conversation  # The same agent goes on.
+            node.informed = parent.informed
+            _take_results(node)
+        if reply:
+            self._register(node, history)
+        return node
+
+    def _tool_calls(self, reply: Reply | None) -> tuple[Call, ...]:
+        if reply is None:
+            return ()
+        return tuple(call for call in reply.calls if call.name not in self._output_tools)
+
+    def _register(self, node: StepNode, history: _History) -> None:
+        """Make `node` a step that later requests can continue."""
+        self._conversation_count = max(self._conversation_count, node.conversation)
+        self._call_count += len(node.calls)
+        self._nodes.append(node)
+        history.nodes.append(node)
+        # A conversation's id leads to its latest step, and a response's id to that response.
+        for id in node.prompt.refers_to:
+            if id not in self._by_id or self._by_id[id].reply.id != id:
+                self._by_id[id] = node
+        if node.reply.id:
+            self._by_id[node.reply.id] = node
+
+    def _walk(self, provider: Provider, items: Sequence[Any]) -> tuple[_History, tuple[str, ...]]:
+        """Return the trie's node for a history, and the text of its system messages."""
+        if not isinstance(items, list):
+            items = list(items)
+        known, history, system = self._last
+        if items[: len(known)] != known:
+            known, history, system = [], self._empty, ()
+        for item in items[len(known) :]:
+            if id(item) not in self._messages_by_id:
+                self._messages_by_id[id(item)] = item, provider.read_message(item)
+            message = self._messages_by_id[id(item)][1]
+            if message.role == "system":
+                system += (message.text,)
+                continue
+            if message not in history.longer:
+                history.longer[message] = _History(history, message)
+            history = history.longer[message]
+        self._last = items, history, system
+        return history, system
+
+    def _find_parent(
+        self, prompt: Prompt, history: _History
+    ) -> tuple[StepNode | None, list[Message]]:
+        """The step that this request continues, and the messages that are new since."""
+        named = next((self._by_id[id] for id in prompt.refers_to if id in self._by_id), None)
+        added: list[Message] = []
+        for message, before in history.backwards():
+            added.append(message)
+            if before.nodes and not named:
+                echoed = (p for p in reversed(before.nodes) if _repeats(message, p.reply))
+                parent = next(echoed, before.nodes[-1])
+                repeated, since = self._repeated(added)
+                # A step between the two may have sent a history that has been edited since.
+                if repeated and repeated is not parent and _descends(repeated, parent):
+                    return repeated, since
+                return parent, added[::-1]
+        if named:
+            return named, added[::-1]
+        return self._repeated(added)
+
+    def _repeated(self, last_first: list[Message]) -> tuple[StepNode | None, list[Message]]:
+        """Find the step whose reply is the assistant's last turn, and the messages since."""
+        for index, message in enumerate(last_first):
+            if message.role == "assistant" and (message.text or message.calls):
+                if message in self._context:
+                    break
+                node = next((p for p in reversed(self._nodes) if _repeats(message, p.reply)), None)
+                if node is None:
+                    break
+                while index + 1 < len(last_first) and last_first[index + 1].role == "assistant":
+                    index += 1  # Some formats make a message of each call.
+                return node, last_first[index::-1]
+        return None, last_first[::-1]
+
+
+def _repeats(message: Message, reply: Reply) -> bool:
+    if message.role != "assistant":
+        return False
+    if message.calls:
+        return all(any(_same_call(echo, call) for call in reply.calls) for echo in message.calls)
+    return bool(message.text) and message.text.strip() == (reply.text or "").strip()
+
+
+def _same_call(echo: Call, call: Call) -> bool:
+    both_have_ids = echo.id and call.id
+    return (echo.name, echo.args) == (call.name, call.args) and (
+        not both_have_ids or echo.id == call.id
+    )
+
+
+def _lineage(node: StepNode | None) -> Iterator[StepNode]:
+    while node:
+        yield node
+        node = node.parent
+
+
+def _descends(node: StepNode, ancestor: StepNode) -> bool:
+    return ancestor in _lineage(node)
+
+
+def _take_results(node: StepNode) -> None:
+    """Give each result that `node` carries to the earlier call that it answers."""
+    echoes = {call.id: call for message in node.messages for call in message.calls if call.id}
+    for message in node.messages:
+        for result in message.results:
+            if owner := _owner(result, echoes.get(result.id or ""), node):
+                asker, index = owner
+                asker.results.setdefault(index, result.text)
+                node.informed |= 1 << (asker.first_call + index)
+
+
+def _owner(result: Result, echo: Call | None, node: StepNode) -> tuple[StepNode, int] | None:
+    """The call that a result answers: by id, or else by name, as ids may be made up or absent."""
+
+    def waiting(asker: StepNode) -> list[tuple[int, Call]]:
+        return [(i, call) for i, call in enumerate(asker.calls) if not node.knows(asker, i)]
+
+    name = echo.name if echo else result.name
+    if result.id:
+        for asker in _lineage(node.parent):
+            for index, call in waiting(asker):
+                if call.id == result.id and name in (None, call.name):
+                    return asker, index
+    assert node.parent
+    for index, call in waiting(node.parent):
+        if not (result.id or name):  # Ollama takes such results, in the order of the calls.
+            return node.parent, index
+        if call.name != name:
+            continue
+        if echo and echo.args == call.args:
+            return node.parent, index
+        if not echo and not (call.id and result.id):
+            return node.parent, index
+    return None
