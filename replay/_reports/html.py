@@ -1,4 +1,8 @@
-"""What each page is given to show."""
+"""The HTML pages for a cassette, a diff and a pytest run, and the data that their templates show.
+
+Recorded text stays text, by three guards. Every value is escaped. Every value has its control
+characters spelled out. And the page's policy allows no script, no request and no style but ours.
+"""
 
 import base64
 import hashlib
@@ -15,28 +19,130 @@ from replay._diff.compare import CassetteDiff
 from replay._reports import diff, terminal
 from replay._reports.diff import wording
 from replay._reports.html_diff import RowGroup, row_groups
-from replay._reports.html_timeline import (
-    _LONGEST_FACT,
-    _MOST_CAUSE_LINES,
-    _MOST_NAMES,
-    TimelineRow,
-    timeline_rows,
-)
+from replay._reports.html_timeline import TimelineRow, timeline_rows
 from replay._reports.suite import CaseReport, SuiteReport
 from replay._settings import Settings
 from replay._text import plural, printable, shorten
 
-# Fills a template so that recorded text stays text.
-#
-# There are three guards. Every value is escaped. Every value has its control characters spelled out.
-# And the page's policy allows no script, no request and no style but our own.
-
-
 _PACKAGE = "replay._reports"
 _SHEETS = ("page.css", "traces.css", "suite.css")
+_MOST_CAUSE_LINES = 40
+_MOST_NAMES = 4
+_LONGEST_FIELD = 2_000
+
+
+@dataclass(frozen=True, slots=True)
+class _Timeline:
+    """One cassette as a page shows it."""
+
+    rows: Sequence[TimelineRow]
+    origin_fields: Sequence[tuple[str, str]]
+    totals: str
+    steps: int
+    # The names of the tools called, in order.
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Changed:
+    """One cassette that differs, as a page shows it."""
+
+    anchor: str
+    diff: CassetteDiff
+    wording: Sequence[str]
+    # Two traces, or the only one of a cassette that is new or was removed.
+    groups: Sequence[RowGroup]
+    timeline: _Timeline | None
+
+    @property
+    def totals(self) -> list[str]:
+        return [terminal.totals(side) for side in (self.diff.old, self.diff.new) if side]
+
+    @property
+    def diverges(self) -> bool:
+        return any(row.is_first_divergence for group in self.groups for row in group.rows)
+
+
+@dataclass(frozen=True, slots=True)
+class _Changes:
+    """All the cassettes that differ, with the verdict and the causes that they share."""
+
+    verdict: str
+    cassettes: Sequence[_Changed]
+    # Each with its title, its signed lines, and the cassettes that have it.
+    causes: Sequence[tuple[str, Sequence[str], Sequence[str]]]
+    compared: int
+    # Whether cassette change says which cassette it is in.
+    are_named: bool
+
+    @property
+    def behaviour_changed(self) -> bool:
+        return any(cassette.diff.behaviour_changed for cassette in self.cassettes)
+
+
+def cassette_page(name: str, view: CassetteView) -> str:
+    """Render the page of one cassette's timeline."""
+    return render("cassette.html", name=name, timeline=_timeline(view))
+
+
+def diff_page(diffs: Sequence[CassetteDiff]) -> str:
+    """Render the page that shows each changed cassette before and after."""
+    return render("diff.html", changes=_changes(diffs, are_named=len(diffs) > 1))
+
+
+def suite_page(report: SuiteReport, diffs: Sequence[CassetteDiff]) -> str:
+    """Render the page of a pytest run, with the cassettes that it changed."""
+    cases = [(case, _case_timeline(case)) for case in sorted(report.cases, key=_urgency)]
+    return render("suite.html", report=report, cases=cases, changes=_changes(diffs, are_named=True))
+
+
+def _case_timeline(case: CaseReport) -> _Timeline | None:
+    if case.traffic is None:
+        return None
+    return _timeline(view_of(case.traffic, Settings()))
+
+
+def _urgency(case: CaseReport) -> int:
+    return {"failed": 0, "passed": 2}.get(case.outcome, 1)
+
+
+def _timeline(view: CassetteView) -> _Timeline:
+    names, more = diff.first([call.name for call in view.trace.tool_calls], _MOST_NAMES)
+    path = " → ".join(map(shorten, names))
+    if more:
+        path += f" and {more:,} more"
+    fields = terminal.origin_fields(view)
+    return _Timeline(
+        rows=list(timeline_rows(view)),
+        origin_fields=[(label, shorten(text, _LONGEST_FIELD)) for label, text in fields],
+        totals=terminal.totals(view),
+        steps=len(view.trace.steps),
+        path=path or "no tool calls",
+    )
+
+
+def _changes(diffs: Sequence[CassetteDiff], *, are_named: bool) -> _Changes:
+    differing = [cassette for cassette in diffs if cassette.status != "same"]
+    differing.sort(key=lambda cassette: not cassette.behaviour_changed)
+    causes = [
+        (cause.title, cause.shown(_MOST_CAUSE_LINES), names)
+        for cause, names in diff.shared_causes(diffs)
+    ]
+    cassettes = [
+        _changed(f"diff-{number}", cassette) for number, cassette in enumerate(differing, 1)
+    ]
+    return _Changes(diff.verdict(diffs), cassettes, causes, len(diffs), are_named)
+
+
+def _changed(anchor: str, diff: CassetteDiff) -> _Changed:
+    if diff.old and diff.new:
+        return _Changed(anchor, diff, wording(diff), row_groups(diff), None)
+    only = diff.old or diff.new
+    return _Changed(anchor, diff, (), (), _timeline(only) if only else None)
 
 
 def render(template: str, **values: object) -> str:
+    """Fill the template of that name with `values`."""
     return _environment().get_template(template).render(values)
 
 
@@ -60,6 +166,7 @@ def _environment() -> Environment:
 
 
 def _legible(value: object) -> str:
+    """Spell out the control characters of a value, but for tabs and line breaks."""
     if isinstance(value, Markup):  # What a macro gives, whose own values have been through here.
         return value
     lines = str(value).replace("\r\n", "\n").split("\n")
@@ -68,93 +175,3 @@ def _legible(value: object) -> str:
 
 def _percent(share: float, decimals: int = 0) -> str:
     return f"{share:.{decimals}%}"
-
-
-@dataclass(frozen=True, slots=True)
-class _Timeline:
-    beats: Sequence[TimelineRow]
-    facts: Sequence[tuple[str, str]]
-    totals: str
-    steps: int
-    # The names of the tools called, in order.
-    path: str
-
-
-@dataclass(frozen=True, slots=True)
-class _Changed:
-    anchor: str
-    diff: CassetteDiff
-    wording: Sequence[str]
-    # Two traces, or the only one of a cassette that is new or was removed.
-    stretches: Sequence[RowGroup]
-    timeline: _Timeline | None
-
-    @property
-    def totals(self) -> list[str]:
-        return [terminal.totals(side) for side in (self.diff.old, self.diff.new) if side]
-
-    @property
-    def diverges(self) -> bool:
-        return any(row.is_first_divergence for each in self.stretches for row in each.rows)
-
-
-@dataclass(frozen=True, slots=True)
-class _Changes:
-    verdict: str
-    cassettes: Sequence[_Changed]
-    # Each with its title, its signed lines, and the cassettes that have it.
-    causes: Sequence[tuple[str, Sequence[str], Sequence[str]]]
-    compared: int
-    # Whether each change says which cassette it is in.
-    are_named: bool
-
-    @property
-    def behaviour_changed(self) -> bool:
-        return any(each.diff.behaviour_changed for each in self.cassettes)
-
-
-def cassette_page(name: str, view: CassetteView) -> str:
-    return render("cassette.html", name=name, timeline=_timeline(view))
-
-
-def diff_page(diffs: Sequence[CassetteDiff]) -> str:
-    return render("diff.html", changes=_changes(diffs, are_named=len(diffs) > 1))
-
-
-def suite_page(report: SuiteReport, diffs: Sequence[CassetteDiff]) -> str:
-    cases = [
-        (case, _timeline(view_of(case.traffic, Settings())) if case.traffic else None)
-        for case in sorted(report.cases, key=_urgency)
-    ]
-    return render("suite.html", report=report, cases=cases, changes=_changes(diffs, are_named=True))
-
-
-def _urgency(case: CaseReport) -> int:
-    return {"failed": 0, "passed": 2}.get(case.outcome, 1)
-
-
-def _timeline(view: CassetteView) -> _Timeline:
-    facts = [(label, shorten(text, _LONGEST_FACT)) for label, text in terminal.facts(view)]
-    steps = view.trace.steps
-    names, more = diff.first([call.name for step in steps for call in step.calls], _MOST_NAMES)
-    path = " → ".join(map(shorten, names)) + (f" and {more:,} more" if more else "")
-    totals = terminal.totals(view)
-    return _Timeline(list(timeline_rows(view)), facts, totals, len(steps), path or "no tool calls")
-
-
-def _changes(diffs: Sequence[CassetteDiff], *, are_named: bool) -> _Changes:
-    differing = [each for each in diffs if each.status != "same"]
-    differing.sort(key=lambda each: not each.behaviour_changed)
-    causes = [
-        (cause.title, cause.shown(_MOST_CAUSE_LINES), names)
-        for cause, names in diff.shared_causes(diffs)
-    ]
-    cassettes = [_changed(f"diff-{number}", each) for number, each in enumerate(differing, 1)]
-    return _Changes(diff.verdict(diffs), cassettes, causes, len(diffs), are_named)
-
-
-def _changed(anchor: str, diff: CassetteDiff) -> _Changed:
-    if diff.old and diff.new:
-        return _Changed(anchor, diff, wording(diff), row_groups(diff), None)
-    only = diff.old or diff.new
-    return _Changed(anchor, diff, (), (), _timeline(only) if only else None)

@@ -1,9 +1,9 @@
 """A timeline as rows of cards, with the bodies and long text that fold behind them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from replay._cassette.cassette import CassetteView
 from replay._interaction.json_body import NOT_JSON, parse, to_text
@@ -16,10 +16,15 @@ from replay._trace.trace import events_of
 # One download must not make the page too large to open.
 _LONGEST = 20_000
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}\[\],:]|[^\s"{}\[\],:]+')
+# How many characters and lines stand unfolded.
+_ROOM: dict[EventKind, tuple[int, int]] = {"system": (160, 2), "result": (240, 3)}
+_USUAL_ROOM = (900, 10)
 
 
 @dataclass(frozen=True, slots=True)
 class Payload:
+    """A titled block of text that is folded behind a card."""
+
     title: str
     # All of it, since a diff must see a change that lies past what is shown.
     text: str
@@ -35,32 +40,67 @@ class Payload:
         return max(len(self.text) - _LONGEST, 0)
 
 
-def of_value(title: str, value: object) -> Payload:
-    return Payload(title, laid_out(value if isinstance(value, str) else to_text(value)))
+@dataclass(frozen=True, slots=True, eq=False)
+class Card:
+    """One event as a page shows it: a short text, and the payloads folded behind it."""
+
+    event: TimelineEvent
+    text: str
+    payloads: tuple[Payload, ...]
+    remark: str
+    has_failed: bool
 
 
-def of_exchange(interaction: Interaction) -> Iterator[Payload]:
-    request, response, error = interaction.request, interaction.response, interaction.error
-    yield from _message("request", f"{request.method} {request.url}", request)
-    if response:
-        yield from _message("response", f"{response.status} {response.phrase}", response)
-    if error:
-        yield Payload("error", ": ".join(filter(None, (error.name or error.kind, error.message))))
+@dataclass(frozen=True, slots=True, eq=False)
+class TimelineRow:
+    """One event or group of parallel calls in the model lane, with what followed in the world."""
+
+    model: tuple[Card, ...]
+    world: tuple[Card, ...]
+    step: Step | None
+    # The model's reply starts here, so this row bears the step's number.
+    opens_step: bool
+    # The conversation's label, where there are several and it has just changed.
+    heading: str
+
+    @property
+    def cards(self) -> tuple[Card, ...]:
+        return self.model + self.world
 
 
-def _message(side: str, first_line: str, message: Request | Response) -> Iterator[Payload]:
-    head = (first_line, *(f"{name}: {value}" for name, value in message.headers))
-    yield Payload(side, "\n".join(head), is_incidental=True)
-    if body := message.body:
-        text = message.text
-        is_binary = b"\0" in body or text.count("\ufffd") * 20 > len(text)
-        shown = f"({plural(len(body), 'byte')} of binary data)" if is_binary else laid_out(text)
-        is_partial = isinstance(message, Response) and message.abandoned
-        yield Payload(f"{side} body{', as far as it was read' if is_partial else ''}", shown)
+class _Lanes(NamedTuple):
+    """The events of one row, by lane."""
+
+    model: list[TimelineEvent]
+    world: list[TimelineEvent]
+
+
+def timeline_rows(view: CassetteView) -> Iterator[TimelineRow]:
+    """Render the events of a cassette's timeline as rows of cards."""
+    labels = conversation_labels(view.trace.steps)
+    conversation = None
+    for model, world in _group_events(events_of(view.trace)):
+        step = next((event.step for event in (*model, *world) if event.step), None)
+        heading = ""
+        if step and step.conversation != conversation:
+            conversation = step.conversation
+            heading = labels.get(conversation, "")
+        # Beside the only call, a result need not name its tool.
+        is_named = len(model) != 1
+        yield TimelineRow(
+            model=tuple(map(_card, model)),
+            world=tuple(_card(event, is_named=is_named) for event in world),
+            step=step,
+            opens_step=any(event.opens_step for event in model),
+            heading=heading,
+        )
 
 
 def laid_out(text: str) -> str:
-    """JSON with one item a line. Writing its value anew would turn 45.00 into 45.0."""
+    """Indent JSON text to one item a line, and return any other text as it is.
+
+    This works on tokens, since parsing and writing the value anew would turn 45.00 into 45.0.
+    """
     if not text.lstrip().startswith(("{", "[")) or parse(text) is NOT_JSON:
         return text
     pieces: list[str] = []
@@ -69,7 +109,10 @@ def laid_out(text: str) -> str:
         if size > _LONGEST:
             return "".join(pieces) + text[found.start() :]
         token = found[0]
-        depth += (token in ("{", "[")) - (token in ("}", "]"))
+        if token in ("{", "["):
+            depth += 1
+        elif token in ("}", "]"):
+            depth -= 1
         if token in ("{", "[", ","):
             token += "\n" + "  " * depth
         elif token in ("}", "]"):
@@ -83,106 +126,71 @@ def laid_out(text: str) -> str:
     return "".join(pieces)
 
 
-# A timeline in rows. A beat is one thing in the model lane, with what followed in the world.
-
-
-_TOLD: tuple[EventKind, ...] = ("system", "context", "input")
-# How many characters and lines stand unfolded.
-_ROOM: dict[EventKind, tuple[int, int]] = {"system": (160, 2), "result": (240, 3)}
-_USUAL_ROOM = (900, 10)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Card:
-    moment: TimelineEvent
-    text: str
-    payloads: tuple[Payload, ...]
-    remark: str
-    has_failed: bool
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class TimelineRow:
-    model: tuple[Card, ...]
-    world: tuple[Card, ...]
-    step: Step | None
-    # The model's reply starts here, so this beat bears the step's number.
-    opens_step: bool
-    # The conversation's label, where there are several and it has just changed.
-    heading: str
-
-    @property
-    def cards(self) -> tuple[Card, ...]:
-        return self.model + self.world
-
-
-def timeline_rows(view: CassetteView) -> Iterator[TimelineRow]:
-    labels, conversation, numbered = conversation_labels(view.trace.steps), 0, 0
-    for model, world in _rows(view):
-        step = next((moment.step for moment in (*model, *world) if moment.step), None)
-        heading, opens_step, setup = "", False, []
-        if step and step.conversation != conversation:
-            conversation, heading = step.conversation, labels.get(step.conversation, "")
-        if step and model and model[0].kind not in _TOLD and step.number != numbered:
-            numbered, opens_step, setup = step.number, True, list(_setup(step))
-        asked = tuple(_card(moment, () if at else setup) for at, moment in enumerate(model))
-        # Beside the only call, a result need not say whose it is.
-        answered = tuple(_card(moment, is_named=len(model) != 1) for moment in world)
-        yield TimelineRow(asked, answered, step, opens_step, heading)
-
-
-def _rows(view: CassetteView) -> list[tuple[list[TimelineEvent], list[TimelineEvent]]]:
-    rows: list[tuple[list[TimelineEvent], list[TimelineEvent]]] = []
-    for moment in events_of(view.trace):
-        model, world = rows[-1] if rows else ([], [])
-        caller = model[-1].step if model and model[-1].kind == "call" else None
-        if _is_world(moment):
-            if not (caller and moment.step in (None, caller)):
-                rows.append(([], []))
-            rows[-1][1].append(moment)
-        elif moment.kind == "call" and moment.step is caller and not world:
-            model.append(moment)
+def _group_events(events: Iterable[TimelineEvent]) -> list[_Lanes]:
+    """Put a step's calls in one row with their requests and results, and all else in its own."""
+    rows: list[_Lanes] = []
+    caller = None  # The step whose calls are in the last row.
+    for event in events:
+        if _is_world(event):
+            if not (caller and event.step in (None, caller)):
+                rows.append(_Lanes([], []))
+                caller = None
+            rows[-1].world.append(event)
+        elif event.kind == "call" and event.step is caller and not rows[-1].world:
+            rows[-1].model.append(event)
         else:
-            rows.append(([moment], []))
+            rows.append(_Lanes([event], []))
+            caller = event.step if event.kind == "call" else None
     return rows
 
 
-def _is_world(moment: TimelineEvent) -> bool:
+def _is_world(event: TimelineEvent) -> bool:
     """The result of a hosted tool comes from the provider, in the model lane."""
-    if moment.kind == "result" and moment.step:
-        return not any(moment.call is call for call in moment.step.hosted_calls)
-    return moment.kind == "request"
+    if event.kind == "result" and event.step:
+        return not any(event.call is call for call in event.step.hosted_calls)
+    return event.kind == "request"
 
 
-def _card(moment: TimelineEvent, setup: Sequence[Payload] = (), *, is_named: bool = True) -> Card:
-    text, call, request = moment.text, moment.call, moment.request
-    folded: list[Payload] = []
-    remark, has_failed = "parallel" if moment.is_parallel else "", moment.kind == "error"
-    if request:
+def _card(event: TimelineEvent, *, is_named: bool = True) -> Card:
+    text = event.text
+    call = event.call
+    payloads: list[Payload] = []
+    remark = "parallel" if event.is_parallel else ""
+    has_failed = event.kind == "error"
+    if event.request:
+        interaction = event.request.interaction
         text = " →\xa0".join(text.rsplit(" -> ", 1))  # A line would break inside "->".
-        folded += of_exchange(request.interaction)
-        has_failed = bool(request.interaction.error) or (request.status or 0) >= 400
-    elif moment.earlier:
-        folded.append(Payload("history", "\n".join(moment.earlier)))
-    elif call and moment.kind != "result":
-        folded.append(of_value("arguments", call.args))
+        payloads += _interaction_payloads(interaction)
+        has_failed = bool(interaction.error) or (event.request.status or 0) >= 400
+    elif event.kind == "context":
+        payloads.append(Payload("history", "\n".join(event.earlier)))
+    elif call and event.kind != "result":
+        payloads.append(_value_payload("arguments", call.args))
     else:
-        whole, text = text, _opening(text, *_ROOM.get(moment.kind, _USUAL_ROOM))
-        folded += [of_value("in full", whole)] if text != whole else []
-        if call:
-            remark = f"of {call.name}" if is_named else ""
-            text = "(no result)" if call.result is None else text
-    return Card(moment, text or "(no text)", (*folded, *setup), remark, has_failed)
+        text = _opening(text, *_ROOM.get(event.kind, _USUAL_ROOM))
+        if text != event.text:
+            payloads.append(_value_payload("in full", event.text))
+        if call and is_named:
+            remark = f"of {call.name}"
+        if call and call.result is None:
+            text = "(no result)"
+    if event.step and event.opens_step:
+        payloads += _setup(event.step)
+    return Card(event, text or "(no text)", tuple(payloads), remark, has_failed)
 
 
 def _opening(text: str, characters: int, lines: int) -> str:
     kept = "\n".join(text[:characters].split("\n")[:lines])
-    return text if kept == text else kept.rstrip() + "…"
+    if kept == text:
+        return text
+    return kept.rstrip() + "…"
 
 
 def _setup(step: Step) -> Iterator[Payload]:
-    """Only what differs from the step before, as each request repeats the rest."""
-    prompt, usage, parent = step.prompt, step.reply.usage, step.place.parent
+    """Yield a step's model and tokens, and what its request changes from the step before."""
+    prompt = step.prompt
+    usage = step.reply.usage
+    parent = step.place.parent
     tokens = f"tokens: {usage.input_tokens:,} in, {usage.output_tokens:,} out"
     yield Payload(f"step {step.number}", "; ".join(filter(None, (prompt.model, tokens))), True)
     if parent and parent.conversation == step.conversation and parent.system != step.system:
@@ -190,10 +198,35 @@ def _setup(step: Step) -> Iterator[Payload]:
     for name in ("parameters", "tools", "hosted_tools"):
         value: Any = getattr(prompt, name)
         if value != (getattr(parent.prompt, name) if parent else {}):
-            shown = of_value(name.replace("_", " "), dict(value))
+            shown = _value_payload(name.replace("_", " "), dict(value))
             yield Payload(shown.title, shown.text, is_incidental=True)
 
 
-_MOST_CAUSE_LINES = 40
-_MOST_NAMES = 4
-_LONGEST_FACT = 2_000
+def _value_payload(title: str, value: object) -> Payload:
+    text = value if isinstance(value, str) else to_text(value)
+    return Payload(title, laid_out(text))
+
+
+def _interaction_payloads(interaction: Interaction) -> Iterator[Payload]:
+    request = interaction.request
+    yield from _message_payloads("request", f"{request.method} {request.url}", request)
+    if response := interaction.response:
+        yield from _message_payloads("response", f"{response.status} {response.phrase}", response)
+    if error := interaction.error:
+        yield Payload("error", ": ".join(filter(None, (error.name or error.kind, error.message))))
+
+
+def _message_payloads(side: str, first_line: str, message: Request | Response) -> Iterator[Payload]:
+    head = (first_line, *(f"{name}: {value}" for name, value in message.headers))
+    yield Payload(side, "\n".join(head), is_incidental=True)
+    body = message.body
+    if not body:
+        return
+    title = f"{side} body"
+    if isinstance(message, Response) and message.abandoned:
+        title += ", as far as it was read"
+    text = message.text
+    if b"\0" in body or text.count("\ufffd") * 20 > len(text):
+        yield Payload(title, f"({plural(len(body), 'byte')} of binary data)")
+    else:
+        yield Payload(title, laid_out(text))

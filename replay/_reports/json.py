@@ -1,71 +1,81 @@
-"""Timelines and diffs as JSON, for programs."""
+"""What `replay show --json` and `replay diff --json` print."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from replay._cassette.cassette import CassetteView
+from replay._cassette.cassette import CassetteView, Origin
 from replay._diff.compare import CassetteDiff
 from replay._reports import diff
 from replay._trace.steps import ToolCall, WorldRequest
 from replay._trace.timeline import TimelineEvent
-from replay._trace.trace import events_of
+from replay._trace.trace import Trace, events_of
 
 Document = dict[str, Any]
 
 
 def cassette_document(name: str, view: CassetteView) -> Document:
-    steps, origin = view.trace.steps, view.origin
-    times = {"recorded_at": origin.recorded_at, "checked_at": origin.checked_at}
-    told = ("source", "id", "input", "bug", "exception", "cut_short")
+    """Describe a cassette: its origin, the facts of its trace, and its timeline."""
+    trace = view.trace
     return {
         "file": name,
         "revision": view.revision,
-        "origin": {name: getattr(origin, name) for name in told}
-        | {name: time and time.isoformat() for name, time in times.items()}
-        | {"tags": dict(origin.tags)},
-        "tool_calls": [_call(call) for step in steps for call in step.calls],
-        "hosted_calls": [_call(call) for step in steps for call in step.hosted_calls],
-        "final_text": _final_text(view),
-        "output": next((step.outputs[-1] for step in reversed(steps) if step.outputs), None),
-        "usage": asdict(view.trace.usage),
-        "requests": list(map(_request, view.trace.requests)),
+        "origin": _origin(view.origin),
+        "tool_calls": list(map(_call, trace.tool_calls)),
+        "hosted_calls": list(map(_call, trace.hosted_calls)),
+        "final_text": trace.final_text,
+        "output": trace.output,
+        "usage": asdict(trace.usage),
+        "requests": list(map(_request, trace.requests)),
         "spares": view.spares,
-        "timeline": list(map(_moment, events_of(view.trace))),
+        "timeline": list(map(_event, events_of(trace))),
     }
 
 
 def diffs_document(diffs: Sequence[CassetteDiff]) -> Document:
+    """Describe how each cassette changed, and the causes that they share."""
     return {
-        "behaviour_changed": any(each.behaviour_changed for each in diffs),
+        "behaviour_changed": any(cassette.behaviour_changed for cassette in diffs),
         "cassettes": list(map(_diff, diffs)),
-        "causes": [asdict(c) | {"cassettes": names} for c, names in diff.shared_causes(diffs)],
+        "causes": [
+            asdict(cause) | {"cassettes": names} for cause, names in diff.shared_causes(diffs)
+        ],
     }
 
 
-def _diff(each: CassetteDiff) -> Document:
-    comparison = each.comparison
+def _diff(cassette: CassetteDiff) -> Document:
+    comparison = cassette.comparison
     return {
-        "name": each.name,
-        "status": each.status,
-        "behaviour_changed": each.behaviour_changed,
+        "name": cassette.name,
+        "status": cassette.status,
+        "behaviour_changed": cassette.behaviour_changed,
         "behaviour": [{"kind": found.kind, "text": str(found)} for found in comparison.behaviour],
         "answers": [{"old": old, "new": new} for old, new in comparison.answers],
-        "old": each.old and _side(each.old),
-        "new": each.new and _side(each.new),
+        "old": cassette.old and _side(cassette.old.trace),
+        "new": cassette.new and _side(cassette.new.trace),
     }
 
 
-def _side(view: CassetteView) -> Document:
+def _origin(origin: Origin) -> Document:
     return {
-        "tool_calls": [_call(call) for step in view.trace.steps for call in step.calls],
-        "final_text": _final_text(view),
-        "usage": asdict(view.trace.usage),
+        "source": origin.source,
+        "id": origin.id,
+        "input": origin.input,
+        "bug": origin.bug,
+        "exception": origin.exception,
+        "cut_short": origin.cut_short,
+        "recorded_at": origin.recorded_at and origin.recorded_at.isoformat(),
+        "checked_at": origin.checked_at and origin.checked_at.isoformat(),
+        "tags": dict(origin.tags),
     }
 
 
-def _final_text(view: CassetteView) -> str | None:
-    return next((step.reply.text for step in reversed(view.trace.steps)), None)
+def _side(trace: Trace) -> Document:
+    return {
+        "tool_calls": list(map(_call, trace.tool_calls)),
+        "final_text": trace.final_text,
+        "usage": asdict(trace.usage),
+    }
 
 
 def _call(call: ToolCall) -> Document:
@@ -83,13 +93,17 @@ def _request(request: WorldRequest) -> Document:
     }
 
 
-def _moment(moment: TimelineEvent) -> Document:
-    document: Document = {"kind": moment.kind}
-    if moment.step:
-        document |= {"conversation": moment.step.conversation, "step": moment.step.number}
-    if moment.request:
-        return document | _request(moment.request)
-    if call := moment.call:
-        payload = {"result": call.result} if moment.kind == "result" else {"args": call.args}
-        return document | {"name": call.name, "id": call.id} | payload
-    return document | ({"messages": moment.earlier} if moment.earlier else {"text": moment.text})
+def _event(event: TimelineEvent) -> Document:
+    document: Document = {"kind": event.kind}
+    if event.step:
+        document |= {"conversation": event.step.conversation, "step": event.step.number}
+    if event.request:
+        return document | _request(event.request)
+    if event.call:
+        document |= {"name": event.call.name, "id": event.call.id}
+        if event.kind == "result":
+            return document | {"result": event.call.result}
+        return document | {"args": event.call.args}
+    if event.kind == "context":
+        return document | {"messages": event.earlier}
+    return document | {"text": event.text}

@@ -9,6 +9,8 @@ from replay._experiments.sampling import Samples
 
 @dataclass(frozen=True, slots=True)
 class GateItem:
+    """One requirement of the release gate, and whether the suite meets it."""
+
     title: str
     met: bool
     # The tests or cassettes at fault, each with why, or what is missing.
@@ -19,6 +21,8 @@ class GateItem:
 
 @dataclass(frozen=True, slots=True)
 class CaseReport:
+    """The outcome of one case, with what the agent did in it."""
+
     test: str
     outcome: str  # passed, failed, skipped or xfailed
     # What the agent did in this run, redacted. `None` if it did not run.
@@ -29,6 +33,8 @@ class CaseReport:
 
 @dataclass(frozen=True, slots=True)
 class SuiteReport:
+    """Everything that the HTML report of a pytest run shows, but for the diffs."""
+
     cases: Sequence[CaseReport] = ()
     gate: Sequence[GateItem] = ()
     # Each tool that was offered to the model, with how many cases call it.

@@ -62,7 +62,7 @@ class Checks:
 
     def __init__(
         self, steps: Sequence[Step], formatter: TraceFormatter, output_tools: Iterable[str]
-    ):
+    ) -> None:
         self._steps = steps
         self._formatter = formatter
         self._calls = [call for step in steps for call in step.calls]

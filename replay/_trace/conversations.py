@@ -1,6 +1,6 @@
 """The tree of steps: which one each model request continues, and whose results it carries.
 
-Nothing on the provider says so, and one run may hold sub-agents, retries and parallel conversations.
+Nothing on the wire says so, and one run may hold sub-agents, retries and parallel conversations.
 A request continues, in order of preference, the step
 
 1. whose response or conversation it names, where the provider keeps the history;

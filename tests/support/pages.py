@@ -14,7 +14,7 @@ TOOLS = [{"type": "function", "function": {"name": name}} for name in ("status",
 
 
 def conversation(*turns, system="Be kind.", question="Where is order 1?", result="paid"):
-    """Turns are as for `tests.support.servers.Model`. Each call goes to a shop, and `refund` writes."""
+    """Turns are as for `servers.Model`. Each call goes to a shop, and `refund` writes."""
     messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
     for number, turn in enumerate(turns):
         calls = [] if isinstance(turn, str) else turn

@@ -29,7 +29,7 @@ def tool(name, **more):
 
 
 def traffic(*script, system="Be kind.", asks="Where is order 1?", result="ok", before=(), **fields):
-    """An item is an answer's text, `tests.support.servers.call(...)`, a `User`, or an interaction."""
+    """An item is an answer's text, `servers.call(...)`, a `User`, or an interaction."""
     messages = [{"role": "system", "content": system}, *before, {"role": "user", "content": asks}]
     interactions = []
     for item in script:

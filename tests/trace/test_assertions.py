@@ -53,7 +53,7 @@ def fails(assertion, *args, **options):
     return str(failure.value)
 
 
-def test_the_facts(trace):
+def test_a_trace_gives_calls_text_usage_and_requests(trace):
     t = trace(STATUS, "It is paid.")
     paid = json.dumps({"order_id": "1", "status": "paid"})
     assert t.tool_calls == [replay.ToolCall("status", {"order_id": "1"}, paid, "call_0_0", 1)]
@@ -79,7 +79,7 @@ def test_called_and_not_called(trace):
         t.assert_not_called("refnud")
 
 
-def test_order(trace):
+def test_assert_order_checks_first_calls_and_their_results(trace):
     t = trace(STATUS, REFUND, STATUS, "Done.")
     t.assert_order("status", "refund", informed=True)
     assert "status was called before refund" in fails(t.assert_order, "refund", "status")
@@ -89,7 +89,7 @@ def test_order(trace):
     assert "before it had the result" in fails(t.assert_order, "status", "refund", informed=True)
 
 
-def test_the_whole_list(trace):
+def test_assert_calls_checks_the_whole_list(trace):
     t = trace(STATUS, call("status", order_id="2"), REFUND, "Done.")
     t.assert_calls(["status", ("status", {"order_id": "2"}), "refund"])
     t.assert_calls(["refund", "status", ("status", {"order_id": "1"})], order="any")

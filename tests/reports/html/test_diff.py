@@ -12,7 +12,7 @@ STATUS, REFUND = call("status", order_id="1"), call("refund", order_id="1")
 
 
 def lead(cell):
-    return cell and cell.beat.cards[0].text.partition("(")[0]
+    return cell and cell.row.cards[0].text.partition("(")[0]
 
 
 def test_a_swap_is_told_then_explained_then_shown(visit):
@@ -45,7 +45,7 @@ def test_a_swap_is_told_then_explained_then_shown(visit):
         ([STATUS, REFUND, "Finished."], ("Done.", "Finished."), set()),
     ],
 )
-def test_the_first_divergence(new, sides, marks):
+def test_the_page_marks_the_first_divergence(new, sides, marks):
     diff = compared(conversation(STATUS, REFUND, "Done."), conversation(*new))
     [row] = [row for row in rows(diff) if row.is_first_divergence]
     assert (lead(row.old), lead(row.new)) == sides
@@ -98,11 +98,11 @@ scripts = st.lists(st.lists(calls, min_size=1, max_size=2) | st.sampled_from(["Y
 @given(scripts, scripts)
 def test_rows_hold_both_traces_whole_and_agree_with_the_verdict(old, new):
     diff = compared(conversation(*old), conversation(*new))
-    found = [row for stretch in row_groups(diff) for row in stretch.rows]
+    found = [row for group in row_groups(diff) for row in group.rows]
     for side in ("old", "new"):
         cells = filter(None, (getattr(row, side) for row in found))
-        expected = [card.text for beat in timeline_rows(getattr(diff, side)) for card in beat.cards]
-        assert [card.text for cell in cells for card in cell.beat.cards] == expected
+        expected = [card.text for row in timeline_rows(getattr(diff, side)) for card in row.cards]
+        assert [card.text for cell in cells for card in cell.row.cards] == expected
     firsts = [row.status for row in found if row.is_first_divergence]
     assert (firsts == ["behaviour"]) == diff.behaviour_changed
     assert len(firsts) == any(row.status != "same" for row in found)
@@ -134,6 +134,6 @@ def test_many_cassettes_share_a_cause_and_each_divergence_can_be_reached(visit):
     page.locator("#diff-5-divergence").wait_for(state="visible")
 
 
-def test_no_change():
+def test_a_diff_page_says_when_nothing_changed():
     assert "No cassette differs." in diff_page([])
     assert "The traffic is the same." in diff_page([compared([], [])])

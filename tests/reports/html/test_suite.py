@@ -111,7 +111,7 @@ def test_the_page_never_takes_a_cassette_s_place(report):
         (SuiteReport([PASSED], [GateItem("all", True)]), "good", "Gate passed"),
     ],
 )
-def test_the_heading(suite, tone, heading):
+def test_the_heading_of_the_page(suite, tone, heading):
     assert f'<h1 class="verdict {tone}">{heading}</h1>' in suite_page(suite, [])
 
 
