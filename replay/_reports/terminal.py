@@ -41,8 +41,9 @@ def styled_line(*pieces: str | tuple[str, Style]) -> Line:
     styled: list[tuple[str, Style]] = []
     for piece in pieces:
         if isinstance(piece, str):
-            piece = (piece, "")
-        styled.append((printable(piece[0]), piece[1]))
+            styled.append((printable(piece), ""))
+        else:
+            styled.append((printable(piece[0]), piece[1]))
     return tuple(styled)
 
 
@@ -162,7 +163,7 @@ def capture_document(found: FoundCapture, redactor: Redactor) -> dict[str, Any]:
 
 
 def path_documents(found: Sequence[FoundCapture], redactor: Redactor) -> list[dict[str, Any]]:
-    """Describe capture sequence of tool calls as JSON, with its count and an example."""
+    """Describe each sequence of tool calls as JSON, with its count and an example."""
     return [
         {
             "tool_calls": list(group[0].tools),

@@ -177,7 +177,7 @@ class TraceFormatter:
         """Render a timeline in short lines. With `results`, each call's line has its result."""
         shown = [event for event in events if event.kind != "result"]
         has_several = len({event.step.conversation for event in shown if event.step}) > 1
-        lines = []
+        lines: list[str] = []
         conversation = None
         for step, group in groupby(shown, lambda event: event.step):
             if step is None:
