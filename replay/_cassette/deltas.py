@@ -1,7 +1,7 @@
 """A model request's body as what it changes in an earlier one, its base.
 
 Bodies are compared part by part: a part is a top-level value, or an item of a top-level list.
-Runs taken from the base's list only move forward, so no body can grow larger than its file.
+Spans taken from the base's list only move forward, so no body can grow larger than its file.
 """
 
 import json
@@ -23,12 +23,14 @@ _LIKE_EARLIER = re.compile(r"\$+earlier")
 _REACH = 3
 # Sharing less than this, and no item of a list, is not worth tying two requests together.
 _WORTHWHILE_BYTES = 256
+# About what it takes to store a reference to a span of the base.
+_REFERENCE_BYTES = 20
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
-class _Run(NamedTuple):
-    """Items that are taken from the base's list, or else are new at this place in the request's."""
+class _Span(NamedTuple):
+    """Consecutive items of a list: `taken` from the base's list, or else new in the request's."""
 
     taken: bool
     start: int
@@ -37,13 +39,15 @@ class _Run(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class _Plan:
+    """One way to store a body as changes to a base, and its cost."""
+
     base: int
-    changed: dict[str, list[_Run] | None]  # None: the whole value is new.
+    changed: dict[str, list[_Span] | None]  # None: the whole value is new.
     stored_bytes: int
 
 
 class Deltas:
-    """Chooses each request's base among those that came before it."""
+    """The model requests written so far, among which each new one finds its base."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
@@ -52,13 +56,14 @@ class Deltas:
         self._parts = PartTexts(_encode)  # As JSON text, in which true is not 1.
 
     def add(self, index: int, body: dict[str, Any]) -> tuple[int | None, dict[str, Any]]:
-        """The index of the base, if any is worth having, and the keys to store."""
+        """Return the index of the body's base, if any is worth having, and the keys to store."""
         texts = self._parts.of(body)
         plans = [_plan(texts, self._bodies[base], base) for base in self._candidates(texts)]
         plan = min(filter(None, plans), key=lambda p: (p.stored_bytes, -p.base), default=None)
-        self._remember(index, texts, plan.changed if plan else dict.fromkeys(texts))
         if plan is None:
+            self._remember(index, texts, dict.fromkeys(texts))
             return None, {"json": body}
+        self._remember(index, texts, plan.changed)
         return plan.base, self._write(body, self._bodies[plan.base], plan)
 
     def _candidates(self, texts: Texts) -> set[int]:
@@ -68,24 +73,28 @@ class Deltas:
             found.update(*islice(known, _REACH))
         return found
 
-    def _remember(self, index: int, texts: Texts, changed: dict[str, list[_Run] | None]) -> None:
+    def _remember(self, index: int, texts: Texts, changed: dict[str, list[_Span] | None]) -> None:
         self._bodies[index] = texts
-        for name, runs in changed.items():
+        for name, spans in changed.items():
             parts = _as_list(texts[name])
-            new = [part for run in runs or () if not run.taken for part in _slice(parts, run)]
-            for part in {*new, *parts[-1:]} if runs else set(parts):
+            if spans:
+                new = [part for span in spans if not span.taken for part in _slice(parts, span)]
+                parts = new + parts[-1:]
+            for part in set(parts):
                 self._holders.setdefault(part, deque(maxlen=_REACH)).append(index)
 
     def _write(self, body: dict[str, Any], base: Texts, plan: _Plan) -> dict[str, Any]:
         self._budget.share(keys=len(base))
         changed = {}
-        for name, runs in plan.changed.items():
+        for name, spans in plan.changed.items():
             changed[name] = value = body[name]
             if isinstance(value, list):
-                runs = runs or [_Run(False, 0, len(value))]
-                self._budget.share(sum(run.stop - run.start for run in runs if run.taken))
-                changed[name] = list(_write_items(value, runs, len(base.get(name, ()))))
-        stored: dict[str, Any] = {"json": changed} if changed else {}
+                spans = spans or [_Span(False, 0, len(value))]
+                self._budget.share(sum(span.stop - span.start for span in spans if span.taken))
+                changed[name] = list(_write_items(value, spans, len(base.get(name, ()))))
+        stored: dict[str, Any] = {}
+        if changed:
+            stored["json"] = changed
         if without := Row(name for name in base if name not in body):
             stored["without"] = without
         if [name for name in {**base, **body} if name in body] != list(body):
@@ -93,77 +102,8 @@ class Deltas:
         return stored
 
 
-def _as_list(parts: str | list[str]) -> list[str]:
-    return [parts] if isinstance(parts, str) else parts
-
-
-def _slice(items: list[Any], run: _Run) -> list[Any]:
-    return items[run.start : run.stop]
-
-
-def _plan(texts: Texts, base: Texts, index: int) -> _Plan | None:
-    changed: dict[str, list[_Run] | None] = {}
-    stored, worthwhile, shared = 0, False, 0
-    for name, new in texts.items():
-        old = base.get(name)
-        if new == old:
-            worthwhile |= isinstance(new, list) and bool(new)
-            shared += len(new)
-        elif isinstance(new, list) and isinstance(old, list):
-            changed[name] = runs = _runs(new, old)
-            worthwhile |= any(run.taken for run in runs)
-            stored += sum(20 if run.taken else sum(map(len, _slice(new, run))) for run in runs)
-        else:
-            changed[name] = None
-            stored += sum(map(len, _as_list(new)))
-    return _Plan(index, changed, stored) if worthwhile or shared >= _WORTHWHILE_BYTES else None
-
-
-def _runs(new: list[str], old: list[str]) -> list[_Run]:
-    if old and new[: len(old)] == old:
-        return [_Run(True, 0, len(old)), _Run(False, len(old), len(new))]
-    last = dict(zip(old, count()))
-    runs: list[_Run] = []
-    at = fresh = cursor = 0
-    while at < len(new):
-        if last.get(new[at], -1) < cursor:
-            at += 1
-            continue
-        start = old.index(new[at], cursor)
-        length = _common_length(new, at, old, start)
-        runs += _Run(False, fresh, at), _Run(True, start, start + length)
-        at = fresh = at + length
-        cursor = start + length
-    return [*runs, _Run(False, fresh, at)]
-
-
-def _common_length(new: list[str], at: int, old: list[str], start: int) -> int:
-    most = min(len(new) - at, len(old) - start)
-    ours = map(new.__getitem__, range(at, at + most))
-    theirs = map(old.__getitem__, range(start, start + most))
-    return next(compress(count(), map(is_not, ours, theirs)), most)
-
-
-def _write_items(items: list[Any], runs: list[_Run], base_length: int) -> Iterator[Any]:
-    for run in runs:
-        if run.taken:
-            whole = run.stop - run.start == base_length
-            yield {_EARLIER: "all" if whole else [run.start, run.stop]}
-            continue
-        for item in _slice(items, run):
-            key = _marker(item)
-            yield {f"${key}": item[key]} if key else item
-
-
-def _marker(item: Any) -> str | None:
-    if isinstance(item, dict) and len(item) == 1:
-        key: str = next(iter(item))
-        return key if _LIKE_EARLIER.fullmatch(key) else None
-    return None
-
-
 def apply(stored: dict[str, Any], base: dict[str, Any], budget: Budget) -> dict[str, Any]:
-    """The body of a stored request that extends `base`, with which it shares its parts."""
+    """Return the body of a stored request that extends `base`. The two share their parts."""
     changed = read_field(stored, "json", dict, {})
     check_value(changed, "json")
     budget.share(keys=len(base))
@@ -171,20 +111,110 @@ def apply(stored: dict[str, Any], base: dict[str, Any], budget: Budget) -> dict[
     for name in strings(stored.get("without", []), "without"):
         body.pop(name, None)
     for name, value in changed.items():
+        if type(value) is not list:
+            body[name] = value
+            continue
         try:
-            body[name] = _expand(value, base.get(name), budget) if type(value) is list else value
-        except FormatError as damage:
-            raise damage.within("json", name) from None
+            body[name] = _expand(value, base.get(name), budget)
+        except FormatError as error:
+            raise error.within("json", name) from None
     if "order" in stored:
         order = strings(stored["order"], "order")
         return {name: body[name] for name in [*order, *body] if name in body}
     return body
 
 
+def _as_list(parts: str | list[str]) -> list[str]:
+    return [parts] if isinstance(parts, str) else parts
+
+
+def _slice(items: list[Any], span: _Span) -> list[Any]:
+    return items[span.start : span.stop]
+
+
+def _plan(texts: Texts, base: Texts, index: int) -> _Plan | None:
+    changed: dict[str, list[_Span] | None] = {}
+    stored = shared = 0
+    worthwhile = False
+    for name, new in texts.items():
+        old = base.get(name)
+        if new == old:
+            worthwhile |= isinstance(new, list) and bool(new)
+            shared += len(new)
+        elif isinstance(new, list) and isinstance(old, list):
+            changed[name] = spans = _spans(new, old)
+            worthwhile |= any(span.taken for span in spans)
+            stored += sum(
+                _REFERENCE_BYTES if span.taken else sum(map(len, _slice(new, span)))
+                for span in spans
+            )
+        else:
+            changed[name] = None
+            stored += sum(map(len, _as_list(new)))
+    if worthwhile or shared >= _WORTHWHILE_BYTES:
+        return _Plan(index, changed, stored)
+    return None
+
+
+def _spans(new: list[str], old: list[str]) -> list[_Span]:
+    """Divide `new` into spans that are taken from `old` and spans that are not."""
+    if old and new[: len(old)] == old:
+        return [_Span(True, 0, len(old)), _Span(False, len(old), len(new))]
+    last = dict(zip(old, count()))
+    spans: list[_Span] = []
+    at = fresh = cursor = 0
+    while at < len(new):
+        if last.get(new[at], -1) < cursor:
+            at += 1
+            continue
+        start = old.index(new[at], cursor)
+        length = _common_length(new, at, old, start)
+        spans += _Span(False, fresh, at), _Span(True, start, start + length)
+        at = fresh = at + length
+        cursor = start + length
+    return [*spans, _Span(False, fresh, at)]
+
+
+def _common_length(new: list[str], at: int, old: list[str], start: int) -> int:
+    """Count the equal items from here on. Equal texts are one object, so identity decides."""
+    most = min(len(new) - at, len(old) - start)
+    ours = map(new.__getitem__, range(at, at + most))
+    theirs = map(old.__getitem__, range(start, start + most))
+    return next(compress(count(), map(is_not, ours, theirs)), most)
+
+
+def _write_items(items: list[Any], spans: list[_Span], base_length: int) -> Iterator[Any]:
+    for span in spans:
+        if not span.taken:
+            yield from map(_escape, _slice(items, span))
+        elif span.stop - span.start == base_length:
+            yield {_EARLIER: "all"}
+        else:
+            yield {_EARLIER: [span.start, span.stop]}
+
+
+def _escape(item: Any) -> Any:
+    """Give one more "$" to a user's item that looks like a reference."""
+    if key := _marker(item):
+        return {f"${key}": item[key]}
+    return item
+
+
+def _marker(item: Any) -> str | None:
+    """Return the item's only key, if that is `$earlier` with one or more dollar signs."""
+    if isinstance(item, dict) and len(item) == 1:
+        key: str = next(iter(item))
+        if _LIKE_EARLIER.fullmatch(key):
+            return key
+    return None
+
+
 def _expand(stored: list[Any], earlier: object, budget: Budget) -> list[Any]:
-    items, cursor = [], 0
+    items = []
+    cursor = 0
     for index, item in enumerate(stored):
-        if (key := _marker(item)) != _EARLIER:
+        key = _marker(item)
+        if key != _EARLIER:
             items.append({key[1:]: item[key]} if key else item)
             continue
         if type(earlier) is not list:

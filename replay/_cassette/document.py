@@ -1,4 +1,8 @@
-"""From a document to a cassette. Any document may come in: people edit them."""
+"""Format 1: a cassette as a document of JSON's types, in both directions.
+
+People edit the files, so reading checks everything and names the place of interaction fault. Writing
+stores what repeats only once, and refers to it by the id of an earlier interaction.
+"""
 
 import json
 import re
@@ -16,6 +20,7 @@ from replay._cassette.encodings import Column
 from replay._cassette.validation import (
     Budget,
     FormatError,
+    NewerFormatError,
     check_keys,
     check_value,
     choice,
@@ -24,79 +29,48 @@ from replay._cassette.validation import (
     strings,
 )
 from replay._interaction.json_body import Json, MessageCache
-from replay._interaction.messages import Failure, FailureKind, Interaction, Lane, Request, Response
+from replay._interaction.messages import (
+    Failure,
+    FailureKind,
+    Headers,
+    Interaction,
+    Lane,
+    Request,
+    Response,
+)
 from replay._trace.trace import summary
-
-# An `Origin` in a document.
-
-
-_NAMES = tuple(each.name for each in fields(Origin))
-_KEYS = frozenset(_NAMES)
-_SOURCES = ("test", "production", "vcrpy")
-_TIMES = ("recorded_at", "checked_at")
-_TABLES = ("tags", "stand_ins")
-
-
-def write_origin(origin: Origin) -> dict[str, Any]:
-    stored: dict[str, Any] = {}
-    for name in _NAMES:
-        value = getattr(origin, name)
-        if name in _TABLES:
-            value = dict(value) or None
-        if value is not None:
-            stored[name] = value.isoformat() if name in _TIMES else value
-    read_origin(stored)  # Its values come from the user, and what is saved must load.
-    if "input" in stored:  # JSON's own types: text for keys, lists for tuples.
-        stored["input"] = json.loads(json.dumps(stored["input"]))
-    return stored
-
-
-def read_origin(stored: dict[str, Any]) -> Origin:
-    try:
-        check_keys(stored, _KEYS)
-        return Origin(**{name: _read_field(stored, name) for name in stored})
-    except FormatError as damage:
-        raise damage.within("origin") from None
-
-
-def _read_field(stored: dict[str, Any], name: str) -> Any:
-    if name == "source":
-        return choice(stored, name, _SOURCES)
-    if name == "input":
-        check_value(stored[name], name)
-        return stored[name]
-    if name in _TABLES:
-        table = read_field(stored, name, dict)
-        return {expect(key, str, name): expect(table[key], str, name, key) for key in table}
-    text = read_field(stored, name, str, None)
-    return _read_time(text, name) if name in _TIMES and text is not None else text
-
-
-def _read_time(text: str, name: str) -> datetime:
-    with suppress(ValueError):
-        if (time := datetime.fromisoformat(text)).tzinfo is not None:
-            return time
-    raise FormatError("expected a time with its offset, such as 2026-01-31T09:30:00+01:00.", name)
 
 
 FORMAT = 1
 
 _ORDER = ("format", "revision", "summary", "origin", "output_tools", "interactions", "key_order")
-_DOCUMENT = frozenset(_ORDER)
-_INTERACTION = frozenset({"id", "lane", "spare", "after", "request", "response", "error"})
-_REQUEST = bodies.KEYS | {"method", "url", "headers"}
-_EXTENDING = frozenset({"extends", "method", "url", "headers", "json", "style", "without", "order"})
-_RESPONSE = bodies.KEYS | {"status", "reason", "headers", "abandoned"}
-_ERROR = frozenset({"kind", "name", "message"})
-_EARLIER_AFTER = frozenset({"after", "first"})
-_LANES, _FAILURES = get_args(Lane), get_args(FailureKind)
-# It would end the head early, and the rest would pass for the body. HTTP allows a folded line.
+_DOCUMENT_KEYS = frozenset(_ORDER)
+_INTERACTION_KEYS = frozenset({"id", "lane", "spare", "after", "request", "response", "error"})
+_REQUEST_KEYS = bodies.KEYS | {"method", "url", "headers"}
+_EXTENDING_KEYS = frozenset(
+    {"extends", "method", "url", "headers", "json", "style", "without", "order"}
+)
+_RESPONSE_KEYS = bodies.KEYS | {"status", "reason", "headers", "abandoned"}
+_ERROR_KEYS = frozenset({"kind", "name", "message"})
+_EARLIER_AFTER_KEYS = frozenset({"after", "first"})
+_LANES = get_args(Lane)
+_FAILURES = get_args(FailureKind)
+# A line break would end the head early, and the rest would pass for the body. HTTP allows a fold.
 _LINE_BREAK = re.compile(r"(?:\r(?!\n)|\n)(?![ \t])")
+# A smaller body is repeated, so that it can be read and edited where it is used.
+_SHARED_BYTES = 2048
+
+_ORIGIN_FIELDS = tuple(origin_field.name for origin_field in fields(Origin))
+_ORIGIN_KEYS = frozenset(_ORIGIN_FIELDS)
+_SOURCES = ("test", "production", "vcrpy")
+_TIMES = ("recorded_at", "checked_at")
+_TABLES = ("tags", "stand_ins")
 
 
 def from_document(document: Any) -> Cassette:
+    """Build a cassette from a parsed file, or raise `FormatError`."""
     _check_format(document)
-    check_keys(document, _DOCUMENT)
+    check_keys(document, _DOCUMENT_KEYS)
     strings(document.get("summary", []), "summary")
     orders = bodies.read_key_order(document.get("key_order", []))
     # While the keys are as we wrote them, a different order in a body is an edit and must count.
@@ -104,53 +78,42 @@ def from_document(document: Any) -> Cassette:
     reader = _Reader({frozenset(order): order for order in orders} if was_sorted else None)
     return Cassette(
         interactions=reader.interactions(read_field(document, "interactions", list)),
-        revision=check_revision(read_field(document, "revision", int, 1)),
+        revision=_check_revision(read_field(document, "revision", int, 1)),
         origin=read_origin(document.get("origin", {})),
         output_tools=tuple(strings(document.get("output_tools", []), "output_tools")),
     )
 
 
-def _check_format(document: Any) -> None:
-    if type(document) is not dict or not {"format", "interactions"} & document.keys():
-        raise FormatError(
-            "it is not a cassette, which is an object with 'format' and 'interactions'.",
-            advice="Check the path.",
-        )
-    if "format" not in document:
-        check_keys(document, _DOCUMENT)
-    version = read_field(document, "format", int)
-    if version > FORMAT:
-        raise FormatError(
-            f"it is in format {version}, and this version of replay reads format {FORMAT}.",
-            advice="Upgrade with: pip install --upgrade replay-cassettes",
-        )
-    if version < 1:
-        raise FormatError(f"there is no format {version}.", "format")
+def to_document(cassette: Cassette) -> dict[str, Any]:
+    """Return the document that stores a cassette, or raise `FormatError` if it would not load."""
+    writer = _Writer(cassette.interactions)
+    interactions = writer.interactions()
+    document: dict[str, Any] = {
+        "format": FORMAT,
+        "revision": _check_revision(cassette.revision),
+        "summary": Column(summary(cassette.trace)),
+        "origin": _write_origin(cassette.origin),
+    }
+    if cassette.output_tools:
+        document["output_tools"] = list(cassette.output_tools)
+    document["interactions"] = interactions
+    if writer.orders:
+        document["key_order"] = bodies.write_key_order(writer.orders)
+    return document
 
 
-def check_revision(revision: int) -> int:
-    if not 1 <= revision < 2**53:
-        raise FormatError("expected a count of recordings, from 1.", "revision")
-    return revision
-
-
-def check_head(response: Response) -> Response:
-    if not 100 <= response.status <= 999:
-        raise FormatError("expected an HTTP status, from 100 to 999.", "status")
-    if response.reason and _LINE_BREAK.search(response.reason):
-        raise FormatError("expected one line.", "reason")
-    for name, value in response.headers:
-        if _LINE_BREAK.search(name + value):
-            raise FormatError("expected one line.", "headers", name)
-    return response
-
-
-def check_outcome(response: Response | None, error: Failure | None) -> None:
-    if response is None and error is None:
-        raise FormatError("there is neither a 'response' nor an 'error'.")
+def read_origin(stored: dict[str, Any]) -> Origin:
+    """Build an `Origin` from its stored form, or raise `FormatError`."""
+    try:
+        check_keys(stored, _ORIGIN_KEYS)
+        return Origin(**{name: _read_origin_field(stored, name) for name in stored})
+    except FormatError as error:
+        raise error.within("origin") from None
 
 
 class _Reader:
+    """The reading of one document's interactions, which may refer to each other by id."""
+
     def __init__(self, orders: bodies.KeyOrderTable | None) -> None:
         self._orders = orders
         self._named: dict[str, Interaction] = {}
@@ -161,31 +124,38 @@ class _Reader:
         found = []
         index = 0
         try:
-            for index, each in enumerate(stored):  # noqa: B007
-                found.append(self._interaction(each))
+            for index, entry in enumerate(stored):  # noqa: B007
+                found.append(self._interaction(entry))
             # A second pass, because the writes that came before a spare may stand below it.
-            for index, each in enumerate(stored):
-                if "after" in each:
-                    found[index] = replace(found[index], after=self._after(each))
-        except FormatError as damage:
-            raise damage.within("interactions", index) from None
+            for index, entry in enumerate(stored):
+                if "after" in entry:
+                    found[index] = replace(found[index], after=self._after(entry))
+        except FormatError as error:
+            raise error.within("interactions", index) from None
         return found
 
     def _interaction(self, stored: Any) -> Interaction:
-        check_keys(stored, _INTERACTION)
-        lane, asked = choice(stored, "lane", _LANES), read_field(stored, "request", dict)
+        check_keys(stored, _INTERACTION_KEYS)
+        lane = choice(stored, "lane", _LANES)
+        stored_request = read_field(stored, "request", dict)
+        response = failure = None
         part = "request"
         try:
-            request = self._model_request(asked) if lane == "model" else self._request(asked)
+            if lane == "model":
+                request = self._model_request(stored_request)
+            else:
+                request = self._request(stored_request)
             part = "response"
-            response = self._response(stored[part]) if part in stored else None
+            if part in stored:
+                response = self._response(stored[part])
             part = "error"
-            error = _error(stored[part]) if part in stored else None
-        except FormatError as damage:
-            raise damage.within(part) from None
-        check_outcome(response, error)
+            if part in stored:
+                failure = _read_error(stored[part])
+        except FormatError as error:
+            raise error.within(part) from None
+        _check_outcome(response, failure)
         spare = "spare" in stored and read_field(stored, "spare", bool)
-        interaction = Interaction(request, response, error, lane, spare)
+        interaction = Interaction(request, response, failure, lane, spare)
         if "id" in stored:
             name = read_field(stored, "id", str)
             if self._named.setdefault(name, interaction) is not interaction:
@@ -201,9 +171,10 @@ class _Reader:
         return self._named[name]
 
     def _request(self, stored: Any, *, parsed: bool = False) -> Request:
-        check_keys(stored, _REQUEST)
+        check_keys(stored, _REQUEST_KEYS)
         content: bytes | Json
-        if (form := bodies.form(stored)) == "same_as":
+        form = bodies.form(stored)
+        if form == "same_as":
             content = self._earlier(stored, form).request.content
             if isinstance(content, Json):
                 raise FormatError("a model request's JSON is shared through 'extends'.", form)
@@ -217,15 +188,17 @@ class _Reader:
         return Request(
             read_field(stored, "method", str),
             read_field(stored, "url", str),
-            bodies.read_headers(stored["headers"]) if "headers" in stored else (),
+            _read_headers(stored),
             content,
         )
 
     def _model_request(self, stored: dict[str, Any]) -> Request:
         if "extends" not in stored:
-            check_keys(stored, _REQUEST | _EXTENDING)  # A misspelt "extends" gets its hint.
+            check_keys(
+                stored, _REQUEST_KEYS | _EXTENDING_KEYS
+            )  # A misspelt "extends" gets its hint.
             return self._request(stored, parsed=True)
-        check_keys(stored, _EXTENDING)
+        check_keys(stored, _EXTENDING_KEYS)
         base = self._earlier(stored, "extends").request
         if not isinstance(base.content, Json):
             raise FormatError("only a model request with a JSON object can be extended.", "extends")
@@ -235,26 +208,29 @@ class _Reader:
         return Request(
             read_field(stored, "method", str, base.method),
             read_field(stored, "url", str, base.url),
-            bodies.read_headers(stored["headers"]) if "headers" in stored else base.headers,
+            _read_headers(stored, base.headers),
             Json(value, style),
         )
 
     def _response(self, stored: Any) -> Response:
-        check_keys(stored, _RESPONSE)
-        if (form := bodies.form(stored)) != "same_as":
-            body = bodies.read_body(stored, form, self._orders, self._budget)
-        elif (earlier := self._earlier(stored, form).response) is not None:
-            self._budget.repeat(body := earlier.body)
+        check_keys(stored, _RESPONSE_KEYS)
+        form = bodies.form(stored)
+        if form == "same_as":
+            earlier = self._earlier(stored, form).response
+            if earlier is None:
+                raise FormatError("that interaction has no response.", form)
+            body = earlier.body
+            self._budget.repeat(body)
         else:
-            raise FormatError("that interaction has no response.", form)
+            body = bodies.read_body(stored, form, self._orders, self._budget)
         response = Response(
             read_field(stored, "status", int),
-            bodies.read_headers(stored["headers"]) if "headers" in stored else (),
+            _read_headers(stored),
             body,
             read_field(stored, "reason", str) if "reason" in stored else None,
             "abandoned" in stored and read_field(stored, "abandoned", bool),
         )
-        return check_head(response)
+        return _check_head(response)
 
     def _after(self, stored: dict[str, Any]) -> tuple[Request, ...]:
         writes: list[Request] = []
@@ -266,8 +242,8 @@ class _Reader:
                     writes += self._earlier_after(entry)
                 else:
                     writes.append(self._request(entry))
-            except FormatError as damage:
-                raise damage.within("after", index) from None
+            except FormatError as error:
+                raise error.within("after", index) from None
         after = tuple(writes)
         if "id" in stored:
             self._afters[stored["id"]] = after
@@ -279,7 +255,7 @@ class _Reader:
         return self._named[name].request
 
     def _earlier_after(self, stored: dict[str, Any]) -> tuple[Request, ...]:
-        check_keys(stored, _EARLIER_AFTER)
+        check_keys(stored, _EARLIER_AFTER_KEYS)
         name = read_field(stored, "after", str)
         if name not in self._afters:
             raise FormatError(
@@ -293,38 +269,6 @@ class _Reader:
         return writes[:first]
 
 
-def _error(stored: Any) -> Failure:
-    check_keys(stored, _ERROR)
-    kind = choice(stored, "kind", _FAILURES)
-    return Failure(
-        kind, read_field(stored, "message", str, ""), read_field(stored, "name", str, "")
-    )
-
-
-# From a cassette to a document.
-
-
-# A smaller body is repeated, so that it can be read and edited where it is used.
-_SHARED_BYTES = 2048
-
-
-def to_document(cassette: Cassette) -> dict[str, Any]:
-    writer = _Writer(cassette.interactions)
-    interactions = writer.interactions()
-    document: dict[str, Any] = {
-        "format": FORMAT,
-        "revision": check_revision(cassette.revision),
-        "summary": Column(summary(cassette.trace)),
-        "origin": write_origin(cassette.origin),
-    }
-    if cassette.output_tools:
-        document["output_tools"] = list(cassette.output_tools)
-    document["interactions"] = interactions
-    if writer.orders:
-        document["key_order"] = bodies.write_key_order(writer.orders)
-    return document
-
-
 @dataclass(slots=True)
 class _Prefix:
     """A node in the tree of every `after` so far, with the first interaction that reached it."""
@@ -334,20 +278,23 @@ class _Prefix:
 
 
 class _Writer:
+    """The writing of one cassette's interactions. Only those that are referred to get an id."""
+
     def __init__(self, interactions: Sequence[Interaction]) -> None:
         self.orders: bodies.KeyOrderTable = {}
         self._all = interactions
         self._ids = _ids(interactions)
         self._referred_to: set[int] = set()
         self._budget = Budget()
-        self._histories, self._deltas = MessageCache(), Deltas(self._budget)
+        self._messages = MessageCache()
+        self._deltas = Deltas(self._budget)
         self._styles: dict[int, str] = {}
         self._large: dict[tuple[type, bytes], int] = {}
         self._afters = _Prefix(-1)
         self._world = {
-            _identity(each.request): index
-            for index, each in reversed(list(enumerate(interactions)))
-            if each.lane == "world"
+            _identity(interaction.request): index
+            for index, interaction in reversed(list(enumerate(interactions)))
+            if interaction.lane == "world"
         }
 
     def interactions(self) -> list[dict[str, Any]]:
@@ -355,8 +302,8 @@ class _Writer:
         for index, interaction in enumerate(self._all):
             try:
                 stored.append(self._interaction(index, interaction))
-            except FormatError as damage:
-                raise damage.within("interactions", index) from None
+            except FormatError as error:
+                raise error.within("interactions", index) from None
         for index in self._referred_to:
             stored[index] = {"id": self._ids[index], **stored[index]}
         return stored
@@ -366,14 +313,16 @@ class _Writer:
         return self._ids[index]
 
     def _interaction(self, index: int, interaction: Interaction) -> dict[str, Any]:
-        check_outcome(interaction.response, interaction.error)
+        _check_outcome(interaction.response, interaction.error)
         stored: dict[str, Any] = {"lane": interaction.lane}
         if interaction.spare:
             stored["spare"] = True
         if interaction.after is not None:
             stored["after"] = self._after(index, interaction.after)
-        write = self._model_request if interaction.lane == "model" else self._request
-        stored["request"] = write(index, interaction.request)
+        if interaction.lane == "model":
+            stored["request"] = self._model_request(index, interaction.request)
+        else:
+            stored["request"] = self._request(index, interaction.request)
         if interaction.response is not None:
             stored["response"] = self._response(index, interaction.response)
         if interaction.error is not None:
@@ -386,14 +335,16 @@ class _Writer:
     def _model_request(self, index: int, request: Request) -> dict[str, Any]:
         content = request.content
         if isinstance(content, bytes):
-            content = self._histories.read(content)
+            content = self._messages.read(content)
         if not isinstance(content, Json) or not isinstance(content.value, dict):
             return self._request(index, request)
         base, body = self._deltas.add(index, content.value)
         self._styles[index] = content.style
         if base is None:
             self._budget.indent(content.value, content.style)
-            return _head(request) | body | ({"style": content.style} if content.style else {})
+            if content.style:
+                body["style"] = content.style
+            return _head(request) | body
         earlier = self._all[base].request
         stored: dict[str, Any] = {"extends": self._refer(base)}
         if request.method != earlier.method:
@@ -408,7 +359,7 @@ class _Writer:
         return stored | body
 
     def _response(self, index: int, response: Response) -> dict[str, Any]:
-        stored: dict[str, Any] = {"status": int(check_head(response).status)}
+        stored: dict[str, Any] = {"status": int(_check_head(response).status)}
         if response.reason is not None:
             stored["reason"] = response.reason
         if response.headers:
@@ -428,11 +379,15 @@ class _Writer:
         return bodies.write_body(message, body, self.orders, self._budget)
 
     def _after(self, index: int, writes: tuple[Request, ...]) -> list[Any]:
-        node, shared, source = self._afters, 0, index
+        """Store the writes before a spare, sharing their start with an earlier spare's."""
+        node = self._afters
+        shared = 0
+        source = index
         for write in writes:
             key = _identity(write)
             if key in node.longer:
-                shared, source = shared + 1, node.longer[key].index
+                shared += 1
+                source = node.longer[key].index
             else:
                 node.longer[key] = _Prefix(index)
             node = node.longer[key]
@@ -451,7 +406,8 @@ class _Writer:
 
 
 def _ids(interactions: Sequence[Interaction]) -> list[str]:
-    ids, numbers = [], Counter[str]()
+    ids = []
+    numbers: Counter[str] = Counter()
     for interaction in interactions:
         numbers[interaction.lane] += 1
         ids.append(f"{interaction.lane} {numbers[interaction.lane]}")
@@ -459,7 +415,7 @@ def _ids(interactions: Sequence[Interaction]) -> list[str]:
 
 
 def _identity(request: Request) -> Hashable:
-    """A `Request` hashes without its body, which would make many writes to one URL collide."""
+    """Return a key that includes the body, which the hash of a `Request` leaves out."""
     return request.method, request.url, request.headers, request.body
 
 
@@ -473,3 +429,97 @@ def _head(request: Request) -> dict[str, Any]:
 def _write_error(error: Failure) -> dict[str, str]:
     stored = {"kind": error.kind, "name": error.name, "message": error.message}
     return {key: value for key, value in stored.items() if value}
+
+
+def _write_origin(origin: Origin) -> dict[str, Any]:
+    stored: dict[str, Any] = {}
+    for name in _ORIGIN_FIELDS:
+        value = getattr(origin, name)
+        if name in _TABLES:
+            value = dict(value) or None
+        if value is None:
+            continue
+        if name in _TIMES:
+            value = value.isoformat()
+        stored[name] = value
+    read_origin(stored)  # Its values come from the user, and what is saved must load.
+    if "input" in stored:  # JSON's own types: text for keys, lists for tuples.
+        stored["input"] = json.loads(json.dumps(stored["input"]))
+    return stored
+
+
+def _read_origin_field(stored: dict[str, Any], name: str) -> Any:
+    if name == "source":
+        return choice(stored, name, _SOURCES)
+    if name == "input":
+        check_value(stored[name], name)
+        return stored[name]
+    if name in _TABLES:
+        table = read_field(stored, name, dict)
+        return {expect(key, str, name): expect(table[key], str, name, key) for key in table}
+    text = read_field(stored, name, str, None)
+    if name in _TIMES and text is not None:
+        return _read_time(text, name)
+    return text
+
+
+def _read_time(text: str, name: str) -> datetime:
+    with suppress(ValueError):
+        time = datetime.fromisoformat(text)
+        if time.tzinfo is not None:
+            return time
+    raise FormatError("expected a time with its offset, such as 2026-01-31T09:30:00+01:00.", name)
+
+
+def _check_format(document: Any) -> None:
+    if type(document) is not dict or not {"format", "interactions"} & document.keys():
+        raise FormatError(
+            "it is not a cassette, which is an object with 'format' and 'interactions'.",
+            advice="Check the path.",
+        )
+    if "format" not in document:
+        check_keys(document, _DOCUMENT_KEYS)
+    version = read_field(document, "format", int)
+    if version > FORMAT:
+        raise NewerFormatError(
+            f"it is in format {version}, and this version of replay reads format {FORMAT}.",
+            advice="Upgrade with: pip install --upgrade replay-cassettes",
+        )
+    if version < 1:
+        raise FormatError(f"there is no format {version}.", "format")
+
+
+def _check_revision(revision: int) -> int:
+    if not 1 <= revision < 2**53:
+        raise FormatError("expected a count of recordings, from 1.", "revision")
+    return revision
+
+
+def _check_head(response: Response) -> Response:
+    if not 100 <= response.status <= 999:
+        raise FormatError("expected an HTTP status, from 100 to 999.", "status")
+    if response.reason and _LINE_BREAK.search(response.reason):
+        raise FormatError("expected one line.", "reason")
+    for name, value in response.headers:
+        if _LINE_BREAK.search(name + value):
+            raise FormatError("expected one line.", "headers", name)
+    return response
+
+
+def _check_outcome(response: Response | None, error: Failure | None) -> None:
+    if response is None and error is None:
+        raise FormatError("there is neither a 'response' nor an 'error'.")
+
+
+def _read_error(stored: Any) -> Failure:
+    check_keys(stored, _ERROR_KEYS)
+    kind = choice(stored, "kind", _FAILURES)
+    return Failure(
+        kind, read_field(stored, "message", str, ""), read_field(stored, "name", str, "")
+    )
+
+
+def _read_headers(stored: dict[str, Any], default: Headers = ()) -> Headers:
+    if "headers" not in stored:
+        return default
+    return bodies.read_headers(stored["headers"])

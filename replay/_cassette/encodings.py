@@ -1,4 +1,4 @@
-"""A document as JSON that reads well in a pull request."""
+"""A document as bytes: JSON that reads well in a pull request, or MessagePack."""
 
 import json
 import math
@@ -16,6 +16,11 @@ _FRAGILE = re.compile("[\x80-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]"
 _CONFLICT = re.compile(r"^(?:<{7}|={7}|>{7})(?:\s|$)", re.MULTILINE)
 _CONSTANTS = {None: "null", True: "true", False: "false"}
 
+# JSON's integers have no bound, so those past 64 bits are decimal digits in this extension type.
+_BIG_INTEGER = 1
+# JSON's strings may hold half a surrogate pair.
+_UNICODE_ERRORS = "surrogatepass"
+
 
 class Row(list[str]):
     """Strings that go on one line, however many."""
@@ -25,11 +30,110 @@ class Column(list[str]):
     """Strings that get one line each, even those with line breaks."""
 
 
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """Turn a user's file into text. Windows tools may have added a BOM, or written UTF-16."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
 def dump_json(document: dict[str, Any]) -> bytes:
+    """Write a document as JSON, with short values on one line and long text line by line."""
     text = _write(document, "\n", _WIDTH) + "\n"
     if not text.isascii():
         text = _FRAGILE.sub(lambda char: f"\\u{ord(char[0]):04x}", text)
     return text.encode()
+
+
+def load_json(data: bytes) -> Any:
+    """Parse JSON, or raise `FormatError` with the place and the cause."""
+    text = _decode_json(data)
+    faults: list[FormatError] = []
+
+    def fault(error: FormatError) -> FormatError:
+        faults.append(error)
+        return error
+
+    def read_object(pairs: list[tuple[str, Any]]) -> Any:
+        value = dict(pairs)
+        if len(pairs) == 1:
+            key, lines = pairs[0]
+            if key == "$lines":
+                if type(lines) is list and all(type(line) is str for line in lines):
+                    return "\n".join(lines)
+                return fault(FormatError("expected a list of strings.", key))
+            if key.startswith("$$") and _LINES.fullmatch(key):
+                return {key[1:]: lines}
+        if len(value) < len(pairs):
+            return fault(repeated_key(pairs))
+        return value
+
+    def read_float(source: str) -> Any:
+        number = float(source)
+        if not math.isfinite(number):
+            return fault(FormatError("the number is not finite."))
+        return number
+
+    decoder = json.JSONDecoder(
+        object_pairs_hook=read_object, parse_float=read_float, parse_constant=read_float
+    )
+    try:
+        document = decoder.decode(text)
+        if faults:
+            raise next(locate(document))
+    except json.JSONDecodeError as error:
+        raise _json_syntax_error(text, error) from None
+    except RecursionError:
+        raise nested_too_deeply() from None
+    except ValueError:
+        raise FormatError("a number in it has too many digits.") from None
+    return document
+
+
+def dump_msgpack(document: dict[str, Any]) -> bytes:
+    """Write a document as MessagePack."""
+    import msgpack
+
+    data: bytes = msgpack.packb(document, default=_write_extension, unicode_errors=_UNICODE_ERRORS)
+    return data
+
+
+def load_msgpack(data: bytes) -> Any:
+    """Parse MessagePack, or raise `FormatError` with the place and the cause."""
+    import msgpack
+
+    faults: list[FormatError] = []
+
+    def fault(error: FormatError) -> FormatError:
+        faults.append(error)
+        return error
+
+    def read_map(pairs: Any) -> Any:
+        pairs = list(pairs)  # Without its C extension, msgpack passes a generator.
+        value = dict(pairs)
+        if len(value) < len(pairs):
+            return fault(repeated_key(pairs))
+        return value
+
+    def read_extension(code: int, digits: bytes) -> Any:
+        if code == _BIG_INTEGER and re.fullmatch(rb"-?\d{1,4300}", digits):
+            return int(digits)
+        return fault(FormatError(f"there is an unknown extension value of type {code}."))
+
+    try:
+        # Room for a list is set aside by the length that it claims, so check the claims first.
+        _unpacker(data).skip()
+        document = msgpack.unpackb(
+            data,
+            object_pairs_hook=read_map,
+            ext_hook=read_extension,
+            unicode_errors=_UNICODE_ERRORS,
+        )
+        if faults:
+            raise next(locate(document))
+    except (msgpack.StackError, RecursionError):
+        raise nested_too_deeply() from None
+    except (ValueError, OverflowError, msgpack.UnpackException):
+        raise _msgpack_syntax_error(data) from None
+    return document
 
 
 def _write(value: Any, margin: str, taken: int = 0) -> str:
@@ -37,7 +141,8 @@ def _write(value: Any, margin: str, taken: int = 0) -> str:
     if isinstance(value, str):
         if "\n" not in value or value.index("\n") == len(value) - 1 or value.isspace():
             return _quote(value)
-        return f'{{"$lines": {_write_list(Column(value.split(chr(10))), margin, taken)}}}'
+        lines = _write_list(Column(value.split("\n")), margin, taken)
+        return f'{{"$lines": {lines}}}'
     if isinstance(value, dict):
         return _write_object(value, margin, taken)
     if isinstance(value, list | tuple):
@@ -54,8 +159,10 @@ def _write(value: Any, margin: str, taken: int = 0) -> str:
 
 
 def _write_object(value: dict[str, Any], margin: str, taken: int) -> str:
-    if len(value) == 1 and _LINES.fullmatch(key := next(iter(value))):
-        value = {f"${key}": value[key]}
+    if len(value) == 1:
+        [key] = value
+        if _LINES.fullmatch(key):  # The user's own "$lines" is escaped with one more "$".
+            value = {f"${key}": value[key]}
     inner = margin + "  "
     items = [f"{_quote(key)}: {_write(item, inner, len(key) + 4)}" for key, item in value.items()]
     return _enclose("{", items, "}", margin, taken)
@@ -82,51 +189,11 @@ def _enclose(opening: str, items: list[str], closing: str, margin: str, taken: i
     return f"{opening}{inner}{f',{inner}'.join(items)}{margin}{closing}"
 
 
-def load_json(data: bytes) -> Any:
-    text, faults = _decode(data), list[FormatError]()
-
-    def fault(damage: FormatError) -> FormatError:
-        faults.append(damage)
-        return damage
-
-    def read_object(pairs: list[tuple[str, Any]]) -> Any:
-        value = dict(pairs)
-        if len(pairs) == 1:
-            key, lines = pairs[0]
-            if key == "$lines":
-                if type(lines) is list and all(type(line) is str for line in lines):
-                    return "\n".join(lines)
-                return fault(FormatError("expected a list of strings.", key))
-            if key.startswith("$$") and _LINES.fullmatch(key):
-                return {key[1:]: lines}
-        return value if len(value) == len(pairs) else fault(repeated_key(pairs))
-
-    def read_float(source: str) -> Any:
-        number = float(source)
-        return number if math.isfinite(number) else fault(FormatError("the number is not finite."))
-
-    decoder = json.JSONDecoder(
-        object_pairs_hook=read_object, parse_float=read_float, parse_constant=read_float
-    )
+def _decode_json(data: bytes) -> str:
     try:
-        document = decoder.decode(text)
-        if faults:
-            raise next(locate(document))
-    except json.JSONDecodeError as error:
-        raise _json_syntax_error(text, error) from None
-    except RecursionError:
-        raise nested_too_deeply() from None
-    except ValueError:
-        raise FormatError("a number in it has too many digits.") from None
-    return document
-
-
-def _decode(data: bytes) -> str:
-    encoding = json.detect_encoding(data)  # Windows tools add a BOM, or write UTF-16.
-    try:
-        return data.decode(encoding)
+        return decode_text(data)
     except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
         if error.reason in ("unexpected end of data", "truncated data"):
             raise FormatError(f"it is cut short at line {line}.") from None
         raise FormatError(
@@ -156,22 +223,6 @@ def _json_syntax_error(text: str, error: json.JSONDecodeError) -> FormatError:
     )
 
 
-# A document as MessagePack.
-
-
-# JSON's integers have no bound, so those past 64 bits are decimal digits in this extension type.
-_BIG_INTEGER = 1
-# JSON's strings may hold half a surrogate pair.
-_ERRORS = "surrogatepass"
-
-
-def dump_msgpack(document: dict[str, Any]) -> bytes:
-    import msgpack
-
-    data: bytes = msgpack.packb(document, default=_write_extension, unicode_errors=_ERRORS)
-    return data
-
-
 def _write_extension(value: object) -> Any:
     import msgpack
 
@@ -180,55 +231,21 @@ def _write_extension(value: object) -> Any:
     return msgpack.ExtType(_BIG_INTEGER, b"%d" % value)
 
 
-def load_msgpack(data: bytes) -> Any:
-    import msgpack
-
-    faults: list[FormatError] = []
-
-    def fault(damage: FormatError) -> FormatError:
-        faults.append(damage)
-        return damage
-
-    def read_map(pairs: Any) -> Any:
-        pairs = list(pairs)  # Without its C extension, msgpack passes a generator.
-        value = dict(pairs)
-        return value if len(value) == len(pairs) else fault(repeated_key(pairs))
-
-    def read_extension(code: int, digits: bytes) -> Any:
-        if code == _BIG_INTEGER and re.fullmatch(rb"-?\d{1,4300}", digits):
-            return int(digits)
-        return fault(FormatError(f"there is an unknown extension value of type {code}."))
-
-    try:
-        # Room for a list is set aside by the length that it claims, so check the claims first.
-        _unpacker(data).skip()
-        document = msgpack.unpackb(
-            data, object_pairs_hook=read_map, ext_hook=read_extension, unicode_errors=_ERRORS
-        )
-        if faults:
-            raise next(locate(document))
-    except (msgpack.StackError, RecursionError):
-        raise nested_too_deeply() from None
-    except (ValueError, OverflowError, msgpack.UnpackException):
-        raise _msgpack_syntax_error(data) from None
-    return document
-
-
 def _unpacker(data: bytes) -> Any:
     import msgpack
 
-    unpacker = msgpack.Unpacker(max_buffer_size=len(data), unicode_errors=_ERRORS)
+    unpacker = msgpack.Unpacker(max_buffer_size=len(data), unicode_errors=_UNICODE_ERRORS)
     unpacker.feed(data)
     return unpacker
 
 
 def _msgpack_syntax_error(data: bytes) -> FormatError:
-    """Reads again with the streaming parser, which can tell how far it came."""
+    """Find the cause by reading again with the streaming parser, which tells how far it came."""
     import msgpack
 
     if re.search(rb"(?m)^<{7} ", data[:4096]) and b"\n>>>>>>> " in data:
         return FormatError("it has an unresolved merge conflict.")
-    if data.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{"):
+    if decode_text(data[:4096], errors="replace").lstrip().startswith("{"):
         return FormatError("it holds JSON, not MessagePack.", advice="Rename it to end in .json.")
     for read in (msgpack.Unpacker.skip, msgpack.Unpacker.unpack):
         unpacker = _unpacker(data)

@@ -1,69 +1,215 @@
-"""Signs that a recording went wrong."""
+"""What makes a cassette's file unfit to commit: damage, a leak, size, a model error or age.
 
-import gzip
+`check_file` is the whole of `replay check`, and runs on each cassette as it is saved. So the
+command rejects no fresh recording that was not warned of.
+"""
+
 import re
-import zlib
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from io import BytesIO
-from typing import Any
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Literal
 
-from replay._cassette import encodings, files
-from replay._cassette.cassette import Cassette, redact_cassette
-from replay._cassette.validation import MAX_FILE_BYTES
+from replay._cassette import files, formats
+from replay._cassette.cassette import Cassette, in_lanes, redact_cassette
+from replay._errors import ReplayError
 from replay._interaction.messages import Interaction, Request, Response
 from replay._providers import registry
 from replay._redaction.key_patterns import find_known_keys
-from replay._redaction.secrets import Redactor, find_credentials
+from replay._redaction.secrets import Redactor, find_credentials, redactor_for
+from replay._settings import Settings
+from replay._text import plural
+
+Kind = Literal["damage", "leak", "size", "model error", "age"]
+
+_MAX_PLACES_SHOWN = 5
+_YAML_COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 
 
-def _error_statuses(interactions: Iterable[Interaction]) -> list[int]:
-    """The statuses that tell of a bad key, a rate limit or an outage, and not of the request."""
-    statuses = {i.response.status for i in interactions if i.lane == "model" and i.response}
-    return sorted(status for status in statuses if status in (401, 403, 429) or status >= 500)
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One fault of a file. Its texts never quote a credential."""
+
+    kind: Kind
+    # The fault and its remedy, to follow the file's name.
+    message: str
+    # Other words for someone who has just recorded the file, where the remedy differs.
+    message_on_save: str | None = None
+
+    @property
+    def warning(self) -> str:
+        """The text of the warning that is given when the file is saved."""
+        return self.message_on_save or f"it {self.message}"
 
 
-# Where a cassette's file holds a credential, in its traffic or in what loading passes over.
+@dataclass(frozen=True, slots=True)
+class FileReport:
+    """The findings for one file, with its cassette if the file loads."""
+
+    cassette: Cassette | None
+    findings: list[Finding]
 
 
-_COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+def check_file(
+    path: Path,
+    settings: Settings,
+    *,
+    named: bool = True,
+    max_size: int | None = None,
+    max_age: timedelta | None = None,
+) -> FileReport:
+    """Find every fault of a file. A sound file of another kind has none, unless it was `named`."""
+    redactor = redactor_for(settings)
+    data = b""
+    cassette = None
+    findings: list[Finding] = []
+    try:
+        data = files.read_file(path)
+        cassette = files.load_if_cassette(data, str(path), named=named)
+        if cassette is None:
+            return FileReport(None, [])
+    except ReplayError as error:
+        findings.append(Finding("damage", str(error).removeprefix(f"{path} ").replace("\n", " ")))
+    findings += _check_leaks(data, str(path), cassette, redactor)
+    findings += _check_size(len(data), path, max_size or files.LARGE_BYTES)
+    if cassette is not None:
+        findings += _check_recording(cassette, settings, max_age)
+    redacted = [replace(finding, message=redactor.text(finding.message)) for finding in findings]
+    return FileReport(cassette, redacted)
+
+
+def model_errors(interactions: Sequence[Interaction]) -> list[str]:
+    """Name the model's errors that a cassette is unlikely to hold on purpose.
+
+    The words are ours, since a provider's message may quote a key.
+    """
+    errors = list(map(str, _error_statuses(interactions)))
+    for interaction in interactions:
+        if interaction.lane != "model":
+            continue
+        if interaction.error:
+            errors.append(f"connection: {interaction.error.kind}")
+        elif _has_error_inside_200(interaction):
+            errors.append("inside a 200")
+    return list(dict.fromkeys(errors))
 
 
 def find_leaks(data: bytes, name: str, cassette: Cassette | None, redactor: Redactor) -> list[str]:
-    """Places only, never the credential. `cassette` is `None` if the file does not load."""
+    """List the places in a file that hold a credential. `cassette` is `None` if it is damaged."""
     places = []
     if cassette is not None:
         places += find_credentials(cassette.interactions, redactor)
         if redact_cassette(replace(cassette, interactions=[]), redactor).origin != cassette.origin:
             places.append("origin")
-        places += _beside_traffic(data, name, redactor)
-    return list(dict.fromkeys(places or _by_shape(data, name)))
+        places += _leaks_outside_traffic(data, name, redactor)
+    return list(dict.fromkeys(places or _known_keys(data, name)))
 
 
-def _beside_traffic(data: bytes, name: str, redactor: Redactor) -> Iterator[str]:
-    from replay._cassette import vcr_yaml
-    from replay._cassette.vcr import is_vcr
+def _check_leaks(
+    data: bytes, name: str, cassette: Cassette | None, redactor: Redactor
+) -> Iterator[Finding]:
+    places = find_leaks(data, name, cassette, redactor)
+    if not places:
+        return
+    listed = "; ".join(places[:_MAX_PLACES_SHOWN])
+    if len(places) > _MAX_PLACES_SHOWN:
+        listed += f"; and {len(places) - _MAX_PLACES_SHOWN:,} more"
+    remedy = "Remove it"
+    # Rewriting a file of vcrpy's would change its dialect, which its own tests may need.
+    if cassette is not None and not formats.is_vcr_file(data, name):
+        quoted = shlex.quote(name)
+        remedy += f" with `replay convert {quoted} {quoted}`"
+    yield Finding(
+        "leak", f"holds a credential ({listed}). {remedy}, and revoke it if the file was shared."
+    )
 
-    suffix = files.check_suffix(name)
-    if suffix == ".msgpack":
-        document = encodings.load_msgpack(data)
-    elif suffix == ".json":
-        document = encodings.load_json(data)
+
+def _check_size(size: int, path: Path, limit: int) -> Iterator[Finding]:
+    if size <= limit:
+        return
+    fault = f"is too large ({size:,} bytes; the limit is {limit:,})."
+    if _is_msgpack(path):
+        yield Finding("size", f"{fault} Stub its largest responses.")
     else:
-        document = vcr_yaml.loads(data)
-        text = _as_text(data, name)
-        for comment in _COMMENT.finditer(text):
+        yield Finding(
+            "size",
+            f"{fault} Convert it to .msgpack, or stub its largest responses.",
+            f"it is large ({size / 2**20:.1f} MB). A .msgpack cassette suits such traffic.",
+        )
+
+
+def _check_recording(
+    cassette: Cassette, settings: Settings, max_age: timedelta | None
+) -> Iterator[Finding]:
+    """Find the faults that recording again would cure: model errors and age."""
+    interactions = in_lanes(cassette.interactions, settings)
+    model_calls = [interaction for interaction in interactions if interaction.lane == "model"]
+    advice = "Re-record it with --replay-record=model."
+    if all(registry.is_pure(call.request) for call in model_calls):
+        # Under `model` an equal embedding is replayed, which would renew nothing.
+        advice = "Re-record it with --replay-record=all."
+    if errors := model_errors(model_calls):
+        fault = f"holds an error from the model ({', '.join(errors)})"
+        yield Finding(
+            "model error",
+            f"{fault}. {advice}",
+            f"it {fault}, which will be replayed. "
+            "Record it again unless that is what the test is about.",
+        )
+    date = cassette.origin.date
+    if max_age and date and datetime.now(UTC) - date > max_age:
+        limit = plural(max_age.days, "day")
+        yield Finding("age", f"is too old (from {date:%Y-%m-%d}, more than {limit} ago). {advice}")
+
+
+def _has_error_inside_200(interaction: Interaction) -> bool:
+    response = interaction.response
+    if response is None or response.status != 200:
+        return False
+    provider = registry.provider_of(interaction.request)
+    return provider is not None and bool(provider.read_reply(response).error)
+
+
+def _leaks_outside_traffic(data: bytes, name: str, redactor: Redactor) -> Iterator[str]:
+    """Search what loading passes over: comments, noisy headers and the summary."""
+    file_format = formats.format_of(name)
+    document = file_format.parse(data)
+    if file_format.encoding == "yaml":
+        text = file_format.text(data)
+        for comment in _YAML_COMMENT.finditer(text):
             if redactor.text(comment[0]) != comment[0]:
                 yield _line(text, comment.start())
-    if suffix not in (".json", ".msgpack") or is_vcr(document):
+    if file_format.is_vcr(document):
         yield from _in_vcr_headers(document, redactor)
-    elif redactor.value(summary := document.get("summary")) != summary:
+    elif redactor.value(document.get("summary")) != document.get("summary"):
         yield "summary"
 
 
+def _known_keys(data: bytes, name: str) -> list[str]:
+    """Search the raw file for keys of a known pattern. A file of no format is read as JSON is."""
+    file_format = formats.find_format(name) or formats.format_of(".json")
+    text = file_format.text(data)
+    starts = [start for start, _ in find_known_keys(text)]
+    if file_format.encoding == "msgpack":
+        return [f"byte {start:,}" for start in starts]
+    return [_line(text, start) for start in starts]
+
+
+def _is_msgpack(path: Path) -> bool:
+    file_format = formats.find_format(path)
+    return file_format is not None and file_format.encoding == "msgpack"
+
+
+def _error_statuses(interactions: Iterable[Interaction]) -> list[int]:
+    """List the model statuses that mean a bad key, a rate limit or an outage."""
+    statuses = {i.response.status for i in interactions if i.lane == "model" and i.response}
+    return sorted(status for status in statuses if status in (401, 403, 429) or status >= 500)
+
+
 def _in_vcr_headers(document: Any, redactor: Redactor) -> list[str]:
-    """Loading drops the headers that are noise, but they are in the file."""
+    """Search the stored headers, since loading drops the noisy ones but the file holds them."""
     from replay._cassette import vcr
 
     heads = [
@@ -76,34 +222,6 @@ def _in_vcr_headers(document: Any, redactor: Redactor) -> list[str]:
     return find_credentials(heads, redactor)
 
 
-def _by_shape(data: bytes, name: str) -> Iterator[str]:
-    text = _as_text(data, name)
-    for start, _ in find_known_keys(text):
-        yield f"byte {start:,}" if name.lower().endswith(".msgpack") else _line(text, start)
-
-
-def _as_text(data: bytes, name: str) -> str:
-    if name.lower().endswith(".gz"):
-        with suppress(OSError, EOFError, zlib.error), gzip.open(BytesIO(data)) as file:
-            data = file.read(MAX_FILE_BYTES)
-    return data.decode("latin-1")
-
-
 def _line(text: str, at: int) -> str:
     number = text.count("\n", 0, at) + 1
     return f"line {number:,}"
-
-
-# Errors from a model that a cassette is unlikely to hold on purpose.
-
-
-def model_errors(interactions: Sequence[Interaction]) -> list[str]:
-    """In our words, since a provider's may quote a key."""
-    found = list(map(str, _error_statuses(interactions)))
-    for interaction in (each for each in interactions if each.lane == "model"):
-        response, wire = interaction.response, registry.provider_of(interaction.request)
-        if interaction.error:
-            found.append(f"connection: {interaction.error.kind}")
-        elif wire and response and response.status == 200 and wire.read_reply(response).error:
-            found.append("inside a 200")
-    return list(dict.fromkeys(found))

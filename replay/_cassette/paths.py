@@ -1,4 +1,4 @@
-"""Where a cassette's failed takes go, and how paths are shown."""
+"""Where cassettes and their failed takes live, and how a path is shown."""
 
 import os
 from pathlib import Path
@@ -10,16 +10,18 @@ _TAKES = (".replay", "takes")
 
 
 def project_folder(cassette: Path, root: Path) -> Path:
-    """The project, or the cassette's own folder if it lies outside."""
+    """Return the project's root, or the cassette's own folder if it lies outside the project."""
     return root if cassette.is_relative_to(root) else cassette.parent
 
 
 def failed_take_path(cassette: Path, root: Path) -> Path:
+    """Return where the take of a failed run against this cassette is kept."""
     folder = project_folder(cassette, root)
     return folder.joinpath(*_TAKES, cassette.relative_to(folder))
 
 
 def cassette_of_take(take: Path) -> Path:
+    """Return the cassette that a failed take would replace, or raise `ReplayError`."""
     parts = absolute(take).parts
     for at in reversed(range(len(parts) - 2)):
         if parts[at : at + 2] == _TAKES:
@@ -28,15 +30,17 @@ def cassette_of_take(take: Path) -> Path:
 
 
 def hide_from_git(take: Path) -> None:
+    """Make git ignore the hidden folder that holds a failed take."""
     folder = next(parent for parent in take.parents if parent.name == _TAKES[0])
     if not (folder / ".gitignore").exists():
         (folder / ".gitignore").write_text("*\n", encoding="utf-8")
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
+    """Return the absolute path, without resolving symlinks."""
     return Path(os.path.abspath(path))
 
 
 def display_path(path: Path) -> str:
-    """Relative to the working folder if it is inside it."""
+    """Return the path as text, relative to the working folder if it lies inside."""
     return str(path).removeprefix(os.path.join(os.getcwd(), ""))

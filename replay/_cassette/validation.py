@@ -1,4 +1,7 @@
-"""What is wrong with a document, and where in it."""
+"""Checks on a stored document: the type of each field, and the limits on size and depth.
+
+The limits apply to writing too, so that a saved file always loads.
+"""
 
 import json
 from collections.abc import Collection, Iterator, Mapping
@@ -8,6 +11,18 @@ from replay._errors import ReplayError, did_you_mean
 from replay._interaction.json_body import MAX_DEPTH, too_deep
 
 T = TypeVar("T")
+
+MAX_FILE_BYTES = 512 * 2**20
+# A conversation of 5,000 turns, at two messages a turn, takes three quarters of this.
+MAX_EXPANSION_BYTES = 256 * 2**20
+MAX_REPEATED_BYTES = 2 * 2**30
+
+# The memory that a list item and an object key count for. The format fixes these numbers.
+_ITEM_BYTES = 8
+_KEY_BYTES = 48
+_SHRINK_ADVICE = "Split the case, or stub its largest responses."
+
+_encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 _KINDS: dict[type, str] = {
     dict: "an object",
@@ -22,40 +37,54 @@ _KINDS: dict[type, str] = {
 
 
 class FormatError(Exception):
-    """Gathers its place on the way out, so that reading a sound file never builds one.
+    """A fault in a stored document, with its place and what to do about it.
 
+    The place is gathered as the error travels up, so reading a sound file never builds one.
     A cause quotes keys and ids but no values, since a value may be a secret.
     """
 
     def __init__(self, cause: str, *place: str | int, advice: str = "") -> None:
-        self.cause, self.place, self.advice = cause, place, advice
+        self.cause = cause
+        self.place = place
+        self.advice = advice
 
     def within(self, *place: str | int) -> Self:
+        """Put `place` in front of the error's place, and return the error."""
         self.place = (*place, *self.place)
         return self
 
-    def refusal(self, name: str) -> ReplayError:
+    def to_replay_error(self, name: str) -> ReplayError:
+        """Word the error for the user, as the reason that the file `name` does not load."""
         advice = self.advice or "Mend it, restore it from version control, or record it again."
         return ReplayError(f"{name} cannot be loaded: {self}\n{advice}")
 
     def __str__(self) -> str:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.place)
         where = "".join(steps).removeprefix(".").encode(errors="backslashreplace").decode()
-        return f"at {where}, {self.cause}" if where else self.cause
+        if not where:
+            return self.cause
+        return f"at {where}, {self.cause}"
+
+
+class NewerFormatError(FormatError):
+    """A file that a later version of replay wrote, and that may well be sound."""
 
 
 def wrong_type(value: object, expected: str, *place: str | int) -> FormatError:
+    """Return the error for a value that is not of the `expected` type."""
     found = _KINDS.get(type(value), type(value).__name__)
     return FormatError(f"expected {expected} but found {found}.", *place)
 
 
 def expect(value: object, kind: type[T], *place: str | int) -> T:
+    """Return the value, which must be of exactly this type."""
     if type(value) is not kind:  # Not isinstance: true would pass for a number.
         raise wrong_type(value, _KINDS[kind], *place)
     return value
 
 
 def check_keys(stored: object, known: frozenset[str]) -> None:
+    """Require an object that has only `known` keys."""
     if type(stored) is not dict:
         raise wrong_type(stored, "an object")
     if not known.issuperset(stored):
@@ -65,7 +94,7 @@ def check_keys(stored: object, known: frozenset[str]) -> None:
 
 
 def read_field(stored: Mapping[str, Any], key: str, kind: type[T], default: Any = ...) -> T:
-    """The value of a key, which is required unless it has a default."""
+    """Return the value of a key, which is required unless it has a default."""
     value = stored.get(key, default)
     if type(value) is kind:
         return value
@@ -77,6 +106,7 @@ def read_field(stored: Mapping[str, Any], key: str, kind: type[T], default: Any 
 
 
 def choice(stored: Mapping[str, Any], key: str, known: Collection[str], default: Any = ...) -> Any:
+    """Return the value of a key, which must be one of the `known` strings."""
     value = read_field(stored, key, str, default)
     if value not in known:
         options = ", ".join(map(repr, known))
@@ -85,6 +115,7 @@ def choice(stored: Mapping[str, Any], key: str, known: Collection[str], default:
 
 
 def strings(value: object, *place: str | int) -> list[str]:
+    """Return the value, which must be a list of strings."""
     items = expect(value, list, *place)
     for index, item in enumerate(items):
         if type(item) is not str:
@@ -93,6 +124,7 @@ def strings(value: object, *place: str | int) -> list[str]:
 
 
 def repeated_key(pairs: list[tuple[Any, Any]]) -> FormatError:
+    """Return the error for an object that has a key twice."""
     keys = [key for key, _ in pairs]
     last = {key: index for index, key in enumerate(keys)}
     key = next(key for index, key in enumerate(keys) if last[key] != index)
@@ -100,43 +132,31 @@ def repeated_key(pairs: list[tuple[Any, Any]]) -> FormatError:
 
 
 def locate(document: Any) -> Iterator[FormatError]:
-    """A parser's hook cannot know its place, so it leaves its `Damage` where the value would be."""
+    """Yield the errors that a parser's hooks left in place of values, each with its place."""
     if isinstance(document, FormatError):
         yield document
     elif isinstance(document, dict | list):
-        for step, child in document.items() if isinstance(document, dict) else enumerate(document):
-            for damage in locate(child):
-                yield damage.within(step)
-
-
-# Bounds on what a file may hold. They apply to writing too, so that a saved file always loads.
-
-
-MAX_FILE_BYTES = 512 * 2**20
-# A conversation of 5,000 turns, at two messages a turn, takes three quarters of this.
-MAX_EXPANSION_BYTES = 256 * 2**20
-MAX_REPEATED_BYTES = 2 * 2**30
-
-# What Python needs for each. They are part of the format, so they do not follow the interpreter.
-_ITEM_BYTES, _KEY_BYTES = 8, 48
-_SMALLER = "Split the case, or stub its largest responses."
-
-_encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+        children = document.items() if isinstance(document, dict) else enumerate(document)
+        for step, child in children:
+            for error in locate(child):
+                yield error.within(step)
 
 
 def check_size(size: int) -> None:
+    """Refuse a file that is past the size limit."""
     if size > MAX_FILE_BYTES:
         raise FormatError(
-            f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB.", advice=_SMALLER
+            f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB.", advice=_SHRINK_ADVICE
         )
 
 
 def nested_too_deeply(*place: str | int) -> FormatError:
+    """Return the error for a value that is past the depth limit."""
     return FormatError(f"values are nested deeper than the limit of {MAX_DEPTH} levels.", *place)
 
 
 def check_value(value: Any, *place: str | int) -> None:
-    """For values that stay parsed: whoever walks or writes one later must not fail."""
+    """Require a value that can later be walked and written as JSON."""
     try:
         text = _encode(value)
     except RecursionError:
@@ -148,23 +168,26 @@ def check_value(value: Any, *place: str | int) -> None:
 
 
 class Budget:
-    """Counts what a file stands for beyond its own size, before memory is spent on it."""
+    """A count of what a file expands to, kept so as to refuse it before memory is spent."""
 
     def __init__(self) -> None:
         self._spent = self._repeated = 0
 
     def share(self, items: int = 0, *, keys: int = 0) -> None:
-        """For list items and object keys that are taken from an earlier interaction."""
+        """Count list items and object keys that are taken from an earlier interaction."""
         self._spend(_ITEM_BYTES * items + _KEY_BYTES * keys)
 
     def indent(self, value: Any, style: str) -> None:
-        """Deep in a value, the two bytes of `0,` stand for a line of hundreds."""
+        """Count indentation. Deep in a value, `0,` stands for a line of hundreds of bytes."""
         if "indent=" not in style:
             return
-        width, margin, level = int(style.partition("indent=")[2][0]), 0, [value]
+        width = int(style.partition("indent=")[2][0])
+        margin = 0
+        level = [value]
         while level:
             holders = [node for node in level if isinstance(node, dict | list) and node]
-            closings, margin = margin * len(holders), margin + width
+            closings = margin * len(holders)
+            margin += width
             self._spend(closings + max(margin, _ITEM_BYTES) * sum(map(len, holders)))
             level = [
                 child
@@ -173,12 +196,12 @@ class Budget:
             ]
 
     def repeat(self, body: bytes) -> None:
-        """A repeated body takes no memory, but redacting or showing goes through each copy."""
+        """Count a repeated body. It takes no memory, but redacting or showing reads each copy."""
         self._repeated += len(body)
         if self._repeated > MAX_REPEATED_BYTES:
             raise FormatError(
                 f"repeated bodies add up to more than the limit of {MAX_REPEATED_BYTES >> 30} GB.",
-                advice=_SMALLER,
+                advice=_SHRINK_ADVICE,
             )
 
     def _spend(self, size: int) -> None:

@@ -1,4 +1,12 @@
-"""vcrpy's cassettes, and those of the tools that follow its layout."""
+"""vcrpy's format, in and out, with the layouts of its custom serializers and of cassetter.
+
+Importing has three stages: read each request and response as it was stored, undo compression and
+filters, and give each interaction its lane.
+
+vcrpy's filters leave a dummy, such as "REDACTED", where a credential was. Our marker matches any
+value in its position, and a dummy only itself. So a dummy becomes the marker, but only under a
+credential's name: the word "redacted" in a prompt must still match itself.
+"""
 
 import base64
 import json
@@ -33,15 +41,71 @@ from replay._interaction.messages import (
     without_noise,
 )
 from replay._interaction.urls import DEFAULT_PORTS
+from replay._matching.normalize import Normalizer
 from replay._providers import payloads, registry
 from replay._redaction.scanner import MARKER, ScanPosition
 from replay._redaction.secret_fields import Names, Secrecy
-
-# The layouts in which vcrpy, its custom serializers and cassetter store traffic.
-
+from replay._settings import Settings
 
 T = TypeVar("T")
 Place = tuple[str | int, ...]
+
+_DUMMY = re.compile(
+    r"""
+    (?:(?:bearer|basic|token)\ )?
+    (?: [*<\[_]* (?:redacted|filtered|scrubbed|censored|masked|sanitized|dummy) [*>\]_]*
+      | x{4,} | \*{3,} | [a-z-]{1,40}-xxx )
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+# Such as fake_api_key or <TOKEN>: too ordinary to be taken for a dummy under any other name.
+_DUMMY_CREDENTIAL = re.compile(
+    r"""
+    (?:(?:bearer|basic|token)\ )?
+    (?: (?:dummy|fake|test|mock|<) [\w -]{0,40} (?:key|token|secret|password) >? | xxx )
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_NAMES = Names(())
+# Loading knows no settings. A run applies its own `model_urls` afterwards.
+_NORMALIZER = Normalizer(Settings())
+
+_FIELD = re.compile(r"(?<![^&])([^&=#]{1,60})=([^&#]{1,80})(?![^&#])")
+_MEMBER = re.compile(rb'("([\w-]{1,60})"\s{0,8}:\s{0,8}")([^"\\]{1,80})(?=")')
+
+_GZIP = b"\x1f\x8b"
+_ZSTD = b"\x28\xb5\x2f\xfd"
+_GZIP_IN_BASE64 = b"H4sI"
+_LIBRARIES = {"br": "brotli", "zstd": "zstandard"}
+_CODINGS = ("gzip", "x-gzip", "deflate", *_LIBRARIES)
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
+
+_Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+
+
+def from_document(document: Any) -> Cassette:
+    """Build a cassette from a parsed file of vcrpy's, or raise `FormatError`."""
+    return Cassette(_import(read_interactions(document)), origin=Origin(source="vcrpy"))
+
+
+def dumps(cassette: Cassette) -> bytes:
+    """Write the YAML that vcrpy replays, without spares, frozen calls and transport errors."""
+    stored = []
+    size = 0
+    for interaction in cassette.interactions:
+        response = interaction.response
+        if not response or interaction.error:
+            continue
+        if interaction.spare or interaction.request.is_function_call:
+            continue
+        request = _export_request(interaction.request)
+        # vcrpy's format shares nothing, so a small cassette of ours can be a huge one there.
+        size += len(request["body"] or "") + len(response.body)
+        check_size(size)
+        stored.append({"request": request, "response": _export_response(response)})
+    # In ASCII, because vcrpy opens the file in the locale's encoding.
+    text = yaml.dump({"interactions": stored, "version": 1}, Dumper=_Dumper, width=100)
+    return text.encode("ascii")
 
 
 def is_vcr(document: Any) -> bool:
@@ -59,7 +123,7 @@ def is_vcr(document: Any) -> bool:
 
 
 def read_interactions(document: Any) -> Iterator[tuple[Request, Response, Place]]:
-    """Each request with its response, as they were stored, and their place in the document."""
+    """Yield each request and response as they were stored, with their place in the document."""
     if isinstance(document, dict) and document.get("version", 1) not in (1, "1"):
         raise FormatError("expected 1, the only version of vcrpy's format.", "version")
     if isinstance(document, dict) and {"requests", "responses"} <= document.keys():
@@ -76,14 +140,30 @@ def read_interactions(document: Any) -> Iterator[tuple[Request, Response, Place]
         )
 
 
+def marked_headers(headers: Headers) -> Headers:
+    """Put the marker for each dummy credential, and drop the other headers that hold a dummy.
+
+    Some projects blank every header, and a client would choke on such a content type.
+    """
+    marked = []
+    for name, value in headers:
+        if value == MARKER or _stands_for_a_credential(name, value, "header"):
+            marked.append((name, MARKER))
+        elif not _is_dummy(value):
+            marked.append((name, value))
+    return tuple(marked)
+
+
 def _parallel(
     requests: list[Any], responses: list[Any]
 ) -> Iterator[tuple[Request, Response, Place]]:
     if len(requests) != len(responses):
         raise FormatError(f"it has {len(requests)} requests but {len(responses)} responses.")
-    for index, (asked, answered) in enumerate(zip(requests, responses, strict=True)):
-        request = _within(_request, asked, "requests", index)
-        yield request, _within(_response, answered, "responses", index), ("responses", index)
+    for index, (stored_request, stored_response) in enumerate(
+        zip(requests, responses, strict=True)
+    ):
+        request = _within(_request, stored_request, "requests", index)
+        yield request, _within(_response, stored_response, "responses", index), ("responses", index)
 
 
 def _paired(stored: list[Any], *outer: str) -> Iterator[tuple[Request, Response, Place]]:
@@ -99,12 +179,12 @@ def _pair(stored: dict[str, Any]) -> tuple[Request, Response]:
 def _within(reader: Callable[[dict[str, Any]], T], stored: Any, *place: str | int) -> T:
     try:
         return reader(expect(stored, dict))
-    except FormatError as damage:
-        raise damage.within(*place) from None
+    except FormatError as error:
+        raise error.within(*place) from None
 
 
 def _request(stored: dict[str, Any]) -> Request:
-    url = _legacy_url(stored) if "protocol" in stored else read_field(stored, "uri", str)
+    url = _url(stored)
     head = Request(read_field(stored, "method", str).upper(), url, _headers(stored.get("headers")))
     body = stored.get("body")
     if isinstance(body, dict) and head.media_type == bodies.FORM and not _is_wrapped(body):
@@ -114,17 +194,23 @@ def _request(stored: dict[str, Any]) -> Request:
     return Request(head.method, url, head.headers, content)
 
 
-def _legacy_url(stored: dict[str, Any]) -> str:
-    scheme, port = read_field(stored, "protocol", str), read_field(stored, "port", int)
-    shown = "" if str(port) == DEFAULT_PORTS.get(scheme) else f":{port}"
-    return f"{scheme}://{read_field(stored, 'host', str)}{shown}{read_field(stored, 'path', str)}"
+def _url(stored: dict[str, Any]) -> str:
+    if "protocol" not in stored:
+        return read_field(stored, "uri", str)
+    scheme = read_field(stored, "protocol", str)  # Before vcrpy 1.0, a URL was stored in parts.
+    port = read_field(stored, "port", int)
+    host = read_field(stored, "host", str)
+    if str(port) != DEFAULT_PORTS.get(scheme):
+        host += f":{port}"
+    return f"{scheme}://{host}{read_field(stored, 'path', str)}"
 
 
 def _response(stored: dict[str, Any]) -> Response:
     phrase = None
     if "status_code" in stored:  # vcrpy's first support for httpx
         status = read_field(stored, "status_code", int)
-    elif isinstance(line := stored.get("status"), dict):
+    elif isinstance(stored.get("status"), dict):
+        line = stored["status"]
         status = _within(lambda line: read_field(line, "code", int), line, "status")
         phrase = _header_text(line.get("message") or "", "status", "message")
     else:
@@ -133,7 +219,8 @@ def _response(stored: dict[str, Any]) -> Response:
         raise FormatError("expected an HTTP status, from 100 to 999.", "status")
     if stored.keys().isdisjoint(("body", "content", "parsed_body")):
         raise FormatError("the key 'body' is missing.")
-    if isinstance(body := stored.get("body"), dict) and not _is_wrapped(body):
+    body = stored.get("body")
+    if isinstance(body, dict) and not _is_wrapped(body):
         raise FormatError("the key 'string' is missing.", "body")
     reason = phrase if phrase and phrase != usual_phrase(status) else None
     return Response(status, _headers(stored.get("headers")), _body(stored), reason)
@@ -144,7 +231,8 @@ def _body(stored: dict[str, Any]) -> bytes:
         return _json(stored["parsed_body"], "parsed_body")
     body = stored.get("body", stored.get("content"))
     if isinstance(body, dict) and _is_wrapped(body):
-        kind, body = body.get("type"), body.get("string", body.get("content"))
+        kind = body.get("type")
+        body = body.get("string", body.get("content"))
         if kind == "json":
             return _json(body, "body")
         if kind == "binary" and isinstance(body, str):
@@ -160,7 +248,7 @@ def _body(stored: dict[str, Any]) -> bytes:
 
 
 def _is_wrapped(body: dict[str, Any]) -> bool:
-    """As vcrpy wraps a response's body, or as cassetter wraps any. Else it is the body itself."""
+    """Whether this is vcrpy's or cassetter's wrapper around a body, and not the body itself."""
     typed = body.get("type") in ("none", "json", "text", "binary")
     return ("string" in body and body.keys() <= {"string", "encoding"}) or (
         typed and body.keys() <= {"type", "content"}
@@ -168,7 +256,9 @@ def _is_wrapped(body: dict[str, Any]) -> bool:
 
 
 def _bytes(text: str | bytes) -> bytes:
-    return text if isinstance(text, bytes) else text.encode("utf-8", "backslashreplace")
+    if isinstance(text, bytes):
+        return text
+    return text.encode("utf-8", "backslashreplace")
 
 
 def _json(value: Any, key: str) -> bytes:
@@ -197,47 +287,19 @@ def _headers(stored: Any) -> Headers:
 
 
 def _header_text(value: Any, *place: str) -> str:
-    """As the wire's bytes read in Latin-1, on one line."""
+    """Return a header's name or value on one line, as its bytes read in Latin-1."""
     if isinstance(value, dict | list):
         raise wrong_type(value, "a string", *place)
     text = value.decode("latin-1") if isinstance(value, bytes) else str(value)
     return on_the_wire(text).replace("\r", "").replace("\n", " ").strip(" \t")
 
 
-# What vcrpy's filters leave where a credential was.
-#
-# Our marker matches any value in its position, and a dummy only itself. So a dummy becomes the
-# marker, but only under a credential's name: the word "redacted" in a prompt must still match itself.
-
-
-_DUMMY = re.compile(
-    r"""
-    (?:(?:bearer|basic|token)\ )?
-    (?: [*<\[_]* (?:redacted|filtered|scrubbed|censored|masked|sanitized|dummy) [*>\]_]*
-      | x{4,} | \*{3,} | [a-z-]{1,40}-xxx )
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
-# Such as fake_api_key or <TOKEN>: too ordinary to be taken for a dummy under any other name.
-_DUMMY_CREDENTIAL = re.compile(
-    r"""
-    (?:(?:bearer|basic|token)\ )?
-    (?: (?:dummy|fake|test|mock|<) [\w -]{0,40} (?:key|token|secret|password) >? | xxx )
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
-_NAMES = Names(())
-
-_FIELD = re.compile(r"(?<![^&])([^&=#]{1,60})=([^&#]{1,80})(?![^&#])")
-_MEMBER = re.compile(rb'("([\w-]{1,60})"\s{0,8}:\s{0,8}")([^"\\]{1,80})(?=")')
-
-
-def is_dummy(value: str) -> bool:
+def _is_dummy(value: str) -> bool:
     return bool(_DUMMY.fullmatch(value))
 
 
-def marked(request: Request) -> Request:
-    """With the marker for each dummy in its query, form or JSON."""
+def _mark_dummies(request: Request) -> Request:
+    """Put the marker for each dummy credential in the request's query, form or JSON."""
     start, mark, query = request.url.partition("?")
     body = request.body
     if body.lstrip()[:1] in (b"{", b"["):
@@ -248,51 +310,39 @@ def marked(request: Request) -> Request:
     return Request(request.method, url, request.headers, body)
 
 
-def marked_headers(headers: Headers) -> Headers:
-    """Some projects blank every header. A client would choke on such a content type, so it goes."""
-    marked = (
-        (name, MARKER if _stands_for_a_credential(name, value, "header") else value)
-        for name, value in headers
-    )
-    return tuple((name, value) for name, value in marked if value == MARKER or not is_dummy(value))
-
-
 def _stands_for_a_credential(name: str, value: str, place: ScanPosition) -> bool:
-    dummy = is_dummy(value) or bool(_DUMMY_CREDENTIAL.fullmatch(value))
+    dummy = _is_dummy(value) or bool(_DUMMY_CREDENTIAL.fullmatch(value))
     return dummy and _NAMES.secrecy(name, place) is not Secrecy.NONE
 
 
 def _marked_field(found: re.Match[str]) -> str:
-    hit = _stands_for_a_credential(unquote_plus(found[1]), unquote_plus(found[2]), "query")
-    return f"{found[1]}={MARKER}" if hit else found[0]
+    if _stands_for_a_credential(unquote_plus(found[1]), unquote_plus(found[2]), "query"):
+        return f"{found[1]}={MARKER}"
+    return found[0]
 
 
 def _marked_member(found: re.Match[bytes]) -> bytes:
-    hit = _stands_for_a_credential(found[2].decode(), found[3].decode("latin-1"), "field")
-    return found[1] + MARKER.encode() if hit else found[0]
+    if _stands_for_a_credential(found[2].decode(), found[3].decode("latin-1"), "field"):
+        return found[1] + MARKER.encode()
+    return found[0]
 
 
-# From traffic as vcrpy stores it to interactions as we would have recorded them.
-
-
-_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-_GZIP_IN_BASE64 = b"H4sI"
-_LIBRARIES = {"br": "brotli", "zstd": "zstandard"}
-_CODINGS = ("gzip", "x-gzip", "deflate", *_LIBRARIES)
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
-
-
-def from_vcr(stored: Iterable[tuple[Request, Response, Place]]) -> list[Interaction]:
-    histories, interactions, size = MessageCache(), [], 0
+def _import(stored: Iterable[tuple[Request, Response, Place]]) -> list[Interaction]:
+    """Turn stored traffic into interactions as we would have recorded them."""
+    messages = MessageCache()
+    interactions = []
+    size = 0
     for request, response, place in stored:
         try:
-            request = marked(_decoded_request(request))
-            interaction = _with_lane(request, _decoded_response(response), histories)
-        except FormatError as damage:
-            raise damage.within(*place) from None
+            request = _mark_dummies(_decoded_request(request))
+            interaction = _with_lane(request, _decoded_response(response), messages)
+        except FormatError as error:
+            raise error.within(*place) from None
         except ReplayError as error:
             raise FormatError(f"{error}.", *place) from None
-        size += len(request.body) + len(interaction.response.body if interaction.response else b"")
+        size += len(request.body)
+        if interaction.response:
+            size += len(interaction.response.body)
         if size > MAX_FILE_BYTES:
             raise FormatError(
                 f"its bodies expand past the limit of {MAX_FILE_BYTES >> 20} MB.", *place
@@ -301,7 +351,7 @@ def from_vcr(stored: Iterable[tuple[Request, Response, Place]]) -> list[Interact
     return interactions
 
 
-def is_text(body: bytes) -> bool:
+def _is_text(body: bytes) -> bool:
     try:
         body.decode()
     except UnicodeDecodeError:
@@ -309,15 +359,14 @@ def is_text(body: bytes) -> bool:
     return not _CONTROL.search(body)
 
 
-def _with_lane(request: Request, response: Response, histories: MessageCache) -> Interaction:
-    # Some projects blank the URL too. Such a request can be shown but never matches a live one.
-    if is_dummy(request.url) and registry.provider_by_shape(request):
-        shared = replace(request, content=histories.read(request.body))
-    else:
-        content = histories.read(request.body) if registry.may_be_model(request) else None
-        if content is None or not registry.is_model(shared := replace(request, content=content)):
+def _with_lane(request: Request, response: Response, messages: MessageCache) -> Interaction:
+    parsed, lane = _NORMALIZER.classify(request, messages)
+    if lane == "world":
+        # Some projects blank the URL too. Such a request can be shown, but matches no live one.
+        if not (_is_dummy(request.url) and registry.provider_by_shape(request)):
             return Interaction(request, response)
-    return Interaction(shared, _as_a_model_sent(response), lane="model")
+        parsed = replace(request, content=messages.read(request.body))
+    return Interaction(parsed, _restore_model_response(response), lane="model")
 
 
 def _decoded_request(request: Request) -> Request:
@@ -331,7 +380,7 @@ def _decoded_response(response: Response) -> Response:
 
 
 def _decoded(headers: Headers, body: bytes) -> tuple[Headers, bytes]:
-    """vcrpy keeps the content-encoding header whether or not the client had undone it."""
+    """Undo compression. vcrpy keeps content-encoding whether or not the client had undone it."""
     headers = marked_headers(headers)
     coding = dict(headers).get("content-encoding", "").lower()
     if coding == "gzip" and body.startswith(_GZIP_IN_BASE64):
@@ -339,17 +388,19 @@ def _decoded(headers: Headers, body: bytes) -> tuple[Headers, bytes]:
             body = base64.b64decode(body)
     bare = tuple(header for header in headers if header[0] != "content-encoding")
     # Text is not tried, because some of it is also the start of a valid deflate or brotli stream.
-    if coding in _CODINGS and is_text(body):
+    if coding in _CODINGS and _is_text(body):
         return bare, body
     left, decoded = bodies.decode_content(headers, body)
     if left != headers or coding not in _CODINGS:
         return left, decoded
     _check_library(coding, body)
-    return headers if body.startswith((_GZIP, _ZSTD)) else bare, body
+    if body.startswith((_GZIP, _ZSTD)):
+        return headers, body
+    return bare, body
 
 
 def _check_library(coding: str, body: bytes) -> None:
-    """The file may come from a machine that had a decompressor which this one lacks."""
+    """Name a missing decompressor, which the machine that recorded the file may have had."""
     try:
         bodies.decompress(coding, body)
     except ValueError as error:
@@ -360,69 +411,27 @@ def _check_library(coding: str, body: bytes) -> None:
             ) from None
 
 
-def _as_a_model_sent(response: Response) -> Response:
-    """Makes up for filtered headers, and for serializers that cannot hold binary data."""
+def _restore_model_response(response: Response) -> Response:
+    """Make up for filtered headers, and for serializers that cannot hold binary data."""
     body = response.body
     if body.startswith(_GZIP):
         with suppress(ValueError):
             body = bodies.decompress("gzip", body)
     stream = payloads.restore_aws_event(body)
     headers = response.headers
-    if not response.media_type and (
-        kind := streams.AWS_EVENT_STREAM if stream else _media_type(body)
-    ):
-        headers += (("content-type", kind),)
+    if not response.media_type:
+        media_type = streams.AWS_EVENT_STREAM if stream else _media_type(body)
+        if media_type:
+            headers += (("content-type", media_type),)
     return replace(response, headers=headers, body=stream or body)
 
 
 def _media_type(body: bytes) -> str | None:
     if body.startswith((b"data:", b"event:")):
         return streams.SSE
-    return None if parse(body) is NOT_JSON else "application/json"
-
-
-def from_document(document: Any, name: str) -> Cassette:
-    try:
-        interactions = from_vcr(read_interactions(document))
-    except FormatError as damage:
-        raise damage.refusal(name) from None
-    return Cassette(interactions, origin=Origin(source="vcrpy"))
-
-
-def loads(data: bytes, name: str) -> Cassette:
-    """From YAML, gzipped or not."""
-    from replay._cassette import vcr_yaml
-
-    try:
-        document = vcr_yaml.loads(data)
-    except FormatError as damage:
-        raise damage.refusal(name) from None
-    return from_document(document, name)
-
-
-def dumps(cassette: Cassette) -> bytes:
-    """Leaves out what vcrpy cannot hold: spares, calls of frozen functions, transport errors."""
-
-    return _export(cassette.interactions)
-
-
-# Interactions as the YAML that vcrpy replays.
-
-
-_Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-
-
-def _export(interactions: Iterable[Interaction]) -> bytes:
-    stored, size = [], 0
-    for each in interactions:
-        if each.response and not (each.error or each.spare or each.request.method == "CALL"):
-            request = _export_request(each.request)
-            # vcrpy's format shares nothing, so a small cassette of ours can be a huge one there.
-            check_size(size := size + len(request["body"] or "") + len(each.response.body))
-            stored.append({"request": request, "response": _export_response(each.response)})
-    # In ASCII, because vcrpy opens the file in the locale's encoding.
-    text = yaml.dump({"interactions": stored, "version": 1}, Dumper=_Dumper, width=100)
-    return text.encode("ascii")
+    if parse(body) is NOT_JSON:
+        return None
+    return "application/json"
 
 
 def _export_request(request: Request) -> dict[str, Any]:
@@ -444,4 +453,4 @@ def _export_response(response: Response) -> dict[str, Any]:
 
 
 def _export_body(body: bytes) -> str | bytes:
-    return body.decode() if is_text(body) else body
+    return body.decode() if _is_text(body) else body

@@ -16,6 +16,7 @@ from typing import Any
 
 import yaml
 
+from replay._cassette.encodings import decode_text
 from replay._cassette.validation import FormatError
 from replay._interaction.bodies import MAX_DECODED_BYTES
 from replay._interaction.json_body import MAX_DEPTH
@@ -24,7 +25,8 @@ MAX_VALUES = 5_000_000
 # A body may be stored as YAML, a few levels down.
 MAX_LEVELS = MAX_DEPTH + 10
 # Real cassettes shrink to about a tenth, and a bomb to a thousandth.
-_MAX_GZIP_RATIO, _ANY_RATIO_BYTES = 200, 8 * 2**20
+_MAX_GZIP_RATIO = 200
+_ANY_RATIO_BYTES = 8 * 2**20
 # Reading a number takes time that is quadratic in its length.
 _LONGEST_NUMBER = 400
 # Down to an interaction, a repeated key means that traffic would be lost.
@@ -32,7 +34,7 @@ _STRICT_LEVELS = 3
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _YAML = "tag:yaml.org,2002:"
-_CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
+_CONFLICT = re.compile(r"^<{7} ", re.MULTILINE)
 _NO_KEY: Any = object()
 _MERGE: Any = object()
 _TOO_DEEP = f"values are nested deeper than the limit of {MAX_LEVELS} levels."
@@ -47,7 +49,9 @@ def _argument(value: Any) -> Any:
 
 
 def _buffer(value: Any) -> Any:
-    return value["state"][0] or b"" if value else b""
+    if not value:
+        return b""
+    return value["state"][0] or b""
 
 
 # The Python objects that vcrpy has written over the years, each with how to find its data.
@@ -70,16 +74,23 @@ _TYPED_TAGS = ("null", "bool", "int", "float")
 
 
 def loads(data: bytes) -> Any:
+    """Parse one YAML document, gzipped or not, or raise `FormatError`."""
     if data.startswith(b"\x1f\x8b"):
         data = _gunzip(data)
     try:
-        return _Builder(data).build()
-    except (yaml.YAMLError, FormatError) as error:
-        if conflict := _CONFLICT.search(data):
-            line = data.count(b"\n", 0, conflict.start()) + 1
-            cause = f"at line {line}, there is a merge conflict."
-            raise FormatError(cause, advice="Take one side, or record it again.") from None
-        raise error if isinstance(error, FormatError) else _invalid(error) from None
+        return _Builder(decode_text(data)).build()
+    except UnicodeDecodeError as error:
+        fault = FormatError(f"at byte {error.start}, it is not valid YAML ({error.reason}).")
+    except yaml.YAMLError as error:
+        fault = _invalid(error)
+    except FormatError as error:
+        fault = error
+    text = decode_text(data, errors="replace")
+    if conflict := _CONFLICT.search(text):
+        line = text.count("\n", 0, conflict.start()) + 1
+        cause = f"at line {line}, there is a merge conflict."
+        raise FormatError(cause, advice="Take one side, or record it again.")
+    raise fault
 
 
 def _gunzip(data: bytes) -> bytes:
@@ -98,22 +109,24 @@ def _gunzip(data: bytes) -> bytes:
 
 
 def _invalid(error: yaml.YAMLError) -> FormatError:
-    """PyYAML's own message may quote the line, and so a secret."""
+    """Word a parser's error. PyYAML's own message may quote the line, and so a secret."""
     if isinstance(error, yaml.MarkedYAMLError):
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a limit too.
             return _at(error.problem_mark, _TOO_DEEP)
         return _at(error.problem_mark, f"it is not valid YAML ({error.problem}).")
-    position, reason = getattr(error, "position", 0), getattr(error, "reason", "unreadable")
+    position = getattr(error, "position", 0)
+    reason = getattr(error, "reason", "unreadable")
     return FormatError(f"at byte {position}, it is not valid YAML ({reason}).")
 
 
 def _at(mark: Any, cause: str, advice: str = "") -> FormatError:
-    place = f"at line {mark.line + 1}, column {mark.column + 1}, " if mark else ""
-    return FormatError(place + cause, advice=advice)
+    if mark:
+        cause = f"at line {mark.line + 1}, column {mark.column + 1}, {cause}"
+    return FormatError(cause, advice=advice)
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenCollection:
     """A list or mapping that is being read, and the totals as they stood when it began."""
 
     start: Any
@@ -125,13 +138,15 @@ class _Open:
 
 
 class _Builder:
-    def __init__(self, data: bytes) -> None:
-        self._parser: Any = _Parser(data)
-        self._open = [_Open(None, [], 0, 0)]  # The outermost holds the documents.
+    """The building of one document from the parser's events, with a count of what it expands to."""
+
+    def __init__(self, text: str) -> None:
+        self._parser: Any = _Parser(text)
+        self._open = [_OpenCollection(None, [], 0, 0)]  # The outermost holds the documents.
         # Each anchor's value, with its height and how many values and characters it holds.
         self._anchors: dict[str, tuple[Any, int, int, int]] = {}
         self._values = self._characters = 0
-        self._most_characters = len(data) + MAX_DECODED_BYTES
+        self._most_characters = len(text) + MAX_DECODED_BYTES
 
     def build(self) -> Any:
         while event := self._parser.get_event():
@@ -144,8 +159,10 @@ class _Builder:
             elif isinstance(event, yaml.AliasEvent):
                 self._alias(event)
         documents = self._open[0].value
-        if len(documents) != 1:
-            raise FormatError("it holds several YAML documents." if documents else "it is empty.")
+        if not documents:
+            raise FormatError("it is empty.")
+        if len(documents) > 1:
+            raise FormatError("it holds several YAML documents.")
         return documents[0]
 
     def _scalar(self, event: Any) -> None:
@@ -156,7 +173,8 @@ class _Builder:
         self._add(event, value, 0)
 
     def _read_scalar(self, event: Any) -> Any:
-        text, parent = event.value, self._open[-1]
+        text = event.value
+        parent = self._open[-1]
         if event.tag:
             tag = _known_tag(event, (*_TEXT_TAGS, *_BINARY_TAGS, *_TYPED_TAGS))
         elif not event.implicit[0] or len(text) > _LONGEST_NUMBER:
@@ -179,12 +197,14 @@ class _Builder:
         if event.tag:
             _known_tag(event, tuple(_COLLECTION_TAGS))
         value: Any = {} if isinstance(event, yaml.MappingStartEvent) else []
-        self._open.append(_Open(event, value, self._values, self._characters))
+        self._open.append(_OpenCollection(event, value, self._values, self._characters))
         self._spend(event, 0, 1, 0)
 
     def _end(self) -> None:
         done = self._open.pop()
-        event, value, height = done.start, done.value, done.height + 1
+        event = done.start
+        value = done.value
+        height = done.height + 1
         if event.tag:
             try:
                 value = _COLLECTION_TAGS[event.tag.removeprefix(_YAML)](value)
@@ -219,7 +239,8 @@ class _Builder:
         elif parent.key is _NO_KEY:
             parent.key = self._key(event, value)
         else:
-            key, parent.key = parent.key, _NO_KEY
+            key = parent.key
+            parent.key = _NO_KEY
             if key is not _MERGE:
                 parent.value[key] = value
             else:
@@ -228,7 +249,8 @@ class _Builder:
     def _key(self, event: Any, key: Any) -> Any:
         if isinstance(key, dict | list):
             raise _at(event.start_mark, "a key is not text.")
-        key = key.decode("latin-1") if isinstance(key, bytes) else key
+        if isinstance(key, bytes):
+            key = key.decode("latin-1")
         if len(self._open) <= _STRICT_LEVELS + 1 and key in self._open[-1].value:
             raise _at(event.start_mark, f"the key {str(key)[:80]!r} appears twice.")
         return key

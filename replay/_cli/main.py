@@ -1,4 +1,4 @@
-"""The command line."""
+"""The `replay` program: its table of commands, and the exit code of each kind of failure."""
 
 import os
 import sys
@@ -9,17 +9,7 @@ from typing import Any
 
 import click
 
-from replay._cli import output
 from replay._errors import ReplayError, did_you_mean
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-
-    group.main(arguments, prog_name="replay")
-
-
-# The table of commands, and what happens when one of them fails.
-
 
 # Each command with its module, which is imported only when the command is asked for.
 COMMANDS = {
@@ -39,18 +29,21 @@ _PIPE_CLOSED = 141
 
 
 class _Commands(click.Group):
+    """A click group that imports its commands on demand, and turns errors into exit codes."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             ctx.fail(f"No such command {cmd_name!r}.{did_you_mean(cmd_name, COMMANDS)}")
-        command: click.Command = getattr(
-            import_module(f"replay._cli.{COMMANDS[cmd_name]}"), f"{cmd_name}_command"
-        )
+        module = import_module(f"replay._cli.{COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        from replay._cli import output  # Not at the top, so that `replay --version` stays quick.
+
         output.prepare()
         try:
             try:
@@ -79,3 +72,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="replay-cassettes", message="replay %(version)s")
 def group() -> None:
     """Read, compare and look after the cassettes of an LLM agent."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line, and exit."""
+    group.main(arguments, prog_name="replay")

@@ -1,4 +1,4 @@
-"""Writing to the terminal, or to whatever stands in its place."""
+"""What the commands write: text, colour, JSON and Markdown, and the page of `--html`."""
 
 import codecs
 import io
@@ -11,10 +11,11 @@ from typing import Any
 
 import click
 
-from replay._cassette import files
+from replay._cassette import files, formats
 from replay._errors import ReplayError
-from replay._redaction.secrets import Redactor
+from replay._redaction.secrets import Redactor, redactor_for
 from replay._reports.terminal import Line, Style, plain_lines
+from replay._settings import resolve_config
 from replay._text import printable
 
 _COLOURS: dict[Style, str] = {
@@ -30,22 +31,19 @@ _COLOURS: dict[Style, str] = {
 
 
 def prepare() -> None:
-    """What the locale cannot spell is escaped."""
+    """Make the streams escape the characters that the locale cannot encode."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
 
 
 def print_lines(*lines: str) -> None:
-    """Plain lines, with control characters spelled out."""
+    """Print plain lines, with control characters spelled out."""
     sys.stdout.writelines(f"{printable(line)}\n" for line in lines)
 
 
 def print_error(message: str) -> None:
-    """What is wrong with a file may be told in the file's own words, so it is redacted."""
-    from replay._redaction.secrets import redactor_for
-    from replay._settings import resolve_config
-
+    """Print an error to stderr. The message may quote a file, so it is redacted."""
     try:
         redactor = redactor_for(resolve_config().settings)
     except (ReplayError, OSError):  # The settings are what is wrong.
@@ -54,6 +52,7 @@ def print_error(message: str) -> None:
 
 
 def print_styled(lines: Iterable[Line]) -> None:
+    """Print lines, in colour if stdout is a terminal."""
     if not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
         print_lines(*plain_lines(lines))
         return
@@ -68,32 +67,29 @@ def print_styled(lines: Iterable[Line]) -> None:
 
 
 def print_json(value: Any) -> None:
-    """In ASCII, which every locale can carry and no terminal obeys."""
+    """Print JSON in ASCII, which every locale can carry and no terminal obeys."""
     # A number past a float's range is written as Infinity, which is not JSON unless it is quoted.
     finite = json.loads(json.dumps(value, default=str), parse_constant=str)
     sys.stdout.write(json.dumps(finite, indent=2) + "\n")
 
 
 def print_markdown(text: str) -> None:
-    """In ASCII where the locale is not UTF-8, which is what a reader of Markdown expects."""
+    """Print Markdown in UTF-8, or in ASCII if the locale has another encoding."""
     is_utf8 = codecs.lookup(sys.stdout.encoding or "ascii").name == "utf-8"
     sys.stdout.write(text if is_utf8 else text.encode("ascii", "backslashreplace").decode())
 
 
 def print_note(message: str) -> None:
-    """What is no error, but no part of the output that a program may be reading."""
+    """Print to stderr, apart from the output that a program may be reading."""
     sys.stdout.flush()
     sys.stderr.writelines(f"{printable(line)}\n" for line in message.split("\n"))
 
 
-# The option --html.
-
-
-def _not_a_cassette(
+def _refuse_cassette_name(
     context: click.Context, option: click.Parameter, out: Path | None
 ) -> Path | None:
     # `replay diff --html old.json new.json` must not cost a cassette.
-    if out and out.name.lower().endswith(files.SUFFIXES):
+    if out and formats.find_format(out):
         raise click.BadParameter(f"{out} is a cassette's name. Name the page, as in report.html.")
     return out
 
@@ -103,11 +99,12 @@ html_option = click.option(
     "page",
     metavar="OUT",
     type=click.Path(dir_okay=False, path_type=Path),
-    callback=_not_a_cassette,
+    callback=_refuse_cassette_name,
     help="Also write a self-contained page.",
 )
 
 
 def write_page(out: Path, page: str) -> None:
+    """Write the page that `--html` asked for, and say where it is."""
     files.write_atomically(out, page.encode())
     print_note(f"Wrote {out}")

@@ -95,7 +95,7 @@ def load_capped(name):
 
 @capped
 @pytest.mark.parametrize("name", PAST)
-def test_past_a_limit(name):
+def test_a_file_past_a_limit_is_refused(name):
     make, cause = PAST[name]
     Path(name).write_bytes(make())
     assert cause in load_capped(name)
@@ -105,7 +105,7 @@ def test_past_a_limit(name):
 @pytest.mark.parametrize(
     ("over", "cause"), [(1, "larger than the limit of 512 MB"), (0, "needs more memory")]
 )
-def test_a_huge_file(over, cause):
+def test_a_huge_file_is_refused(over, cause):
     with open("huge.json", "wb") as file:
         file.truncate(validation.MAX_FILE_BYTES + over)
     assert cause in load_capped("huge.json")

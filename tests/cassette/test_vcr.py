@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import replay
 from replay import Cassette, ReplayError
-from replay._cassette import vcr
+from replay._cassette import files, vcr
 from replay._interaction import streams
 from replay._interaction.messages import Failure, Interaction, Request, Response
 from replay._redaction.scanner import MARKER
@@ -33,12 +33,12 @@ def stored(request=(), response=()):
 
 def load(document):
     text = document if isinstance(document, str) else yaml.safe_dump(document)
-    return vcr.loads(text.encode(), "old.yaml").interactions
+    return files.loads(text.encode(), "old.yaml").interactions
 
 
 def refusal(data):
     with pytest.raises(ReplayError, match=r"^old\.yaml cannot be loaded: ") as caught:
-        vcr.loads(data if isinstance(data, bytes) else data.encode(), "old.yaml")
+        files.loads(data if isinstance(data, bytes) else data.encode(), "old.yaml")
     return str(caught.value)
 
 
@@ -162,7 +162,7 @@ def test_dummies_become_the_marker_only_where_a_credential_was():
     assert form.text == f"client_secret={MARKER}&scope=scrubbed"
 
 
-def test_is_vcr():
+def test_vcrpys_json_is_told_from_ours():
     assert vcr.is_vcr(stored()) and vcr.is_vcr(stored()["interactions"])
     assert vcr.is_vcr({"version": 1, "interactions": []})
     ours = {"interactions": [{"lane": "world", "request": {"url": "/"}}]}
@@ -237,6 +237,10 @@ def test_a_file_that_windows_saved_again_is_the_same():
     assert load("\ufeff" + SOUND.replace("\n", "\r\n")) == load(SOUND)
 
 
+def test_a_file_that_powershell_saved_as_utf_16_is_the_same():
+    assert files.loads(SOUND.encode("utf-16"), "old.yaml").interactions == load(SOUND)
+
+
 @pytest.mark.parametrize("wrong", [None, True, 1.5, "", b"\xff", [], [[]], [{}], {}, {"a": [{}]}])
 def test_any_value_in_any_place_loads_or_is_refused(wrong):
     headers = {"content-type": ["application/x-www-form-urlencoded"], "content-encoding": ["br"]}
@@ -251,7 +255,7 @@ def test_any_value_in_any_place_loads_or_is_refused(wrong):
 
     for variant in variants(document):
         try:
-            cassette = vcr.from_document(variant, "old.yaml")
+            cassette = files.loads(yaml.safe_dump(variant).encode(), "old.yaml")
         except ReplayError as error:
             assert str(error).startswith("old.yaml")
         else:
@@ -263,7 +267,7 @@ def test_bodies_survive_export(body):
     request, response = Request("PUT", "https://shop.test/é", (), body), Response(418, (), body)
     data = vcr.dumps(Cassette([Interaction(request, response)]))
     assert data.isascii()
-    assert vcr.loads(data, "old.yaml").interactions == [Interaction(request, response)]
+    assert files.loads(data, "old.yaml").interactions == [Interaction(request, response)]
 
 
 def test_export_leaves_out_what_vcrpy_cannot_hold():
@@ -278,5 +282,5 @@ def test_export_leaves_out_what_vcrpy_cannot_hold():
             kept,
         ]
     )
-    exported = vcr.loads(vcr.dumps(cassette), "old.yaml")
+    exported = files.loads(vcr.dumps(cassette), "old.yaml")
     assert (exported.interactions, exported.origin.source) == ([kept], "vcrpy")

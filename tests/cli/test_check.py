@@ -55,6 +55,16 @@ def test_a_credential_outside_the_traffic():
     assert "a.json: holds a credential (summary)" in found
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_credential_is_found_in_a_file_that_windows_saved(encoding):
+    yaml = put("a.yaml", scene("Hi."))
+    yaml.write_text(f"# recorded with {KEY}\n{yaml.read_text()}", encoding=encoding)
+    Path("b.json").write_text(f'{{"interactions": [\n"{KEY}"', encoding=encoding)
+    found = run("check", ".").stdout
+    assert "a.yaml: holds a credential (line 1)" in found
+    assert "b.json: holds a credential (line 2)" in found
+
+
 def test_the_projects_own_secrets():
     put("a.json", scene(http("POST", "/a", {"door": "4711"})))
     assert run("check", "a.json").exit_code == 0
@@ -85,7 +95,7 @@ def test_errors_that_a_test_may_be_about():
     assert run("check", put("a.json", cassette)).exit_code == 0
 
 
-def test_size():
+def test_a_file_past_the_size_limit_is_at_fault():
     put("a.json", scene("word " * 120_000))
     assert run("check", "a.json").exit_code == 0
     done = run("check", "a.json", "--max-size", "500kB")
@@ -133,5 +143,5 @@ def test_an_unknown_age_is_said():
     "arguments",
     [["typo"], [], [".", "--max-age=soon"], [".", "--max-age=0"], [".", "--max-size=0"]],
 )
-def test_bad_arguments(arguments):
+def test_a_bad_path_age_or_size_is_an_error(arguments):
     assert run("check", *arguments).exit_code == 2

@@ -44,7 +44,7 @@ def test_a_terminal_gets_the_same_text_in_colour(arguments):
     assert COLOUR.sub("", coloured) == piped
 
 
-def test_no_color():
+def test_no_color_gives_a_terminal_plain_text():
     put("a.json", scene("Hi."))
     assert on_a_terminal("show", "a.json", NO_COLOR="1") == run("show", "a.json").stdout
 
@@ -169,7 +169,7 @@ def test_no_command_prints_or_copies_a_secret(suffix):
         ("a.yaml", f"interactions:\n- request: *{KEY}"),
     ],
 )
-def test_nor_does_the_complaint_about_a_damaged_file(name, content):
+def test_the_error_for_a_damaged_file_prints_no_secret(name, content):
     Path(name).write_text(content)
     for done in (run("check", name), *every_command(Path(name))):
         assert done.exit_code

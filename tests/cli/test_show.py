@@ -33,7 +33,7 @@ def test_a_recording_is_shown_as_a_timeline(model, shop, name, stream):
     )
 
 
-def test_json(model, shop):
+def test_a_recording_is_shown_as_json(model, shop):
     document = json.loads(run("show", record("a.json", model, shop), "--json").stdout)
     assert document["tool_calls"] == [
         {

@@ -1,4 +1,4 @@
-"""What differs between the working tree and a revision."""
+"""The cassettes that differ between the working tree and a git revision, read through git."""
 
 import os
 import subprocess
@@ -7,46 +7,88 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from replay._cassette.files import SUFFIXES, check_suffix
+from replay._cassette import files, formats
+from replay._cassette.cassette import Cassette
+from replay._cassette.paths import CASSETTES_FOLDER
 from replay._errors import ReplayError
 
 _FILE_MODES = (b":100644", b":100755")
 
 
 @dataclass(frozen=True, slots=True)
-class Touched:
+class _ChangedFile:
+    """A file with a cassette's suffix that is new, changed or gone."""
+
     path: Path
     # Its content at the revision, if it was there.
     old: bytes | None
     is_named: bool
 
 
-def touched(base: str | None, paths: Sequence[Path]) -> Iterator[Touched]:
-    """The files with a cassette's suffix that are new, changed or gone, untracked ones too."""
+def changed_cassettes(
+    base: str | None, paths: Sequence[Path]
+) -> list[tuple[str, Cassette | None, Cassette | None]]:
+    """Return each changed cassette's name, old version and new version.
+
+    `base` defaults to HEAD. One `ReplayError` names all the files that do not load.
+    """
+    versions = []
+    errors = []
+    for file in _changed_files(base, paths):
+        name = os.path.relpath(file.path)
+        try:
+            new = files.read_file(Path(name)) if file.path.exists() else None
+            if file.is_named or _is_cassette(file.path, file.old, new):
+                old_name = f"{base or 'HEAD'}:{name}"
+                versions.append((name, _load(file.old, old_name), _load(new, name)))
+        except ReplayError as error:
+            errors.append(str(error))
+    if errors:
+        raise ReplayError("\n".join(errors))
+    return versions
+
+
+def _is_cassette(path: Path, *contents: bytes | None) -> bool:
+    """One side is enough: a cassette that has become something else is damaged."""
+    types = {formats.detect_file_type(data, path.name) for data in contents if data is not None}
+    is_likely = CASSETTES_FOLDER in path.parts or formats.format_of(path).is_binary
+    return "cassette" in types or ("unclear" in types and is_likely)
+
+
+def _load(data: bytes | None, name: str) -> Cassette | None:
+    if data is None:
+        return None
+    return files.loads(data, name)
+
+
+def _changed_files(base: str | None, paths: Sequence[Path]) -> Iterator[_ChangedFile]:
+    """Yield the changed files under the paths, untracked ones too."""
     # A path may lie in a submodule, of whose files the repository around it says nothing.
-    grouped: dict[Path, list[Path]] = {} if paths else {_top_of(Path.cwd()): []}
+    grouped: dict[Path, list[Path]] = {}
+    if not paths:
+        grouped[_top_of(Path.cwd())] = []
     tops = cache(_top_of)
     for path in paths:
         real = Path(os.path.realpath(path))
         folder = next(folder for folder in (real, *real.parents) if folder.is_dir())
         grouped.setdefault(tops(folder), []).append(path)
     for top, inside in grouped.items():
-        yield from _touched_in(_Repository(top), base, inside)
+        yield from _changed_files_in(_Repository(top), base, inside)
 
 
-def _touched_in(
+def _changed_files_in(
     repository: "_Repository", base: str | None, paths: Sequence[Path]
-) -> Iterator[Touched]:
+) -> Iterator[_ChangedFile]:
     tree = repository.tree(base)
     specs = [repository.spec(path, tree) for path in paths]
     blobs = repository.changed(tree, specs)
-    names = sorted(name for name in blobs if name.lower().endswith(SUFFIXES))
-    contents = repository.contents([blob for name in names if (blob := blobs[name])])
+    names = sorted(name for name in blobs if formats.find_format(name))
+    contents = repository.contents(list(filter(None, map(blobs.get, names))))
     for name in names:
         old = contents.get(blobs[name] or b"")
-        if old and old.startswith(b"version https://git-lfs"):
+        if old and formats.is_lfs_pointer(old):
             old = repository.run("cat-file", "--filters", f"{tree}:{name}")
-        yield Touched(repository.top / name, old, name in specs)
+        yield _ChangedFile(repository.top / name, old, name in specs)
 
 
 def _top_of(folder: Path) -> Path:
@@ -58,21 +100,25 @@ def _top_of(folder: Path) -> Path:
 
 
 class _Repository:
+    """The git commands that a comparison needs, run in one repository."""
+
     def __init__(self, top: Path) -> None:
         self.top = top
 
-    def run(self, *arguments: str, given: bytes = b"") -> bytes:
+    def run(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        """Run git and return its output, or raise `ReplayError`."""
         command = ["git", "--literal-pathspecs", "--no-optional-locks", *arguments]
         try:
-            done = subprocess.run(command, cwd=self.top, input=given, capture_output=True)
+            done = subprocess.run(command, cwd=self.top, input=stdin, capture_output=True)
         except OSError as error:
             raise ReplayError(f"git cannot be run: {error.strerror}.") from None
         if done.returncode:
-            said = done.stderr.decode(errors="replace").strip().removeprefix("fatal: ")
-            raise ReplayError(f"git {arguments[0]} failed in {self.top}: {said}")
+            reason = done.stderr.decode(errors="replace").strip().removeprefix("fatal: ")
+            raise ReplayError(f"git {arguments[0]} failed in {self.top}: {reason}")
         return done.stdout
 
     def tree(self, base: str | None) -> str:
+        """Return the id of the revision's tree."""
         try:
             revision = "HEAD" if base is None else base
             found = self.run("rev-parse", "--verify", "--end-of-options", f"{revision}^{{tree}}")
@@ -88,11 +134,11 @@ class _Repository:
         return found.decode().strip()
 
     def spec(self, path: Path, tree: str) -> str:
-        """A path with nothing to compare must not pass for one that has not changed."""
+        """Return the path as git names it. A path with nothing to compare is an error."""
         real = Path(os.path.realpath(path))
         spec = real.relative_to(self.top).as_posix()
         if real.is_file():
-            check_suffix(path)
+            files.check_suffix(path)
             return spec
         listed = self.run("ls-tree", "-rz", "--name-only", tree, "--", spec)
         if not real.exists() and not listed:
@@ -100,12 +146,12 @@ class _Repository:
         listed += self.run(
             "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", spec
         )
-        if not any(os.fsdecode(name).lower().endswith(SUFFIXES) for name in listed.split(b"\0")):
+        if not any(formats.find_format(os.fsdecode(name)) for name in listed.split(b"\0")):
             raise ReplayError(f"{path} holds no cassette, or only ones that git ignores.")
         return spec
 
     def changed(self, tree: str, specs: Sequence[str]) -> dict[str, bytes | None]:
-        """The id of each one's old content."""
+        """Map each changed file to the id of its old content, if it had any."""
         others = self.run("ls-files", "-z", "--others", "--exclude-standard", "--", *specs)
         if named := [spec for spec in specs if (self.top / spec).is_file()]:
             others += self.run("ls-files", "-z", "--others", "--", *named)  # Even if ignored.
@@ -118,12 +164,16 @@ class _Repository:
         return found
 
     def contents(self, blobs: Sequence[bytes]) -> dict[bytes, bytes]:
-        batch = self.run("cat-file", "--batch", given=b"".join(blob + b"\n" for blob in blobs))
-        found, at = {}, 0
+        """Map each id to its content."""
+        batch = self.run("cat-file", "--batch", stdin=b"".join(blob + b"\n" for blob in blobs))
+        found = {}
+        at = 0
         for blob in blobs:
             start = batch.index(b"\n", at) + 1
             size = batch[at:start].split()[-1]
             if not size.isdigit():
                 raise ReplayError(f"git lacks the object {blob.decode()}. Fetch the base revision.")
-            found[blob], at = batch[start : start + int(size)], start + int(size) + 1
+            end = start + int(size)
+            found[blob] = batch[start:end]
+            at = end + 1
         return found
