@@ -1,6 +1,6 @@
 """Format 1: a cassette as a document of JSON's types, in both directions.
 
-People edit the files, so reading checks everything and names the place of interaction fault. Writing
+People edit the files, so reading checks each field and names the place of a fault. Writing
 stores what repeats only once, and refers to it by the id of an earlier interaction.
 """
 
@@ -39,7 +39,6 @@ from replay._interaction.messages import (
     Response,
 )
 from replay._trace.trace import summary
-
 
 FORMAT = 1
 
