@@ -11,8 +11,6 @@ from typing import Any, Literal
 
 from replay._interaction import urls
 from replay._interaction.json_body import to_text
-from replay._interaction.messages import CALL
-from replay._interaction.urls import FUNCTION
 from replay._providers.base import Message
 from replay._text import plural, shorten
 from replay._trace.conversations import StepNode
@@ -99,7 +97,7 @@ class TimelineEvent:
     @property
     def label(self) -> str:
         """The word that stands before the event in a report."""
-        if self.request and self.request.method == CALL:
+        if self.request and self.request.interaction.request.is_function_call:
             return "frozen"
         return _LABELS[self.kind]
 
@@ -291,10 +289,10 @@ def _result_events(step: Step | None) -> Iterator[TimelineEvent]:
 
 
 def _request_text(request: WorldRequest) -> str:
-    if request.method != CALL:
+    sent = request.interaction.request
+    if not sent.is_function_call:
         return TraceFormatter().request(request)
-    name = request.url.removeprefix(FUNCTION)
-    call = TraceFormatter().call(name, request.interaction.request.fields)
+    call = TraceFormatter().call(sent.function_name, sent.fields)
     return call if request.status == 200 else f"{call} raised"
 
 

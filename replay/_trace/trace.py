@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from copy import copy
 from typing import Any, Literal
 
-from replay._errors import ReplayError, ReplayWarning, did_you_mean
+from replay._errors import ReplayError, ReplayWarning, assertion_with_trace, did_you_mean
 from replay._interaction.messages import Interaction
 from replay._interaction.urls import Hosts, UrlPattern, without_loopback_port
 from replay._matching import classify
@@ -269,7 +269,7 @@ class Trace:
         __tracebackhide__ = True
         self._on_use("checked")
         if problem:
-            raise AssertionError("\n".join([*problem, "", str(self)]))
+            raise assertion_with_trace("\n".join([*problem, "", str(self)]))
 
     def _actions(self) -> tuple[Hashable, ...]:
         # A cassette does not store a cancelled request, and must still equal its run.
