@@ -1,30 +1,54 @@
-"""What a pytest run found, as data for its reports."""
+"""The arithmetic of running one case several times: its pass rate, paths and typical take.
 
+A take is known here only by its path, the names of the tools that it called.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import sqrt
+
+ToolPath = tuple[str, ...]
 
 _Z = 1.959964  # 95% of a normal distribution lies within so many standard deviations.
 
 
 @dataclass(frozen=True, slots=True)
 class Samples:
-    """How one case fared over several takes."""
+    """The outcome of one case over several takes."""
 
     passed: int
     total: int
     min_pass_rate: float
-    # Each path of tool calls with how many takes took it and how many of those passed, most first.
-    paths: Sequence[tuple[tuple[str, ...], int, int]]
+    paths: Sequence[tuple[ToolPath, int, int]]
+    """Each path, how many takes took it and how many of those passed. The commonest is first."""
 
     @property
     def holds(self) -> bool:
+        """Whether the pass rate reaches `min_pass_rate`."""
         return self.passed / self.total >= self.min_pass_rate
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's score interval, which stays honest for few samples and for rates near 0 or 1."""
-        rate, spread = self.passed / self.total, _Z**2 / self.total
+        """Wilson's 95% score interval, which is sound for few takes and for rates near 0 or 1."""
+        rate = self.passed / self.total
+        spread = _Z**2 / self.total
         centre = (rate + spread / 2) / (1 + spread)
         half = sqrt(rate * (1 - rate) * spread + spread**2 / 4) / (1 + spread)
         return max(centre - half, 0.0), min(centre + half, 1.0)
+
+
+def count_samples(
+    passing: Sequence[ToolPath], failing: Sequence[ToolPath], min_pass_rate: float
+) -> Samples:
+    """Count the takes that passed and those that failed, by path. There must be at least one."""
+    passes = Counter(passing)
+    takes = passes + Counter(failing)
+    paths = [(path, count, passes[path]) for path, count in takes.most_common()]
+    return Samples(len(passing), takes.total(), min_pass_rate, paths)
+
+
+def typical_take(paths: Sequence[ToolPath]) -> int:
+    """Return the index of the first take on the commonest path. There must be at least one."""
+    [(commonest, _)] = Counter(paths).most_common(1)
+    return paths.index(commonest)

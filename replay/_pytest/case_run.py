@@ -1,8 +1,11 @@
-"""One execution of a case under pytest, from its first function-scoped fixture to its verdict."""
+"""One run of a case under pytest, from its first function-scoped fixture to its result.
 
-import sysconfig
+The run also rewrites the test's reports, so that a failure starts with its cause, shows the trace
+and holds no secret.
+"""
+
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -13,240 +16,309 @@ import pytest
 
 from replay._cassette import paths
 from replay._cassette.cassette import build_cassette, redact_cassette
-from replay._errors import Mismatch, ReplayError
+from replay._errors import Mismatch, ReplayError, shows_trace
+from replay._experiments.sampling import ToolPath
 from replay._playback.policy import POLICIES
-from replay._pytest import collection
-from replay._pytest.options import Options, dummy_keys_for_code
-from replay._pytest.results import CaseResult, pack
+from replay._pytest import collection, dummy_keys
+from replay._pytest.options import Options
+from replay._pytest.results import CaseResult, PackedCassette, Review, pack
 from replay._run.case import Case, Saved
 from replay._run.use import pytest_command
 from replay._settings import resolve_config
 from replay._text import shorten
 from replay._trace.steps import Step, read_entries, total_usage
+from replay._user_code import is_user_file
 
-# Rewrites a test's report so that it starts with the cause, and holds no secret.
-
-
-Redact = Callable[[str], str]
-
-_LIBRARIES = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parent.parent),
-)
+_DIFF_SETTINGS = ("reads", "ignore", "ignore_text", "match_headers", "hosts", "model_urls")
 _MOST_FRAMES = 4
 
 
-def fail_report(report: pytest.TestReport, message: str) -> None:
-    report.outcome, report.longrepr = "failed", message
-    if hasattr(report, "wasxfail"):
-        del report.wasxfail
-
-
-def explain_failure(problem: BaseException, consequence: BaseException | None) -> str:
-    """The problem, the user's own frames on the way to it, and what it led to."""
-    is_ours = isinstance(problem, Mismatch | ReplayError)
-    message = str(problem) if is_ours else f"{type(problem).__name__}: {problem}"
-    lines = [message]
-    raised = consequence if consequence is not None else problem
-    if frames := _own_frames(problem) or _own_frames(raised):
-        lines += ["", *frames]
-    if consequence is not None and consequence is not problem and str(consequence) != str(problem):
-        first = str(consequence).strip().partition("\n")[0]
-        lines += [
-            "",
-            f"After that, the test raised {type(consequence).__name__}: {shorten(first, 2000)}",
-        ]
-    return "\n".join(lines)
-
-
-def _own_frames(error: BaseException) -> list[str]:
-    frames = [
-        f"{paths.display_path(Path(frame.filename))}:{frame.lineno}: in {frame.name}"
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((*_LIBRARIES, "<"))
-        and "site-packages" not in frame.filename
-    ]
-    return frames[-_MOST_FRAMES:]
-
-
-def redact_report(report: pytest.TestReport, hide: Redact) -> None:
-    """pytest prints arguments, compared values and captured logs, any of which may hold a key."""
-    report.sections = [(title, hide(text)) for title, text in report.sections]
-    if isinstance(report.longrepr, str):
-        report.longrepr = hide(report.longrepr)
-    for frames, crash, _ in getattr(report.longrepr, "chain", ()):
-        if crash is not None:
-            crash.message = hide(crash.message)
-        for entry in frames.reprentries:
-            _redact_entry(entry, hide)
-
-
-def _redact_entry(entry: Any, hide: Redact) -> None:
-    entry.lines = [hide(line) for line in entry.lines]
-    if arguments := getattr(entry, "reprfuncargs", None):
-        arguments.args = [(name, hide(str(value))) for name, value in arguments.args]
-    if variables := getattr(entry, "reprlocals", None):
-        variables.lines = [hide(line) for line in variables.lines]
-
-
-_FOR_THE_DIFF = ("reads", "ignore", "ignore_text", "match_headers", "hosts", "model_urls")
-
-
 class CaseRun:
+    """A `Case` tied to the phases of one pytest test.
+
+    The runner calls `start`, `add_report` for each phase, `close`, `finalize_outcome` and then
+    `save_and_summarize`. A sample's take is saved by `merge_samples` instead.
+    """
+
     def __init__(self, item: pytest.Item, options: Options, *, is_sample: bool) -> None:
-        self._item, self._options = item, options
+        self._item = item
+        self._options = options
         arguments = collection.marker_arguments(item)
         arguments.pop("path", None)
-        self._declared_hosts = arguments.get("allow_hosts") or ()
+        self._marker_hosts = arguments.get("allow_hosts") or ()
         where = f"{collection.MARKER} on {item.nodeid}"
-        resolved = resolve_config(arguments, where, options.root, options.flags)
-        self.may_save = resolved.settings.record != "none"
+        config = resolve_config(arguments, where, options.root, options.flags)
         policy = None
-        if options.samples and not resolved.pinned:
+        if options.samples and not config.pinned:
             policy = POLICIES["model" if is_sample else "none"]
         self.case = Case(
             collection.cassette_path(item, options.root),
-            replace(resolved, root=options.root),
+            replace(config, root=options.root),
             lambda mode, world: pytest_command(collection.command_line_id(item), mode, world),
             run_name="agent_run",
-            named=resolved.settings.record == "all" and collection.is_named_on_command_line(item),
+            named=config.settings.record == "all" and collection.is_named_on_command_line(item),
             policy=policy,
         )
-        self.has_started = False
+        self.may_save = config.settings.record != "none"
+        """Whether the user asked for recording, without which a passing sample is not saved."""
         self.passed = False
-        # A problem of ours, and not of a fixture, ended the setup.
+        """Whether every phase passed and the run had no problem. `finalize_outcome` sets it."""
         self.missed_in_setup = False
+        """Whether the run's problem, and not a fixture's own error, ended the setup."""
+        self._has_started = False
         self._reports: dict[str, pytest.TestReport] = {}
-        self._all_passed = True
-        self._told: pytest.TestReport | None = None
+        self._all_phases_passed = True
+        self._problem_is_reported = False
         self._stack = ExitStack()
-        if self.case.policy.is_offline:  # For wider fixtures, which are set up before the run.
-            self._stack.enter_context(dummy_keys_for_code(options.root))
+        if self.case.policy.is_offline:  # Fixtures of wider scope are set up before the run.
+            self._stack.enter_context(dummy_keys.for_code(options.root))
 
     def start(self) -> None:
-        if not self.has_started:
-            self.has_started = True
+        """Start the run, unless it has started already."""
+        if not self._has_started:
+            self._has_started = True
             self.case.start(is_test=True)
             # Finalizers run last first, so this follows the teardown of every function fixture.
             self._item.addfinalizer(self.case.stop)
 
+    def add_report(self, report: pytest.TestReport, raised: BaseException | None) -> None:
+        """Take in a phase's report, and rewrite the report if the run has a problem."""
+        self._reports[report.when] = report
+        problem = self._problem(finished=False)
+        has_trace = any(map(shows_trace, _error_chain(raised)))
+        goes_on_to_call = report.when == "setup" and report.passed
+        if report.when == "teardown":
+            if problem and isinstance(raised, Mismatch):
+                pass_report(report)  # `finalize_outcome` fails the test itself instead.
+        elif problem and not goes_on_to_call and not self._is_expected(problem):
+            fail_report(report, _explain_failure(problem, raised))
+            has_trace = shows_trace(problem)
+            self._problem_is_reported = True
+            self.missed_in_setup = report.when == "setup"
+        self._all_phases_passed &= report.passed
+        if report.failed and self._has_started:
+            if not has_trace:
+                self._add_trace(report)
+            _redact_report(report, self.case.engine.redact)
+
     def close(self) -> None:
-        self.case.stop()  # Should another finalizer have kept ours from running.
+        """End the run, and take the dummy keys away."""
+        self.case.stop()  # An error in another finalizer may have kept ours from running.
         self._stack.close()
 
-    def note(self, report: pytest.TestReport, raised: BaseException | None) -> None:
-        """Take in a phase's report, and rewrite it if a miss is behind it."""
-        self._reports[report.when] = report
-        problem = self.case.engine.problem(finished=False) if self.has_started else None
-        went_on = report.when == "setup" and report.passed
-        if problem and not went_on and report.when != "teardown" and not self._expects(problem):
-            fail_report(report, explain_failure(problem, raised))
-            self._told, self.missed_in_setup = report, report.when == "setup"
-        elif problem and report.when == "teardown" and isinstance(raised, Mismatch):
-            report.outcome, report.longrepr = "passed", None  # `judge` fails the test instead.
-        self._all_passed &= report.passed
-
-    def judge(self, *, call_is_logged: bool) -> None:
-        """After teardown, which may still have played something."""
-        call, teardown = self._reports.get("call"), self._reports["teardown"]
-        finished = self._all_passed and call is not None
-        problem = self.case.engine.problem(finished=finished) if self.has_started else None
-        if problem and not self._told and not self._expects(problem):
-            report = teardown if call is None or call_is_logged else call
-            earlier = f"\n\nThe test also failed:\n\n{report.longreprtext}" if report.failed else ""
-            fail_report(report, explain_failure(problem, None) + earlier)
-            self.show_trace(report)
+    def finalize_outcome(self, *, call_is_logged: bool) -> None:
+        """Fail the test for a problem that only the run's end shows, such as unplayed traffic."""
+        call = self._reports.get("call")
+        finished = self._all_phases_passed and call is not None
+        problem = self._problem(finished=finished)
         self.passed = finished and problem is None
+        if not problem or self._problem_is_reported or self._is_expected(problem):
+            return
+        report = self._reports["teardown"]
+        if call is not None and not call_is_logged:
+            report = call
+        message = _explain_failure(problem, None)
+        if report.failed:  # It shows the trace already.
+            message += f"\n\nThe test also failed:\n\n{report.longreprtext}"
+        elif not shows_trace(problem):
+            self._add_trace(report)
+        fail_report(report, message)
+        _redact_report(report, self.case.engine.redact)
 
-    def show_trace(self, report: pytest.TestReport) -> None:
-        if report.failed and self.has_started:
-            trace = str(self.case.run.trace)
-            shown = any(title == "replay" for title, _ in report.sections)
-            if not shown and "Trace:" not in report.longreprtext:
-                report.sections.insert(0, ("replay", trace))
-            redact_report(report, self.case.engine.redact)
-
-    def _expects(self, problem: BaseException) -> bool:
-        """Plain `xfail` excuses the agent's fault, and not a cassette that has gone stale."""
-        return any(
-            (raises := mark.kwargs.get("raises"))
-            and isinstance(raises, type | tuple)
-            and isinstance(problem, raises)
-            for mark in self._item.iter_markers("xfail")
-        )
-
-    def settle(self, teardown: pytest.TestReport) -> CaseResult:
-        facts = self.facts()
-        if not self.has_started:
-            return facts
-        saved = Saved()
+    def save_and_summarize(self, teardown: pytest.TestReport) -> CaseResult:
+        """Save or keep the take, and return the result. An error in saving fails `teardown`."""
+        result = self.summarize()
+        if not self._has_started:
+            return result
         try:
             saved = self.case.save_or_keep(passed=self.passed)
         except ReplayError as error:
             fail_report(teardown, str(error))
-        self.add_saved(facts, saved)
-        facts.unchanged |= (
-            self.passed
-            and not self.case.policy.is_offline
-            and saved.what == "nothing"
-            and self.case.cassette is not None
-        )
-        return facts
+            saved = Saved()
+        self._add_saved(result, saved)
+        could_rerecord = self.case.cassette is not None and not self.case.policy.is_offline
+        if self.passed and could_rerecord and saved.what == "nothing":
+            result.saving.unchanged = True
+        return result
 
-    def add_saved(self, facts: CaseResult, saved: Saved) -> None:
-        take = self.case.take
-        facts.notes += [note for note in self.case.notes(saved) if note not in facts.notes]
-        facts.written |= saved.what == "written"
-        facts.unchanged |= saved.what == "unchanged"
-        if saved.what == "written" and self.case.cassette:
-            facts.after = pack(take)
-        if saved.what == "kept" and saved.path:
-            facts.kept_take, facts.failed_take = str(saved.path), pack(take)
-            facts.take_has_miss = isinstance(self.case.engine.problem(finished=False), Mismatch)
-        if (facts.after or facts.failed_take) and self.case.cassette:
-            # The old cassette may hold what the test has since asked to have redacted.
-            facts.before = pack(redact_cassette(self.case.cassette, self.case.engine.redactor))
-            facts.settings = {name: getattr(self.case.settings, name) for name in _FOR_THE_DIFF}
-
-    def facts(self) -> CaseResult:
+    def summarize(self) -> CaseResult:
+        """Return the result of the finished run, with nothing about saving in it yet."""
         case = self.case
-        facts = CaseResult(self._item.nodeid, cassette=str(case.path))
-        facts.replayed = self.has_started and case.policy.is_offline and case.cassette is not None
-        self.add_spending(facts)
+        result = CaseResult(self._item.nodeid, cassette=str(case.path))
+        result.replayed = self._has_started and case.policy.is_offline and case.cassette is not None
+        self.add_spending(result)
         if self._options.gate or self._options.report:
-            self._add_review(facts)
-        return facts
+            result.review = self._review()
+        return result
 
-    def add_spending(self, facts: CaseResult) -> None:
+    def add_spending(self, result: CaseResult) -> None:
+        """Add this run's live calls and tokens to `result`."""
         live = self.case.result.live
         model = [interaction for interaction in live if interaction.lane == "model"]
         usage = total_usage([entry for entry in read_entries(model) if isinstance(entry, Step)])
-        facts.live_model_calls += len(model)
-        facts.live_world_calls += len(live) - len(model)
-        facts.live_tokens += usage.input_tokens + usage.output_tokens
+        result.spending.model_calls += len(model)
+        result.spending.world_calls += len(live) - len(model)
+        result.spending.tokens += usage.input_tokens + usage.output_tokens
+
+    def save_or_keep(self, result: CaseResult) -> None:
+        """Save this run's take if it passed or keep the take aside, and note that in `result`."""
+        self._add_saved(result, self.case.save_or_keep(passed=self.passed))
+
+    @property
+    def tool_path(self) -> ToolPath:
+        """The names of the tools that the finished run called, in order."""
+        return tuple(call.name for step in self._final_steps for call in step.calls)
 
     @cached_property
-    def _steps(self) -> list[Step]:
-        """Only for when the run is over."""
+    def _final_steps(self) -> list[Step]:
         return self.case.run.trace.steps
 
-    def path_of_calls(self) -> tuple[str, ...]:
-        return tuple(call.name for step in self._steps for call in step.calls)
+    def _problem(self, *, finished: bool) -> BaseException | None:
+        if not self._has_started:
+            return None
+        return self.case.engine.problem(finished=finished)
 
-    def _add_review(self, facts: CaseResult) -> None:
+    def _is_expected(self, problem: BaseException) -> bool:
+        """Whether `xfail(raises=...)` names the problem. Plain `xfail` excuses only the agent."""
+        for mark in self._item.iter_markers("xfail"):
+            raises = mark.kwargs.get("raises")
+            if isinstance(raises, type | tuple) and isinstance(problem, raises):
+                return True
+        return False
+
+    def _add_trace(self, report: pytest.TestReport) -> None:
+        report.sections.insert(0, ("replay", str(self.case.run.trace)))
+
+    def _add_saved(self, result: CaseResult, saved: Saved) -> None:
         case = self.case
-        result = case.result
-        origin = case.cassette.origin if case.cassette else None
-        from_production = "production" if origin and origin.source == "production" else None
-        facts.bug = case.settings.bug or (origin and origin.bug) or from_production
-        facts.uses = sorted(result.trace_uses)
-        offered = {name for step in self._steps for name in step.prompt.tools}
-        facts.offered = sorted(offered.difference(case.settings.output_tools))
-        facts.called = sorted(set(self.path_of_calls()))
-        facts.live_hosts = sorted({*result.network.allowed, *self._declared_hosts})
-        facts.unseen = sorted(result.network.loopback)
-        facts.unseen += [f"child process {name}" for name in sorted(result.network.children)]
-        if self._options.report and self.has_started:
-            answered = [each for each in result.interactions if each.response or each.error]
-            case.engine.redactor.learn(result.interactions)
-            facts.traffic = pack(build_cassette(answered, case.settings, case.engine.redactor))
+        saving = result.saving
+        versions = result.versions
+        result.notes += [note for note in case.notes(saved) if note not in result.notes]
+        if saved.what == "unchanged":
+            saving.unchanged = True
+        elif saved.what == "written":
+            saving.written = True
+            if case.cassette:
+                versions.written = pack(case.take)
+        elif saved.what == "kept":
+            saving.kept_take = str(saved.path)
+            saving.take_has_miss = isinstance(case.engine.problem(finished=False), Mismatch)
+            versions.failed_take = pack(case.take)
+        if case.cassette and (versions.written or versions.failed_take):
+            # The old cassette may hold what the test has since asked to have redacted.
+            versions.before = pack(redact_cassette(case.cassette, case.engine.redactor))
+            versions.settings = {name: getattr(case.settings, name) for name in _DIFF_SETTINGS}
+
+    def _review(self) -> Review:
+        network = self.case.result.network
+        offered = {name for step in self._final_steps for name in step.prompt.tools}
+        children = [f"child process {name}" for name in sorted(network.children)]
+        review = Review(
+            bug=self._bug(),
+            trace_uses=sorted(self.case.result.trace_uses),
+            offered_tools=sorted(offered.difference(self.case.settings.output_tools)),
+            called_tools=sorted(set(self.tool_path)),
+            allowed_hosts=sorted({*network.allowed, *self._marker_hosts}),
+            unrecorded=[*sorted(network.loopback), *children],
+        )
+        if self._options.report and self._has_started:
+            review.traffic = self._redacted_traffic()
+        return review
+
+    def _bug(self) -> str | None:
+        if self.case.settings.bug:
+            return self.case.settings.bug
+        if self.case.cassette is None:
+            return None
+        origin = self.case.cassette.origin
+        if origin.source == "production":
+            return origin.bug or "production"
+        return origin.bug
+
+    def _redacted_traffic(self) -> PackedCassette | None:
+        interactions = self.case.result.interactions
+        answered = [
+            interaction for interaction in interactions if interaction.response or interaction.error
+        ]
+        redactor = self.case.engine.redactor
+        redactor.learn(interactions)
+        return pack(build_cassette(answered, self.case.settings, redactor))
+
+
+def fail_report(report: pytest.TestReport, message: str) -> None:
+    """Turn a report into a failure with `message` as its text, even under `xfail`."""
+    report.outcome = "failed"
+    report.longrepr = message
+    if hasattr(report, "wasxfail"):
+        del report.wasxfail
+
+
+def pass_report(report: pytest.TestReport) -> None:
+    """Turn a failed report into one that passed."""
+    report.outcome = "passed"
+    report.longrepr = None
+
+
+def _explain_failure(problem: BaseException, raised: BaseException | None) -> str:
+    """Describe the problem, the user's frames on the way to it, and what the test raised next."""
+    if isinstance(problem, Mismatch | ReplayError):
+        paragraphs = [str(problem)]
+    else:
+        paragraphs = [f"{type(problem).__name__}: {problem}"]
+    frames = _user_frames(problem)
+    if not frames and raised is not None:
+        frames = _user_frames(raised)
+    if frames:
+        paragraphs.append("\n".join(frames))
+    if raised is not None and str(raised) != str(problem):
+        first_line = shorten(str(raised).strip().partition("\n")[0], 2000)
+        paragraphs.append(f"After that, the test raised {type(raised).__name__}: {first_line}")
+    return "\n\n".join(paragraphs)
+
+
+def _user_frames(error: BaseException) -> list[str]:
+    # Generated code has a name such as "<string>", and no file for the user to open.
+    frames = [
+        f"{paths.display_path(Path(frame.filename))}:{frame.lineno}: in {frame.name}"
+        for frame in traceback.extract_tb(error.__traceback__)
+        if is_user_file(frame.filename) and not frame.filename.startswith("<")
+    ]
+    return frames[-_MOST_FRAMES:]
+
+
+def _error_chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error and those that pytest prints with it: its causes, and a group's members."""
+    pending = [error]
+    seen = set()
+    while pending:
+        error = pending.pop()
+        if error is None or id(error) in seen:
+            continue
+        seen.add(id(error))
+        yield error
+        if error.__suppress_context__:
+            pending.append(error.__cause__)
+        else:
+            pending.append(error.__context__)
+        if isinstance(error, BaseExceptionGroup):
+            pending.extend(error.exceptions)
+
+
+def _redact_report(report: pytest.TestReport, redact: Callable[[str], str]) -> None:
+    """Redact the arguments, compared values and captured output that pytest prints."""
+    report.sections = [(title, redact(text)) for title, text in report.sections]
+    if isinstance(report.longrepr, str):
+        report.longrepr = redact(report.longrepr)
+    for frames, crash, _ in getattr(report.longrepr, "chain", ()):
+        if crash is not None:
+            crash.message = redact(crash.message)
+        for entry in frames.reprentries:
+            _redact_traceback_entry(entry, redact)
+
+
+def _redact_traceback_entry(entry: Any, redact: Callable[[str], str]) -> None:
+    entry.lines = [redact(line) for line in entry.lines]
+    if arguments := getattr(entry, "reprfuncargs", None):
+        arguments.args = [(name, redact(str(value))) for name, value in arguments.args]
+    if variables := getattr(entry, "reprlocals", None):
+        variables.lines = [redact(line) for line in variables.lines]

@@ -1,63 +1,62 @@
-"""Finds the cassettes that no test uses. In doubt, a cassette is not one: pruning deletes it."""
+"""The search for orphans, the cassettes that no test uses.
+
+Pruning deletes orphans, so a cassette that any test might use is not one.
+"""
 
 from fnmatch import fnmatch
+from functools import cached_property
 from pathlib import Path
 
 import pytest
 
 from replay._cassette import files, paths
 from replay._errors import ReplayError
-from replay._pytest import options
 from replay._pytest.collection import CollectedTests
+from replay._pytest.dummy_keys import read_source
 from replay._pytest.results import Results
 
-# With any of these, tests are left out before they are collected, or are not run.
-_PARTIAL = ("lf", "stepwise", "collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
+# With any of these options, tests are left out before they are collected, or are not run.
+_PARTIAL_RUN_OPTIONS = (
+    "lf",
+    "stepwise",
+    "collectonly",
+    "setuponly",
+    "showfixtures",
+    "show_fixtures_per_test",
+)
+_WHOLE_RUN_EXIT_CODES = (
+    pytest.ExitCode.OK,
+    pytest.ExitCode.TESTS_FAILED,
+    pytest.ExitCode.NO_TESTS_COLLECTED,
+)
 
 
 def folders_run(session: pytest.Session) -> list[Path]:
-    """The folders whose tests all had their turn. None if the run was partial."""
+    """Return the folders whose tests all had their turn. A partial run has no such folders."""
     config = session.config
-    here = config.invocation_params.dir
-    folders = [paths.absolute(here / argument) for argument in config.args]
-    is_whole = (
-        session.exitstatus
-        in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
-        and not (session.shouldstop or session.shouldfail)
-        and not any(config.getoption(flag, False) for flag in _PARTIAL)
-        and all(folder.is_dir() for folder in folders)
-    )
-    return folders if is_whole else []
+    if session.exitstatus not in _WHOLE_RUN_EXIT_CODES or session.shouldstop or session.shouldfail:
+        return []
+    if any(config.getoption(name, False) for name in _PARTIAL_RUN_OPTIONS):
+        return []
+    folders = [paths.absolute(config.invocation_params.dir / argument) for argument in config.args]
+    if not all(folder.is_dir() for folder in folders):
+        return []
+    return folders
 
 
 def find(
-    config: pytest.Config, folders: list[Path], results: Results, census: CollectedTests
+    config: pytest.Config, folders: list[Path], results: Results, collected: CollectedTests
 ) -> list[Path]:
-    root = config.rootpath
-    if not folders or not (root / paths.CASSETTES_FOLDER).is_dir():
+    """Return the orphans, as far as a whole run of `folders` can tell."""
+    cassettes_folder = config.rootpath / paths.CASSETTES_FOLDER
+    if not folders or not cassettes_folder.is_dir():
         return []
-    cases, used = set(census.cases), set[str]()
-    # A test that did not pass might have come to use a cassette, under any of its parameters.
-    unsure = set()
-    for test, cassette in census.cassettes.items():
-        if not results.passed(test):
-            unsure.add(cassette.partition("[")[0] if "[NOTSET]" in test else cassette)
-        if test in cases:
-            used.add(cassette)
-    for facts in results.facts.values():
-        used.update(facts.other_cassettes, [facts.cassette or ""])
-    unused = [
-        path
-        for path in files.find_cassettes([root / paths.CASSETTES_FOLDER])
-        if path.suffix in (".json", ".msgpack")
-        and str(path) not in used
-        and unsure.isdisjoint((str(path), str(path).partition("[")[0]))
-    ]
-    judge = _Judge(config, folders, census, all_passed=not unsure and not census.unread)
-    return [path for path in unused if judge.is_orphan(path)]
+    search = _OrphanSearch(config, folders, results, collected)
+    return [path for path in files.find_cassettes([cassettes_folder]) if search.is_orphan(path)]
 
 
 def remove(orphans: list[Path], root: Path) -> None:
+    """Delete the orphans, and the folders that they leave empty."""
     for path in orphans:
         path.unlink(missing_ok=True)
         for folder in path.parents:
@@ -66,50 +65,97 @@ def remove(orphans: list[Path], root: Path) -> None:
             folder.rmdir()
 
 
-class _Judge:
+class _OrphanSearch:
+    """The evidence of one session about which cassettes are in use."""
+
     def __init__(
         self,
         config: pytest.Config,
         folders: list[Path],
-        census: CollectedTests,
-        *,
-        all_passed: bool,
+        results: Results,
+        collected: CollectedTests,
     ) -> None:
-        self._root, self._folders, self._all_passed = config.rootpath, folders, all_passed
-        self._patterns: list[str] = config.getini("python_files")
-        self._modules = set(map(Path, census.modules)).difference(map(Path, census.unread))
-        self._covers_project = all(
-            self._was_run(self._root / path) for path in config.getini("testpaths") or ["."]
+        self._root = config.rootpath
+        self._folders = folders
+        self._test_file_patterns: list[str] = config.getini("python_files")
+        self._modules = set(map(Path, collected.modules)).difference(map(Path, collected.unread))
+        self._used = _used_cassettes(results, collected)
+        self._maybe_used = _cassettes_of_tests_not_passed(results, collected)
+        test_paths = config.getini("testpaths") or ["."]
+        self._whole_project_passed = (
+            not self._maybe_used
+            and not collected.unread
+            and all(self._was_run(self._root / path) for path in test_paths)
         )
-        self._code: bytes | None = None
 
     def is_orphan(self, path: Path) -> bool:
-        inside = path.parent.relative_to(self._root / paths.CASSETTES_FOLDER)
-        module = self._root / f"{inside}.py"
+        """Whether a cassette is surely unused. The checks that read files come last."""
+        name = str(path)
+        if path.suffix not in (".json", ".msgpack") or name in self._used:
+            return False
+        if name in self._maybe_used or _without_parameters(name) in self._maybe_used:
+            return False
+        if not self._possible_users_ran(path):
+            return False
+        # `replay.load` may name the file, or `replay.use` in a test that was skipped.
+        if path.name.encode(errors="replace") in self._test_sources:
+            return False
+        return _is_own_cassette(path)
+
+    def _possible_users_ran(self, path: Path) -> bool:
+        """Whether the session covered every test that might use the cassette."""
+        subfolder = path.parent.relative_to(self._root / paths.CASSETTES_FOLDER)
+        module = self._root / f"{subfolder}.py"
         if module.exists():
-            unclaimed = module in self._modules
-        elif any(fnmatch(module.name, pattern) for pattern in self._patterns):
-            unclaimed = self._was_run(module)
-        else:  # Not named after a test, so any test might open it by its path.
-            unclaimed = self._all_passed and self._covers_project
-        return unclaimed and not self._is_mentioned(path) and _is_ours(path)
+            return module in self._modules
+        if any(fnmatch(module.name, pattern) for pattern in self._test_file_patterns):
+            return self._was_run(module)
+        # The cassette is not named after a test file, so any test might open it by its path.
+        return self._whole_project_passed
 
     def _was_run(self, path: Path) -> bool:
         return any(path.is_relative_to(folder) for folder in self._folders)
 
-    def _is_mentioned(self, path: Path) -> bool:
-        """As by `replay.load`, or by `replay.use` in a test that was skipped."""
-        if self._code is None:
-            folders = {f for m in self._modules for f in m.parents if f.is_relative_to(self._root)}
-            sources = {
-                *self._modules,
-                *(file for folder in folders for file in folder.glob("*.py")),
-            }
-            self._code = b"\n".join(map(options.read_source, sources))
-        return path.name.encode(errors="replace") in self._code
+    @cached_property
+    def _test_sources(self) -> bytes:
+        """The source of the test files, and of the Python files beside and above them."""
+        folders = {folder for module in self._modules for folder in module.parents}
+        sources = set(self._modules)
+        for folder in folders:
+            if folder.is_relative_to(self._root):
+                sources.update(folder.glob("*.py"))
+        return b"\n".join(map(read_source, sources))
 
 
-def _is_ours(path: Path) -> bool:
+def _used_cassettes(results: Results, collected: CollectedTests) -> set[str]:
+    cases = set(collected.cases)
+    used = {cassette for test, cassette in collected.cassettes.items() if test in cases}
+    for result in results.by_test.values():
+        used.update(result.other_cassettes)
+        if result.cassette:
+            used.add(result.cassette)
+    return used
+
+
+def _cassettes_of_tests_not_passed(results: Results, collected: CollectedTests) -> set[str]:
+    """Return the cassettes that tests might have come to use, had they run to their end."""
+    cassettes = set()
+    for test, cassette in collected.cassettes.items():
+        if results.passed(test):
+            continue
+        if "[NOTSET]" in test:  # pytest's id for an empty list of parameters, so any may be meant.
+            cassettes.add(_without_parameters(cassette))
+        else:
+            cassettes.add(cassette)
+    return cassettes
+
+
+def _without_parameters(cassette: str) -> str:
+    return cassette.partition("[")[0]
+
+
+def _is_own_cassette(path: Path) -> bool:
+    """Whether a file loads as a cassette, and is not one of vcrpy's."""
     try:
         return files.load(path).origin.source != "vcrpy"
     except ReplayError:

@@ -1,6 +1,8 @@
-"""What pytest loads: the flags, the marker and the fixture.
+"""The entry point that pytest loads: the flags, the marker and the fixture.
 
-pytest imports this in every project that has the package, so the rest waits until it is needed.
+pytest loads the plugin in every project that has the package, so a project with no cases must pay
+little for it. The modules that hold hooks (`collection`, `runner`, `summary_plugin`) import
+`case_run` and `summary`, and through them the rest of the package, only when there is work to do.
 """
 
 from collections.abc import Generator
@@ -13,11 +15,13 @@ from replay._errors import ReplayError
 if TYPE_CHECKING:
     from replay._engine.run import Run
 
-# Such a pytest must still run the tests that are not cases.
+# An older pytest cannot load the other hooks, but must still run the tests that are not cases.
 _IS_TOO_OLD = int(pytest.__version__.partition(".")[0]) < 8
+_RUNNER = "replay-cassettes-runner"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add the `--replay-*` flags."""
     add = parser.getgroup("replay-cassettes", "recording and replaying agents").addoption
     add(
         "--replay-record",
@@ -44,46 +48,57 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(hookwrapper=True)  # The spelling that every pytest knows.
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    from replay._pytest import options
+    """Set dummy API keys while the first conftest files are imported."""
+    from replay._pytest import dummy_keys
 
-    with options.dummy_keys_for_conftests(early_config):
+    with dummy_keys.for_conftests(early_config):
         yield
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Declare the marker, check the flags and register the other hooks."""
     config.addinivalue_line(
         "markers", "replay(path=None, **settings): run this test against a cassette"
     )
     if _IS_TOO_OLD:
-        config.pluginmanager.register(_Refusal())
+        config.pluginmanager.register(_OldPytestPlugin())
         return
 
     from replay._pytest.collection import CollectionPlugin
     from replay._pytest.options import Options
     from replay._pytest.runner import RunnerPlugin
-    from replay._pytest.summary import SummaryPlugin
+    from replay._pytest.summary_plugin import SummaryPlugin
 
     try:
         options = Options.read(config)
     except ReplayError as error:
         raise pytest.UsageError(str(error)) from None
-    census = CollectionPlugin(config, options)
-    config.pluginmanager.register(census, "replay-cassettes-census")
-    config.pluginmanager.register(RunnerPlugin(config, options), "replay-cassettes-running")
-    if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(
-            SummaryPlugin(config, options, census), "replay-cassettes-summary"
-        )
+    collection = CollectionPlugin(config, options)
+    config.pluginmanager.register(collection, "replay-cassettes-collection")
+    config.pluginmanager.register(RunnerPlugin(config, options), _RUNNER)
+    is_xdist_worker = hasattr(config, "workerinput")
+    if not is_xdist_worker:
+        summary = SummaryPlugin(options, collection)
+        config.pluginmanager.register(summary, "replay-cassettes-summary")
 
 
-class _Refusal:
-    """Without a run around it, a case would go live, and a flag would be ignored."""
+@pytest.fixture
+def agent_run(request: pytest.FixtureRequest) -> "Run":
+    """This test's run against its cassette: `agent_run.trace` and `agent_run.world`."""
+    runner = request.config.pluginmanager.getplugin(_RUNNER)
+    assert runner
+    run: Run = runner.run_of(request.node)
+    return run
+
+
+class _OldPytestPlugin:
+    """Hooks that refuse cases and flags under an old pytest, where a case would go live."""
 
     message = f"replay needs pytest 8 or later, and this is {pytest.__version__}."
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        given = vars(session.config.option)
-        if any(given[f"replay_{flag}"] for flag in ("record", "samples", "gate", "report")):
+        arguments = vars(session.config.option)
+        if any(arguments[f"replay_{flag}"] for flag in ("record", "samples", "gate", "report")):
             raise pytest.UsageError(self.message)
 
     @pytest.hookimpl(tryfirst=True)
@@ -92,12 +107,3 @@ class _Refusal:
 
         if is_case(item):
             pytest.fail(self.message, pytrace=False)
-
-
-@pytest.fixture
-def agent_run(request: pytest.FixtureRequest) -> "Run":
-    """This test's run against its cassette: `agent_run.trace` and `agent_run.world`."""
-    running = request.config.pluginmanager.getplugin("replay-cassettes-running")
-    assert running
-    run: Run = running.run_of(request.node)
-    return run

@@ -1,105 +1,126 @@
-"""The checklist for promoting a prompt."""
+"""The release gate: the checklist that `--replay-gate` holds a session to."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from replay._cassette import files, paths
 from replay._errors import ReplayError
 from replay._interaction import urls
-from replay._pytest import options
-from replay._pytest.collection import CollectedTests
+from replay._pytest.collection import CollectedTests, without_xdist_group
+from replay._pytest.dummy_keys import read_source
 from replay._pytest.results import CaseResult, Results
 from replay._reports.suite import GateItem
 
-_OUTCOMES = {"xfailed": "is expected to fail", "skipped": "was skipped", "not run": "did not run"}
+_OUTCOME_PHRASES = {
+    "xfailed": "is expected to fail",
+    "skipped": "was skipped",
+    "not run": "did not run",
+}
 
 
-def check(results: Results, census: CollectedTests, root: Path) -> list[GateItem]:
+def check(results: Results, collected: CollectedTests, root: Path) -> list[GateItem]:
+    """Return the five items of the checklist, each with the tests or cassettes at fault."""
     cases = results.cases
     passing = [case for case in cases if results.passed(case.test)]
-    unchecked = [
-        f"{case.test}: never looked at the tool calls"
-        for case in passing
-        if "checked" not in case.uses
-    ]
-    live = [
-        f"{case.test}: may reach {', '.join(hosts)} (allow_hosts)"
-        for case in cases
-        if (hosts := [host for host in case.live_hosts if not urls.is_loopback(host)])
-    ]
-    unseen = [
-        f"{case.test}: used {', '.join(case.unseen)}, unrecorded" for case in cases if case.unseen
-    ]
     return [
-        _item("every case passes, and none is skipped", list(_not_passing(results, census))),
-        _item("every case checks the trace of tool calls", unchecked),
-        _item(
-            "there is a happy path, and a case that needs no tool", list(_missing_kinds(passing))
-        ),
-        _item("every bug has a passing test", list(_open_bugs(results, census, root))),
-        _item("no case depends on anything live", live, unseen),
+        _item("every case passes, and none is skipped", _not_passing(results, collected)),
+        _item("every case checks the trace of tool calls", _unchecked(passing)),
+        _item("there is a happy path, and a case that needs no tool", _missing_kinds(passing)),
+        _item("every bug has a passing test", _open_bugs(results, collected, root)),
+        _item("no case depends on anything live", _live(cases), remarks=_unrecorded(cases)),
     ]
 
 
 def coverage(cases: Sequence[CaseResult]) -> dict[str, int]:
-    calls = Counter(name for case in cases for name in case.called)
-    return {name: calls[name] for name in sorted({name for case in cases for name in case.offered})}
+    """Return each tool that was offered to the model, with the number of cases that call it."""
+    offered = {name for case in cases for name in case.review.offered_tools}
+    calls = Counter(name for case in cases for name in case.review.called_tools)
+    return {name: calls[name] for name in sorted(offered)}
 
 
-def _item(title: str, faults: list[str], remarks: Sequence[str] = ()) -> GateItem:
-    return GateItem(title, not faults, faults, remarks)
+def _item(title: str, faults: Iterable[str], remarks: Iterable[str] = ()) -> GateItem:
+    found = list(faults)
+    return GateItem(title, not found, found, list(remarks))
 
 
-def _not_passing(results: Results, census: CollectedTests) -> Iterator[str]:
+def _not_passing(results: Results, collected: CollectedTests) -> Iterator[str]:
     ran = {case.test for case in results.cases}
     if not ran:
         yield "no case ran: a case uses agent_run or @pytest.mark.replay"
-    deselected = set(census.deselected)
-    renamed = {test.rpartition("@")[0] for test in ran}
-    for test in sorted(ran.union(census.cases) - renamed):
-        if not results.passed(test):
-            outcome = results.outcomes.get(
-                test, "was deselected" if test in deselected else "not run"
-            )
-            yield f"{test}: {_OUTCOMES.get(outcome, outcome)}"
-    for collector in sorted(set(census.unread_cases)):
+    deselected = set(collected.deselected)
+    renamed = set(map(without_xdist_group, ran))
+    for test in sorted(ran.union(collected.cases) - renamed):
+        if test in deselected and test not in results.outcomes:
+            yield f"{test}: was deselected"
+        elif not results.passed(test):
+            outcome = results.outcomes.get(test, "not run")
+            yield f"{test}: {_OUTCOME_PHRASES.get(outcome, outcome)}"
+    for collector in sorted(set(collected.unread_cases)):
         yield f"{collector}: was skipped or could not be collected"
 
 
+def _unchecked(passing: Sequence[CaseResult]) -> Iterator[str]:
+    for case in passing:
+        if "checked" not in case.review.trace_uses:
+            yield f"{case.test}: never looked at the tool calls"
+
+
 def _missing_kinds(passing: Sequence[CaseResult]) -> Iterator[str]:
-    if not any(case.called and not case.bug for case in passing):
+    if not any(case.review.called_tools and not case.review.bug for case in passing):
         yield "no happy path: a passing case that calls a tool and is not from a bug"
-    if not any("proved no tools" in case.uses for case in passing):
+    if not any("proved no tools" in case.review.trace_uses for case in passing):
         yield "no passing case has assert_no_tools()"
 
 
-def _open_bugs(results: Results, census: CollectedTests, root: Path) -> Iterator[str]:
-    marked = census.bugs | {case.test: case.bug for case in results.cases if case.bug}
-    renamed = {test.rpartition("@")[0] for test in results.outcomes}
-    for test, bug in sorted(marked.items()):
+def _open_bugs(results: Results, collected: CollectedTests, root: Path) -> Iterator[str]:
+    """Yield the bugs whose tests do not pass, then the bugs' cassettes that have no test."""
+    bugs = collected.bugs | {
+        case.test: case.review.bug for case in results.cases if case.review.bug
+    }
+    renamed = set(map(without_xdist_group, results.outcomes))
+    for test, bug in sorted(bugs.items()):
         if not results.passed(test) and test not in renamed:
             yield f"{test}: does not pass ({bug})"
-    tested = {
-        cassette
-        for test, facts in results.facts.items()
-        if results.passed(test) or test in marked
-        for cassette in (facts.cassette, *facts.other_cassettes)
-    }
+
     folder = root / paths.CASSETTES_FOLDER
-    for path in sorted(files.find_cassettes([folder])) if folder.is_dir() else ():
-        if str(path) not in tested and (fault := _untested(path)):
-            yield f"{paths.display_path(path)}: {fault}"
+    if not folder.is_dir():
+        return
+    tested: set[str | None] = set()
+    for test, result in results.by_test.items():
+        if results.passed(test) or test in bugs:
+            tested.update([result.cassette, *result.other_cassettes])
+    for path in sorted(files.find_cassettes([folder])):
+        if str(path) not in tested:
+            yield from _untested_bug(path)
 
 
-def _untested(path: Path) -> str | None:
-    data = options.read_source(path).replace(b"\0", b"")
-    if path.suffix not in (".json", ".msgpack") or not (b"production" in data or b"bug" in data):
-        return None
+def _untested_bug(path: Path) -> Iterator[str]:
+    """Yield the fault of a cassette that no passing test uses, if the cassette is from a bug."""
+    if path.suffix not in (".json", ".msgpack"):
+        return
+    # A search of the bytes spares loading most files. Without its NULs, UTF-16 reads as ASCII.
+    data = read_source(path).replace(b"\0", b"")
+    if b"production" not in data and b"bug" not in data:
+        return
+    name = paths.display_path(path)
     try:
         origin = files.load(path).origin
     except ReplayError:
-        return "cannot be read, and may be from a bug"
+        yield f"{name}: cannot be read, and may be from a bug"
+        return
     if origin.bug or origin.source == "production":
-        return f"no passing test uses it ({origin.bug or 'production'})"
-    return None
+        yield f"{name}: no passing test uses it ({origin.bug or 'production'})"
+
+
+def _live(cases: Sequence[CaseResult]) -> Iterator[str]:
+    for case in cases:
+        hosts = [host for host in case.review.allowed_hosts if not urls.is_loopback(host)]
+        if hosts:
+            yield f"{case.test}: may reach {', '.join(hosts)} (allow_hosts)"
+
+
+def _unrecorded(cases: Sequence[CaseResult]) -> Iterator[str]:
+    for case in cases:
+        if case.review.unrecorded:
+            yield f"{case.test}: used {', '.join(case.review.unrecorded)}, unrecorded"

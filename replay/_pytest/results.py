@@ -1,103 +1,187 @@
-"""What became of one test. It rides on its last report as plain data, to cross xdist."""
+"""The result of each case, and the outcomes of all the tests in a session.
+
+A `CaseResult` rides on its test's last report. xdist sends reports between processes and other
+plugins write them as JSON, so it travels as plain data, with each cassette packed into a string.
+"""
 
 import base64
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, NewType
 
 import pytest
 
 if TYPE_CHECKING:
     from replay._cassette.cassette import Cassette
+    from replay._experiments.sampling import Samples
+    from replay._trace.trace import Use
 
-_ATTRIBUTE = "replay_cassettes_facts"
+PackedCassette = NewType("PackedCassette", str)
+
+_REPORT_ATTRIBUTE = "replay_cassettes_result"
+_PACKED_NAME = "take.msgpack"  # The suffix picks the encoding.
+
+
+@dataclass(slots=True)
+class Spending:
+    """The live traffic of a case, over all its samples."""
+
+    model_calls: int = 0
+    world_calls: int = 0
+    tokens: int = 0
+
+
+@dataclass(slots=True)
+class Saving:
+    """The changes that a case made on disk. A sampled case may both write and keep a take."""
+
+    written: bool = False
+    """Whether the cassette was created or replaced."""
+    unchanged: bool = False
+    """Whether the case was allowed to record, and had nothing new to write."""
+    kept_take: str | None = None
+    """The path of the failed take that was kept aside."""
+    take_has_miss: bool = False
+    """Whether the kept take lacks whatever the agent would have done after a miss."""
+
+
+@dataclass(slots=True)
+class Versions:
+    """The redacted cassettes that the closing diff compares."""
+
+    before: PackedCassette | None = None
+    """The cassette as the case found it."""
+    written: PackedCassette | None = None
+    failed_take: PackedCassette | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The case's settings that bear on a comparison, as arguments of `Settings`."""
+
+
+@dataclass(slots=True)
+class Review:
+    """The evidence for the release gate and the HTML report. It is empty without either flag."""
+
+    bug: str | None = None
+    """The bug that the case guards against, or "production" for a capture that names none."""
+    trace_uses: list["Use"] = field(default_factory=list)
+    """The ways in which the test looked at its trace."""
+    offered_tools: list[str] = field(default_factory=list)
+    called_tools: list[str] = field(default_factory=list)
+    allowed_hosts: list[str] = field(default_factory=list)
+    """The hosts that `allow_hosts` let the case reach, or that its marker lists."""
+    unrecorded: list[str] = field(default_factory=list)
+    """The loopback connections and child processes whose traffic no cassette holds."""
+    traffic: PackedCassette | None = None
+    """The run's redacted traffic, for the HTML report."""
 
 
 @dataclass(slots=True)
 class CaseResult:
+    """The result of one test that used cassettes, apart from whether the test passed."""
+
     test: str
-    # False for a test that only opens cassettes of its own with `replay.use`.
+    """pytest's id of the test."""
     is_case: bool = True
+    """False for a test that only opens cassettes of its own with `replay.use`."""
     cassette: str | None = None
+    """The path of the case's cassette, or `None` if the case was skipped or refused first."""
     other_cassettes: list[str] = field(default_factory=list)
-
+    """The paths that the test opened with `replay.use`."""
     replayed: bool = False
-    written: bool = False
-    unchanged: bool = False
-    kept_take: str | None = None
-    # The kept take lacks whatever the agent would have done after a miss.
-    take_has_miss: bool = False
-    live_model_calls: int = 0
-    live_world_calls: int = 0
-    live_tokens: int = 0
+    """Whether the case ran against its cassette with no live lane."""
     notes: list[str] = field(default_factory=list)
-    # For the diff: the cassette as it was, and the takes, each as `pack` gives it.
-    before: str | None = None
-    after: str | None = None
-    failed_take: str | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-    # The fields of `Samples`.
-    samples: dict[str, Any] | None = None
-
-    # For the gate and the report, and gathered only for them.
-    bug: str | None = None
-    uses: list[str] = field(default_factory=list)
-    offered: list[str] = field(default_factory=list)
-    called: list[str] = field(default_factory=list)
-    live_hosts: list[str] = field(default_factory=list)
-    unseen: list[str] = field(default_factory=list)
-    traffic: str | None = None
+    """Warnings for the closing summary."""
+    spending: Spending = field(default_factory=Spending)
+    saving: Saving = field(default_factory=Saving)
+    versions: Versions = field(default_factory=Versions)
+    review: Review = field(default_factory=Review)
+    samples: "Samples | None" = None
+    """The pass rate under `--replay-samples`."""
 
     def attach(self, report: pytest.TestReport) -> None:
-        values = ((name, getattr(self, name)) for name in self.__slots__)
-        setattr(report, _ATTRIBUTE, {n: v for n, v in values if v or n == "is_case"})
+        """Put a copy of this result on `report`, as plain data."""
+        setattr(report, _REPORT_ATTRIBUTE, asdict(self))
 
     @classmethod
-    def of(cls, report: pytest.TestReport) -> "CaseResult | None":
-        values = getattr(report, _ATTRIBUTE, None)
-        return cls(**values) if values else None
+    def from_report(cls, report: pytest.TestReport) -> "CaseResult | None":
+        """Return the result that was attached to `report`, if there is one."""
+        values = getattr(report, _REPORT_ATTRIBUTE, None)
+        if not values:
+            return None
+        from replay._experiments.sampling import Samples
 
-
-def pack(cassette: "Cassette | None") -> str | None:
-    from replay._cassette import files
-
-    return base64.b64encode(files.dumps(cassette, "take.msgpack")).decode() if cassette else None
-
-
-def unpack(packed: str | None) -> "Cassette | None":
-    from replay._cassette import files
-
-    return files.loads(base64.b64decode(packed), "take.msgpack") if packed else None
-
-
-# Each test's outcome and facts, gathered where the reports are logged.
+        parts = {
+            "spending": Spending(**values["spending"]),
+            "saving": Saving(**values["saving"]),
+            "versions": Versions(**values["versions"]),
+            "review": Review(**values["review"]),
+        }
+        if values["samples"]:
+            parts["samples"] = Samples(**values["samples"])
+        return cls(**(values | parts))
 
 
 @dataclass(slots=True)
 class Results:
-    # passed, failed, skipped or xfailed, by test.
-    outcomes: dict[str, str] = field(default_factory=dict)
-    failures: dict[str, str] = field(default_factory=dict)
-    facts: dict[str, CaseResult] = field(default_factory=dict)
+    """The outcomes of a session's tests, each by its id, gathered from their reports."""
 
-    def add(self, report: pytest.TestReport) -> None:
-        test = report.nodeid
-        outcome = "xfailed" if hasattr(report, "wasxfail") else report.outcome
-        if report.when == "setup":  # A test that is run again starts afresh.
-            self.outcomes[test] = "not run" if outcome == "passed" else outcome
-        elif outcome == "failed" or (report.when == "call" and self.outcomes.get(test) != "failed"):
-            is_subtest = hasattr(report, "context")
-            self.outcomes[test] = (
-                self.outcomes.get(test, outcome) if is_subtest and not report.failed else outcome
-            )
-        if report.failed:
-            self.failures.setdefault(test, report.longreprtext)
-        if facts := CaseResult.of(report):
-            self.facts[test] = facts
+    outcomes: dict[str, str] = field(default_factory=dict)
+    """One of "passed", "failed", "skipped", "xfailed" and "not run"."""
+    failures: dict[str, str] = field(default_factory=dict)
+    """The text of each test's first failure."""
+    by_test: dict[str, CaseResult] = field(default_factory=dict)
+    """The result of each test that used cassettes."""
 
     @property
     def cases(self) -> list[CaseResult]:
-        """By name, so that the order does not depend on which worker was first."""
-        return [facts for _, facts in sorted(self.facts.items()) if facts.is_case]
+        """The results of the cases, sorted by id so that xdist does not change their order."""
+        return [result for _, result in sorted(self.by_test.items()) if result.is_case]
 
     def passed(self, test: str) -> bool:
+        """Whether a test ran and passed."""
         return self.outcomes.get(test) == "passed"
+
+    def add(self, report: pytest.TestReport) -> None:
+        """Take in the report of one phase of a test."""
+        self._update_outcome(report)
+        if report.failed:
+            self.failures.setdefault(report.nodeid, report.longreprtext)
+        if result := CaseResult.from_report(report):
+            self.by_test[report.nodeid] = result
+
+    def _update_outcome(self, report: pytest.TestReport) -> None:
+        test = report.nodeid
+        outcome: str = report.outcome
+        if hasattr(report, "wasxfail"):
+            outcome = "xfailed"
+        if report.when == "setup":  # A test that is run again starts afresh.
+            self.outcomes[test] = "not run" if outcome == "passed" else outcome
+        elif outcome == "failed":
+            self.outcomes[test] = outcome
+        elif report.when == "call" and self.outcomes.get(test) != "failed":
+            if is_subtest(report) and not report.failed:
+                self.outcomes.setdefault(test, outcome)
+            else:
+                self.outcomes[test] = outcome
+
+
+def is_subtest(report: pytest.TestReport) -> bool:
+    """Whether a report is a subtest's, which shares its id and its phase with the test's own."""
+    return hasattr(report, "context")
+
+
+def pack(cassette: "Cassette | None") -> PackedCassette | None:
+    """Encode a cassette as a string that can ride on a report."""
+    from replay._cassette import files
+
+    if cassette is None:
+        return None
+    return PackedCassette(base64.b64encode(files.dumps(cassette, _PACKED_NAME)).decode())
+
+
+def unpack(packed: PackedCassette | None) -> "Cassette | None":
+    """Decode the cassette that `pack` encoded."""
+    from replay._cassette import files
+
+    if packed is None:
+        return None
+    return files.loads(base64.b64decode(packed), _PACKED_NAME)

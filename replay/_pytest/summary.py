@@ -1,20 +1,26 @@
-"""The words of the closing summary."""
+"""The end of a pytest session: what was replayed and written, orphans, the gate and the report.
+
+Comparing cassettes and rendering pages are slow to import, so each is imported where it is used.
+"""
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
-from replay._cassette import paths
+from replay._cassette import files, paths
 from replay._errors import ReplayError
 from replay._experiments.sampling import Samples
-from replay._pytest.collection import CollectionPlugin
+from replay._pytest import orphans, release_gate
+from replay._pytest.collection import CollectedTests
 from replay._pytest.options import Options
 from replay._pytest.results import CaseResult, Results, unpack
+from replay._redaction.secrets import redactor_for
 from replay._reports.suite import CaseReport, GateItem, SuiteReport
 from replay._settings import Settings, resolve_config
 from replay._text import plural, printable
@@ -23,211 +29,236 @@ if TYPE_CHECKING:
     from replay._diff.compare import CassetteDiff
 
 # Under --color=yes pytest colours the comparison inside a failure's own text.
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_FAULT_INDENT = " " * 14
 
 
-def cassette_diffs(cases: Sequence[CaseResult]) -> list["CassetteDiff"]:
-    found = []
-    for case in cases:
-        failed = " (failed take, cut short by a miss)" if case.take_has_miss else " (failed take)"
-        for take, label in ((case.after, ""), (case.failed_take, failed)):
-            if take and case.before:
-                from replay._diff.compare import compare_cassettes
+@dataclass(frozen=True, slots=True)
+class Line:
+    """One line of the closing summary."""
 
-                settings = Settings(**case.settings)
-                name = _shown(case.cassette) + label
-                found.append(compare_cassettes(name, unpack(case.before), unpack(take), settings))
-    return found
+    text: str
+    met: bool | None = None
+    """The verdict that the line gives on the gate or one of its items, which picks its colour."""
 
 
-def traffic_lines(cases: Sequence[CaseResult], changes: Sequence["CassetteDiff"]) -> Iterator[str]:
+class Summary:
+    """The work that follows a session's last test, and the lines that describe it."""
+
+    def __init__(
+        self, session: pytest.Session, options: Options, results: Results, collected: CollectedTests
+    ) -> None:
+        self._session = session
+        self._options = options
+        self._results = results
+        self._collected = collected
+        self._lines: list[Line] = []
+
+    def finish_session(self) -> list[Line]:
+        """Prune, check the gate and write the report as the flags ask. Return the lines to print.
+
+        An unmet gate fails the session. So does an error, whose message becomes the last line.
+        """
+        try:
+            cases = self._results.cases
+            diffs = _cassette_diffs(cases)
+            self._add(_case_lines(cases, diffs))
+            self._list_or_prune_orphans()
+            gate = []
+            if self._options.gate:
+                gate = self._check_gate()
+            if self._options.report:
+                self._write_report(self._options.report, gate, diffs)
+        except (ReplayError, OSError) as error:
+            self._add([str(error)])
+            self._fail_session()
+        # Each part starts with an empty line, which the first part does not need.
+        return list(dropwhile(lambda line: not line.text, self._lines))
+
+    def _list_or_prune_orphans(self) -> None:
+        folders = orphans.folders_run(self._session)
+        found = orphans.find(self._session.config, folders, self._results, self._collected)
+        count = plural(len(found), "cassette")
+        if not self._options.prune:
+            if not found:
+                return
+            heading = f"{count} that no test uses (--replay-prune removes such orphans):"
+        elif folders:
+            orphans.remove(found, self._options.root)
+            heading = f"pruned {count} that no test uses"
+            if found:
+                heading += ":"
+        else:
+            heading = "nothing was pruned: that takes a whole run, of folders and to its end"
+        self._add(["", heading])
+        self._add(f"  {paths.display_path(path)}" for path in found)
+
+    def _check_gate(self) -> list[GateItem]:
+        items = release_gate.check(self._results, self._collected, self._options.root)
+        self._lines += _gate_lines(items)
+        self._add(_coverage_lines(release_gate.coverage(self._results.cases)))
+        if not all(item.met for item in items):
+            self._fail_session()
+        return items
+
+    def _write_report(
+        self, path: Path, gate: Sequence[GateItem], diffs: Sequence["CassetteDiff"]
+    ) -> None:
+        if path.name.lower().endswith(files.SUFFIXES):
+            raise ReplayError(
+                f"--replay-report: {paths.display_path(path)} is a cassette's name, so no page was "
+                "written. Name the page, as in report.html."
+            )
+        stopped = self._session.exitstatus == pytest.ExitCode.INTERRUPTED
+        page = _report_page(self._results, gate, diffs, stopped=stopped)
+        files.write_atomically(path, page.encode())
+        self._add(["", f"report: {paths.display_path(path)}"])
+
+    def _add(self, texts: Iterable[str]) -> None:
+        self._lines.extend(map(Line, texts))
+
+    def _fail_session(self) -> None:
+        if self._session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            self._session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _cassette_diffs(cases: Sequence[CaseResult]) -> list["CassetteDiff"]:
+    """Compare each cassette with the take that replaced it, and with its failed take."""
+    changed = [case for case in cases if case.versions.before]
+    if not changed:
+        return []
+    from replay._diff.compare import compare_cassettes
+
+    diffs = []
+    for case in changed:
+        versions = case.versions
+        settings = Settings(**versions.settings)
+        failed_label = " (failed take)"
+        if case.saving.take_has_miss:
+            failed_label = " (failed take, cut short by a miss)"
+        for take, label in ((versions.written, ""), (versions.failed_take, failed_label)):
+            if take:
+                name = _display(case.cassette) + label
+                before = unpack(versions.before)
+                diffs.append(compare_cassettes(name, before, unpack(take), settings))
+    return diffs
+
+
+def _case_lines(cases: Sequence[CaseResult], diffs: Sequence["CassetteDiff"]) -> Iterator[str]:
     if not cases:
         return
-    written = [case for case in cases if case.written]
-    kept = [case for case in cases if case.kept_take]
-    counts = [f"{plural(sum(case.replayed for case in cases), 'cassette')} replayed"]
-    counts.append(f"{len(written)} written")
-    if unchanged := sum(case.unchanged for case in cases):
-        counts.append(f"{unchanged} unchanged")
-    if kept:
-        counts.append(f"{plural(len(kept), 'failed take')} kept")
-    yield f"{', '.join(counts)}; {_spending(cases)}"
-    yield from (f"  wrote {_shown(case.cassette)}" for case in written)
-    yield from (f"  kept {_shown(case.kept_take)}" for case in kept)
-    if changes:
+    yield f"{_counts(cases)}; {_spending(cases)}"
+    kept = [case.saving for case in cases if case.saving.kept_take]
+    yield from (f"  wrote {_display(case.cassette)}" for case in cases if case.saving.written)
+    yield from (f"  kept {_display(saving.kept_take)}" for saving in kept)
+    if diffs:
         from replay._reports.diff import diff_lines
 
-        yield from ("", *diff_lines(changes))
+        yield ""
+        yield from diff_lines(diffs)
     for case in cases:
-        if samples := _samples_of(case):
-            yield from ("", *_sampled(case.test, samples))
-    if whole := [case for case in kept if not case.take_has_miss]:
-        yield from ("", "If a failed take is the intended behaviour, accept it and mend the test:")
-        yield f"  replay accept {shlex.quote(_shown(whole[0].kept_take))}"
-    if notes := [f"warning: {note}" for case in cases for note in case.notes]:
-        yield from ("", *notes)
+        if case.samples:
+            yield ""
+            yield from _pass_rate_lines(case.test, case.samples)
+    acceptable = [saving.kept_take for saving in kept if not saving.take_has_miss]
+    if acceptable:
+        yield ""
+        yield "If a failed take is the intended behaviour, accept it and mend the test:"
+        yield f"  replay accept {shlex.quote(_display(acceptable[0]))}"
+    warnings = [f"warning: {note}" for case in cases for note in case.notes]
+    if warnings:
+        yield ""
+        yield from warnings
 
 
-def gate_lines(items: Sequence[GateItem], coverage: Mapping[str, int]) -> Iterator[str]:
-    yield ""
-    unmet = sum(not item.met for item in items)
-    yield f"gate: FAILED, {unmet} of {len(items)} items not met" if unmet else "gate: passed"
-    for number, item in enumerate(items, 1):
-        yield f"  {'met    ' if item.met else 'NOT MET'}  {number}. {item.title}"
-        yield from (f"{'':14}{printable(line)}" for line in (*item.faults, *item.remarks))
-    if coverage:
-        yield from ("", "tool coverage:")
-        width = max(map(len, coverage))
-        for name, count in coverage.items():
-            never = "  <- offered, never called" if not count else ""
-            yield f"  {printable(name):<{width}}  {plural(count, 'case')}{never}"
-
-
-def write_report(
-    path: Path,
-    results: Results,
-    items: Sequence[GateItem],
-    coverage: Mapping[str, int],
-    changes: Sequence["CassetteDiff"],
-    *,
-    stopped: bool,
-) -> None:
-    from replay._cassette import files
-    from replay._redaction.secrets import redactor_for
-    from replay._reports.html import suite_page
-
-    if path.name.lower().endswith(files.SUFFIXES):
-        raise ReplayError(
-            f"--replay-report: {paths.display_path(path)} is a cassette's name, so no page was written. "
-            "Name the page, as in report.html."
-        )
-    # Traffic comes redacted. A test's parameters do not, nor does a failure before its run.
-    hide = redactor_for(resolve_config().settings).text
-    failures = {
-        test: _COLOUR.sub("", text)
-        for test, text in results.failures.items()
-        if not results.passed(test)
-    }
-    cases = [
-        CaseReport(
-            hide(case.test),
-            results.outcomes[case.test],
-            unpack(case.traffic),
-            hide(failures.pop(case.test, "")) or None,
-            _samples_of(case),
-        )
-        for case in results.cases
-    ]
-    items = [
-        replace(item, faults=list(map(hide, item.faults)), remarks=list(map(hide, item.remarks)))
-        for item in items
-    ]
-    report = SuiteReport(cases, items, coverage, sorted(map(hide, failures)), stopped)
-    page = suite_page(report, [replace(each, name=hide(each.name)) for each in changes])
-    files.write_atomically(path, page.encode())
+def _counts(cases: Sequence[CaseResult]) -> str:
+    replayed = sum(case.replayed for case in cases)
+    written = sum(case.saving.written for case in cases)
+    unchanged = sum(case.saving.unchanged for case in cases)
+    kept = sum(case.saving.kept_take is not None for case in cases)
+    counts = [f"{plural(replayed, 'cassette')} replayed", f"{written} written"]
+    if unchanged:
+        counts.append(f"{unchanged} unchanged")
+    if kept:
+        counts.append(f"{plural(kept, 'failed take')} kept")
+    return ", ".join(counts)
 
 
 def _spending(cases: Sequence[CaseResult]) -> str:
-    model = sum(case.live_model_calls for case in cases)
-    world = sum(case.live_world_calls for case in cases)
-    if not model + world:
+    model = sum(case.spending.model_calls for case in cases)
+    world = sum(case.spending.world_calls for case in cases)
+    if not model and not world:
         return "no live calls"
-    tokens = plural(sum(case.live_tokens for case in cases), "token")
+    tokens = plural(sum(case.spending.tokens for case in cases), "token")
     return f"{plural(model, 'live model call')} ({tokens}), {plural(world, 'live world call')}"
 
 
-def _samples_of(case: CaseResult) -> Samples | None:
-    return Samples(**case.samples) if case.samples else None
-
-
-def _sampled(test: str, samples: Samples) -> Iterator[str]:
+def _pass_rate_lines(test: str, samples: Samples) -> Iterator[str]:
     low, high = samples.interval
-    below = "" if samples.holds else f", below min_pass_rate={samples.min_pass_rate:g}"
     interval = f"95% interval {low:.0%} to {high:.0%}"
-    yield f"{test}: {samples.passed}/{samples.total} passed ({interval}){below}"
+    heading = f"{test}: {samples.passed}/{samples.total} passed ({interval})"
+    if not samples.holds:
+        heading += f", below min_pass_rate={samples.min_pass_rate:g}"
+    yield heading
     for path, count, passed in samples.paths:
         calls = printable(" -> ".join(path)) or "(no tool calls)"
         yield f"  {count:>3} x {calls}  ({passed} passed)"
 
 
-def _shown(path: str | None) -> str:
+def _gate_lines(items: Sequence[GateItem]) -> Iterator[Line]:
+    yield Line("")
+    unmet = sum(not item.met for item in items)
+    if unmet:
+        yield Line(f"gate: FAILED, {unmet} of {len(items)} items not met", met=False)
+    else:
+        yield Line("gate: passed", met=True)
+    for number, item in enumerate(items, 1):
+        verdict = "met" if item.met else "NOT MET"
+        yield Line(f"  {verdict:<7}  {number}. {item.title}", met=item.met)
+        for detail in (*item.faults, *item.remarks):
+            yield Line(_FAULT_INDENT + printable(detail))
+
+
+def _coverage_lines(coverage: Mapping[str, int]) -> Iterator[str]:
+    if not coverage:
+        return
+    yield ""
+    yield "tool coverage:"
+    width = max(map(len, coverage))
+    for name, count in coverage.items():
+        line = f"  {printable(name):<{width}}  {plural(count, 'case')}"
+        if not count:
+            line += "  <- offered, never called"
+        yield line
+
+
+def _report_page(
+    results: Results, gate: Sequence[GateItem], diffs: Sequence["CassetteDiff"], *, stopped: bool
+) -> str:
+    from replay._reports.html import suite_page
+
+    # Traffic comes redacted. A test's parameters do not, nor does a failure before its run.
+    redact = redactor_for(resolve_config().settings).text
+    failures = {
+        test: _COLOUR_CODE.sub("", text)
+        for test, text in results.failures.items()
+        if not results.passed(test)
+    }
+    cases = []
+    for case in results.cases:
+        failure = redact(failures.pop(case.test, "")) or None
+        outcome = results.outcomes[case.test]
+        traffic = unpack(case.review.traffic)
+        cases.append(CaseReport(redact(case.test), outcome, traffic, failure, case.samples))
+    other_failures = sorted(map(redact, failures))
+    gate = [
+        replace(item, faults=[*map(redact, item.faults)], remarks=[*map(redact, item.remarks)])
+        for item in gate
+    ]
+    coverage = release_gate.coverage(results.cases)
+    report = SuiteReport(cases, gate, coverage, other_failures, stopped)
+    return suite_page(report, [replace(diff, name=redact(diff.name)) for diff in diffs])
+
+
+def _display(path: str | None) -> str:
     return paths.display_path(Path(path or ""))
-
-
-# The end of a pytest run: what was replayed and written, orphans, the gate and the report.
-
-
-class SummaryPlugin:
-    def __init__(self, config: pytest.Config, options: Options, taker: CollectionPlugin) -> None:
-        self._config, self._options, self._taker = config, options, taker
-        self._results = Results()
-        self._lines: list[str] = []
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._results.add(report)
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            self._results.failures[f"{report.nodeid} (not collected)"] = report.longreprtext
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        options = self._options
-        asked = options.gate or options.prune or options.report
-        if not (self._results.facts or asked or (options.root / paths.CASSETTES_FOLDER).is_dir()):
-            return
-        try:
-            self._lines += self._conclude(session)
-        except (ReplayError, OSError) as error:
-            self._lines.append(str(error))
-            _fail(session)
-
-    def _conclude(self, session: pytest.Session) -> Iterator[str]:
-        from replay._pytest import release_gate
-
-        options, results = self._options, self._results
-        cases = results.cases
-        diffs = cassette_diffs(cases)
-        yield from traffic_lines(cases, diffs)
-        yield from self._orphans(session)
-        items = (
-            release_gate.check(results, self._taker.census, options.root) if options.gate else []
-        )
-        if options.gate:
-            yield from gate_lines(items, release_gate.coverage(cases))
-            if not all(item.met for item in items):
-                _fail(session)
-        if options.report:
-            stopped = session.exitstatus == pytest.ExitCode.INTERRUPTED
-            coverage = release_gate.coverage(cases)
-            write_report(options.report, results, items, coverage, diffs, stopped=stopped)
-            yield from ("", f"report: {paths.display_path(options.report)}")
-
-    def _orphans(self, session: pytest.Session) -> Iterator[str]:
-        from replay._pytest import orphans
-        from replay._text import plural
-
-        folders = orphans.folders_run(session)
-        found: list[Path] = orphans.find(self._config, folders, self._results, self._taker.census)
-        count = plural(len(found), "cassette")
-        if not self._options.prune:
-            heading = f"{count} that no test uses (--replay-prune removes such orphans):"
-            yield from ("", heading) if found else ()
-        elif folders:
-            orphans.remove(found, self._options.root)
-            yield from ("", f"pruned {count} that no test uses{':' if found else ''}")
-        else:
-            yield from ("", "nothing was pruned: that takes a whole run, of folders and to its end")
-        yield from (f"  {paths.display_path(path)}" for path in found)
-
-    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
-        if text := "\n".join(self._lines).strip("\n"):
-            terminalreporter.section("replay")
-            for line in text.split("\n"):
-                bad, good = "NOT MET" in line[:16], line.startswith(("  met", "gate: passed"))
-                terminalreporter.line(line, red=bad or line.startswith("gate: FAILED"), green=good)
-
-
-def _fail(session: pytest.Session) -> None:
-    if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-        session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -1,3 +1,5 @@
+"""Cases under pytest: recording, replaying, and the reports of their failures."""
+
 import json
 
 import pytest
@@ -165,6 +167,38 @@ def test_any_failure_shows_the_trace_and_no_secret(project):
     assert key not in result.stdout.str()
 
 
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "assert False",
+        "raise ValueError('Trace: a word of the test')",
+        "check()",
+        "raise ValueError from caught()",
+        "raise ExceptionGroup('all', [caught()])",
+        "caught(); raise ValueError",
+        "request.addfinalizer(lambda: reply('Hi')); check()",
+    ],
+)
+def test_a_failure_shows_the_trace_once(project, fault):
+    record(project)
+    project.tests(f"""
+        def test_status(agent_run, request):
+            def check():
+                agent_run.trace.assert_called("refund")
+
+            def caught():
+                with pytest.raises(AssertionError) as failure:
+                    check()
+                return failure.value
+
+            reply()
+            {fault}
+    """)
+    result = project.pytest("-rN")
+    result.assert_outcomes(failed=1)
+    assert result.stdout.str().count('call: status(order_id="1")') == 1
+
+
 @pytest.mark.parametrize("fault", ["assert False", "request.addfinalizer(lambda: 1 / 0)"])
 def test_a_failed_first_recording_makes_no_cassette(project, fault):
     project.tests(f"def test_status(agent_run, request):\n    reply()\n    {fault}")
@@ -208,7 +242,7 @@ def test_classes_and_parameters_get_distinct_safe_names(project):
     ("plugin", "mark", "fixture"),
     [("asyncio", "asyncio", "pytest_asyncio.fixture"), ("anyio", "anyio", "pytest.fixture")],
 )
-def test_async_tests_and_fixtures(project, shop, plugin, mark, fixture):
+def test_async_tests_and_fixtures_record_and_replay(project, shop, plugin, mark, fixture):
     project.tests(f"""
         import pytest_asyncio
 

@@ -1,5 +1,11 @@
+"""The release gate, `--replay-gate`."""
+
 import pytest
 
+from tests.support.project import AGENT
+
+RED = "\x1b[31m"
+GREEN = "\x1b[32m"
 GOOD = """
 def test_status(agent_run):
     reply()
@@ -22,7 +28,7 @@ def unmet(result):
     return [int(line.split()[2][0]) for line in result.outlines if line.startswith("  NOT MET")]
 
 
-def test_passes_and_shows_tool_coverage(project):
+def test_a_sound_suite_passes_and_shows_tool_coverage(project):
     result = gate(project, GOOD)
     assert result.ret == 0
     result.stdout.fnmatch_lines(["gate: passed", "  refund  0 cases*", "  status  1 case"])
@@ -38,7 +44,7 @@ def test_passes_and_shows_tool_coverage(project):
         ("@pytest.mark.replay(allow_hosts=['db.test'])\ndef test_x" + CHECKED, [5]),
     ],
 )
-def test_names_the_test_at_fault(project, more, items):
+def test_an_unmet_item_names_the_test_at_fault(project, more, items):
     result = gate(project, GOOD + more)
     assert (result.ret, unmet(result)) == (1, items)
     result.stdout.fnmatch_lines(["    * tests/test_a.py::test_x: *"])
@@ -51,42 +57,42 @@ def test_names_the_test_at_fault(project, more, items):
         GOOD.replace("def test_status", "@pytest.mark.replay(bug='B-1')\ndef test_status"),
     ],
 )
-def test_needs_a_happy_path_and_a_case_without_tools(project, tests):
+def test_the_gate_needs_a_happy_path_and_a_case_without_tools(project, tests):
     assert unmet(gate(project, tests)) == [3]
 
 
-def test_a_bug_whose_test_was_deleted(project):
+def test_a_bug_whose_test_was_deleted_fails_the_gate(project):
     assert gate(project, GOOD + "@pytest.mark.replay(bug='B-1')\ndef test_x" + CHECKED).ret == 0
     result = gate(project, GOOD)
     assert unmet(result) == [4]
     result.stdout.fnmatch_lines(["*test_x.json: no passing test uses it (B-1)"])
 
 
-def test_leaving_cases_out_does_not_get_round_it(project):
+def test_leaving_cases_out_does_not_get_round_the_gate(project):
     assert unmet(gate(project, GOOD + "def test_x" + CHECKED, "-k", "not test_x")) == [1]
     project.tests("pytest.importorskip('absent')\ndef test_y" + CHECKED, "tests/test_b.py")
     assert unmet(project.pytest("--replay-gate")) == [1]
 
 
-def test_no_cases_is_no_pass(project):
+def test_a_suite_with_no_cases_fails_the_gate(project):
     assert project.pytest("--replay-gate").ret == 1
 
 
-def test_only_replays_whatever_the_environment_says(project, model, monkeypatch):
+def test_the_gate_only_replays_whatever_the_environment_says(project, model, monkeypatch):
     monkeypatch.setenv("REPLAY_RECORD", "all")
     project.tests(GOOD)
     assert project.pytest("--replay-gate").ret == 1
     assert not model.seen
 
 
-def test_lists_loopback_connections(project, shop):
+def test_the_gate_lists_loopback_connections(project, shop):
     connect = f"    __import__('socket').create_connection(('127.0.0.1', {shop.port})).close()\n"
     result = gate(project, GOOD + "def test_x" + CHECKED + connect)
     assert result.ret == 0
     result.stdout.fnmatch_lines([f"*test_x: used 127.0.0.1:{shop.port}, unrecorded"])
 
 
-def test_is_the_same_under_xdist(project):
+def test_the_gate_is_the_same_under_xdist(project):
     def closing(result):
         start = next(i for i, line in enumerate(result.outlines) if line.startswith("gate:"))
         return result.ret, [line for line in result.outlines[start:] if line.startswith("  ")]
@@ -105,3 +111,17 @@ def test_the_report_holds_the_gate_and_each_case(project):
     page = (project.root / "out/report.html").read_text(encoding="utf-8")
     for text in ("every case passes", "test_status", "It is paid.", "refund"):
         assert text in page
+
+
+def test_only_the_verdicts_are_coloured(project):
+    lines = gate(project, GOOD + "@pytest.mark.skip\ndef test_x" + CHECKED, "--color=yes").outlines
+    assert f"{RED}gate: FAILED, 1 of 5 items not met\x1b[0m" in lines
+    assert f"{RED}  NOT MET  1. every case passes, and none is skipped\x1b[0m" in lines
+    assert f"{GREEN}  met      4. every bug has a passing test\x1b[0m" in lines
+
+    project.tests(GOOD)
+    project.write("shop_agent.py", AGENT.replace('"refund")]', '"metrics")]'))
+    project.pytest("--replay-record=all")
+    lines = project.pytest("--replay-gate", "--color=yes").outlines
+    assert f"{GREEN}gate: passed\x1b[0m" in lines
+    assert "  metrics  0 cases  <- offered, never called" in lines

@@ -1,3 +1,5 @@
+"""Listing and pruning the cassettes that no test uses."""
+
 import pytest
 
 
@@ -19,17 +21,16 @@ def recorded(project):
     return project
 
 
-@pytest.mark.parametrize("xdist", [False, True])
-def test_lists_and_prunes_only_what_no_test_could_use(recorded, xdist):
+@pytest.mark.parametrize("workers", [0, 2])
+def test_lists_and_prunes_only_what_no_test_could_use(recorded, workers):
     before = recorded.cassettes()
     orphans = ["tests/test_a/test_gone.json", "tests/test_removed/test_it.json"]
-    flags = ["-k", "not deselected", *["-n2"] * xdist]
-    more = {"plugins": ["xdist"], "subprocess": True} if xdist else {}
-    recorded.pytest(*flags, **more).stdout.fnmatch_lines(
+    flags = ["-k", "not deselected"]
+    recorded.pytest(*flags, workers=workers).stdout.fnmatch_lines(
         ["2 cassettes that no test uses*", *(f"  cassettes/{name}" for name in orphans)]
     )
     assert recorded.cassettes() == before
-    recorded.pytest("--replay-prune", *flags, **more)
+    recorded.pytest("--replay-prune", *flags, workers=workers)
     assert recorded.cassettes() == [name for name in before if name not in orphans]
 
 
@@ -42,7 +43,7 @@ def test_a_partial_run_prunes_nothing(recorded, flags):
     assert recorded.cassettes() == before
 
 
-def test_cassettes_opened_by_path(project):
+def test_a_cassette_opened_by_path_is_pruned_only_after_every_test_passed(project):
     tests = """
         @pytest.mark.parametrize("name", {})
         def test_it(name):

@@ -1,9 +1,11 @@
+"""Pass rates under `--replay-samples`, and their arithmetic."""
+
 from itertools import count
 
 import pytest
 
 import replay
-from replay._experiments.sampling import Samples
+from replay._experiments.sampling import Samples, count_samples, typical_take
 from tests.support.servers import call
 
 TESTS = """
@@ -44,11 +46,10 @@ def flaky(project, model, shop):
     return project
 
 
-@pytest.mark.parametrize("xdist", [False, True])
-def test_prints_the_rate_and_the_paths_and_keeps_a_failing_take(flaky, xdist):
+@pytest.mark.parametrize("workers", [0, 2])
+def test_prints_the_rate_and_the_paths_and_keeps_a_failing_take(flaky, workers):
     before = (flaky.root / CASSETTE).read_bytes()
-    more = {"plugins": ["xdist"], "subprocess": True} if xdist else {}
-    result = flaky.pytest("--replay-samples=9", *["-n2"] * xdist, **more)
+    result = flaky.pytest("--replay-samples=9", workers=workers)
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(
         [
@@ -95,3 +96,23 @@ def test_the_interval_is_where_the_score_test_is_on_its_edge(passed, total):
     assert low <= rate + 1e-12 and rate <= high + 1e-12 and low < high
     for edge in (low, high):
         assert (rate - edge) ** 2 == pytest.approx(1.96**2 * edge * (1 - edge) / total, abs=1e-5)
+
+
+def test_takes_are_counted_by_path_with_the_commonest_first():
+    status = ("status",)
+    samples = count_samples([status, ()], [(), ()], min_pass_rate=0.5)
+    assert samples == Samples(2, 4, 0.5, [((), 3, 1), (status, 1, 1)])
+    assert samples.holds
+    assert not count_samples([status], [(), ()], min_pass_rate=0.5).holds
+
+
+def test_the_typical_take_is_the_first_on_the_commonest_path():
+    assert typical_take([("refund",), ("status",), (), ("status",)]) == 1
+    assert typical_take([("refund",), ("status",)]) == 0
+
+
+def test_a_rate_of_zero_passes_a_case_whose_samples_all_fail(flaky, model):
+    model.script = lambda request: "Paid, I guess."
+    flaky.tests(TESTS.format(settings="min_pass_rate=0"))
+    flaky.pytest("--replay-samples=2", "--replay-record=model").assert_outcomes(passed=2)
+    assert replay.load(flaky.root / CASSETTE).trace.final_text == "It is paid."

@@ -34,6 +34,7 @@ def reply(question="Where is order 1?"):
 
 
 def usual_script(request):
+    """Answer as a model that looks up an order when asked about one, and otherwise greets."""
     last = request["messages"][-1]
     if last["role"] == "tool":
         return "It is paid."
@@ -41,24 +42,35 @@ def usual_script(request):
 
 
 class Project:
+    """A pytester folder, with short ways to write its files and run its tests."""
+
     def __init__(self, pytester):
-        self._pytester, self.root = pytester, pytester.path
+        self._pytester = pytester
+        self.root = pytester.path
 
     def write(self, name, text):
+        """Write a file of the project, dedented."""
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(text), encoding="utf-8")
 
     def tests(self, text, name="tests/test_a.py"):
+        """Write a test file, below the imports that its tests need."""
         header = "import os, httpx, pytest, replay\nfrom shop_agent import reply\n"
         self.write(name, header + textwrap.dedent(text))
 
-    def pytest(self, *args, plugins=(), subprocess=False):
-        """Loads only the plugins that it is asked to, which saves most of the time."""
+    def pytest(self, *args, plugins=(), subprocess=False, workers=0):
+        """Run pytest with only the named plugins, which saves most of the time.
+
+        With `workers`, the tests run under xdist.
+        """
+        if workers:
+            return self.pytest(*args, f"-n{workers}", plugins=[*plugins, "xdist"], subprocess=True)
         run = self._pytester.runpytest_subprocess if subprocess else self._pytester.runpytest
         loaded = [f"-p{name}" for name in ("replay_cassettes", *plugins)]
         return run("--disable-plugin-autoload", *loaded, *args)
 
     def cassettes(self):
+        """Return the names of the files in the cassettes folder."""
         folder = self.root / "cassettes"
         return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
