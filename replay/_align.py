@@ -1,4 +1,4 @@
-"""Lines two sequences up, in time close to their length however much they repeat themselves.
+"""Alignment of two sequences, in time close to their length however much they repeat themselves.
 
 An agent's trace repeats a few calls many times, which is the case that makes difflib quadratic.
 """
@@ -16,12 +16,16 @@ _MOST_EDITS = 300
 
 
 def align(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Match]:
-    """Indexes of equal items, rising on both sides."""
+    """Return the indexes of equal items, rising on both sides."""
     numbers: dict[Hashable, int] = {}
-    left, right = ([numbers.setdefault(item, len(numbers)) for item in side] for side in (a, b))
+    left = [numbers.setdefault(item, len(numbers)) for item in a]
+    right = [numbers.setdefault(item, len(numbers)) for item in b]
+    # An item that only one side has can match nothing, and would only add edits.
     shared = set(left) & set(right)
-    at_left, at_right = ([i for i, n in enumerate(side) if n in shared] for side in (left, right))
-    left, right = [left[i] for i in at_left], [right[j] for j in at_right]
+    at_left = [i for i, number in enumerate(left) if number in shared]
+    at_right = [j for j, number in enumerate(right) if number in shared]
+    left = [left[i] for i in at_left]
+    right = [right[j] for j in at_right]
     matches = _shortest_edit(left, right)
     if matches is None:
         matches = by_occurrence(left, right)
@@ -30,7 +34,7 @@ def align(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Match]:
 
 
 def gaps(matches: Sequence[Match], old: int, new: int) -> Iterator[tuple[range, range]]:
-    """What lies before each match and after the last, in sequences of these lengths."""
+    """Yield the unmatched ranges around `matches`, in sequences of lengths `old` and `new`."""
     i = j = 0
     for next_i, next_j in (*matches, (old, new)):
         yield range(i, next_i), range(j, next_j)
@@ -38,7 +42,7 @@ def gaps(matches: Sequence[Match], old: int, new: int) -> Iterator[tuple[range, 
 
 
 def by_occurrence(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Match]:
-    """The first of a kind with the first of that kind, the second with the second, and so on."""
+    """Match the nth occurrence of each item in `a` with its nth occurrence in `b`."""
     waiting: defaultdict[Hashable, deque[int]] = defaultdict(deque)
     for j, item in enumerate(b):
         waiting[item].append(j)
@@ -46,7 +50,10 @@ def by_occurrence(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Match]:
 
 
 def pair(old: Sequence[T], new: Sequence[T], *keys: Callable[[T], Hashable]) -> dict[int, int]:
-    """Gives items a partner that is equal by the earliest key it can, and in place if it can."""
+    """Map indexes of `old` to indexes of `new` whose items are equal by one of `keys`.
+
+    Earlier keys are tried first, and under each key items that keep their order are preferred.
+    """
     partners: dict[int, int] = {}
     for key in keys:
         for match in (align, by_occurrence):
@@ -54,21 +61,24 @@ def pair(old: Sequence[T], new: Sequence[T], *keys: Callable[[T], Hashable]) -> 
                 return partners
             taken = set(partners.values())
             # Those with a partner stay in the sequences, as landmarks for the rest.
-            a = [partners[i] if i in partners else (key(item),) for i, item in enumerate(old)]
+            a = [partners.get(i, (key(item),)) for i, item in enumerate(old)]
             b = [j if j in taken else (key(item),) for j, item in enumerate(new)]
             partners.update(match(a, b))
     return partners
 
 
 def longest_rising(values: Sequence[int]) -> list[int]:
-    """The indexes of a longest subsequence that never falls."""
+    """Return the indexes of a longest subsequence that never falls."""
     ends: list[int] = []
     before: list[int] = []
     for index, value in enumerate(values):
         length = bisect_right(ends, value, key=values.__getitem__)
         before.append(ends[length - 1] if length else -1)
         ends[length : length + 1] = [index]
-    chain, index = [], ends[-1] if ends else -1
+    if not ends:
+        return []
+    chain = []
+    index = ends[-1]
     while index >= 0:
         chain.append(index)
         index = before[index]
@@ -92,9 +102,12 @@ def _shortest_edit(a: list[int], b: list[int]) -> list[Match] | None:
 
 
 def _start(reached: dict[int, int], diagonal: int) -> tuple[int, int]:
-    """Where one more edit leads on this diagonal, and from which other."""
-    removing, adding = reached.get(diagonal - 1, -2) + 1, reached.get(diagonal + 1, -1)
-    return (adding, diagonal + 1) if adding >= removing else (removing, diagonal - 1)
+    """Return where one more edit leads on `diagonal`, and the diagonal that it comes from."""
+    removing = reached.get(diagonal - 1, -2) + 1
+    adding = reached.get(diagonal + 1, -1)
+    if adding >= removing:
+        return adding, diagonal + 1
+    return removing, diagonal - 1
 
 
 def _retrace(rounds: list[dict[int, int]], diagonal: int, end: int) -> list[Match]:
@@ -102,5 +115,6 @@ def _retrace(rounds: list[dict[int, int]], diagonal: int, end: int) -> list[Matc
     for reached in reversed(rounds):
         start, previous = _start(reached, diagonal)
         matches += ((x, x - diagonal) for x in reversed(range(start, end)))
-        diagonal, end = previous, reached[previous]
+        diagonal = previous
+        end = reached[previous]
     return matches[::-1]

@@ -1,74 +1,88 @@
-"""Where two texts differ, cut down to what a person needs to see."""
+"""Text for people to read: printable, shortened, and compared line by line."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from itertools import zip_longest
 from os.path import commonprefix
+
+from replay._align import align, gaps
 
 # Recorded text must not steer a terminal, or reorder the line around it.
 _UNPRINTABLE = [*range(0x20), *range(0x7F, 0xA0), *range(0xD800, 0xE000), 0x2028, 0x2029]
 _BIDI = [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _UNPRINTABLE + _BIDI}
 
-
-def printable(text: str) -> str:
-    """One line, with control characters spelled out."""
-    return text if text.isprintable() else text.translate(_ESCAPES)
-
-
-def shorten(text: str, width: int = 120) -> str:
-    return printable(text if len(text) <= width else text[: width - 3] + "...")
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
+# An excerpt's length, and how much of it comes before the first difference.
 _WIDTH = 140
 _LEAD = 40
 
 
+def printable(text: str) -> str:
+    """Return `text` as one line, with control characters spelled out."""
+    return text if text.isprintable() else text.translate(_ESCAPES)
+
+
+def shorten(text: str, width: int = 120) -> str:
+    """Return `text` as one printable line, cut to `width` characters."""
+    return printable(text if len(text) <= width else text[: width - 3] + "...")
+
+
+def plural(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 call" or "2 calls"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 @dataclass(frozen=True, slots=True)
 class Change:
+    """A run of lines that were removed, and the lines added in their place."""
+
     line: int  # In the new text, from 1.
     removed: tuple[str, ...]
     added: tuple[str, ...]
 
     def shown(self, most: int) -> list[str]:
-        removed, added = list(self.removed[:most]), list(self.added[:most])
-        for index in range(max(len(removed), len(added))):
-            pair = excerpts(*("".join(side[index : index + 1]) for side in (removed, added)))
-            for side, text in zip((removed, added), pair, strict=True):
-                side[index : index + 1] = [text] if index < len(side) else []
-        lines = []
-        for sign, side, whole in (("-", removed, self.removed), ("+", added, self.added)):
-            lines += [f"{sign} {text}" for text in side]
-            if len(whole) > most:
-                lines.append(f"{sign} ... {plural(len(whole) - most, 'more line')}")
+        """Return the signed lines for a message, at most `most` of each sign."""
+        removed = list(self.removed[:most])
+        added = list(self.added[:most])
+        pairs = [excerpts(*pair) for pair in zip_longest(removed, added, fillvalue="")]
+        lines = [f"- {old}" for old, _ in pairs[: len(removed)]]
+        if len(self.removed) > most:
+            lines.append(f"- ... {plural(len(self.removed) - most, 'more line')}")
+        lines += [f"+ {new}" for _, new in pairs[: len(added)]]
+        if len(self.added) > most:
+            lines.append(f"+ ... {plural(len(self.added) - most, 'more line')}")
         return lines
 
 
-def changed_lines(old: str, new: str, key: Callable[[str], str] = str) -> list[Change]:
-    """Lines are compared by `key`."""
-    a, b = old.split("\n"), new.split("\n")
-    matcher = SequenceMatcher(None, list(map(key, a)), list(map(key, b)))
+def changed_lines(
+    old: Sequence[str], new: Sequence[str], key: Callable[[str], str] = str
+) -> list[Change]:
+    """Return the runs of lines that differ, comparing lines by `key`."""
+    matches = align(list(map(key, old)), list(map(key, new)))
     return [
-        Change(start_b + 1, tuple(a[start_a:end_a]), tuple(b[start_b:end_b]))
-        for tag, start_a, end_a, start_b, end_b in matcher.get_opcodes()
-        if tag != "equal"
+        Change(added.start + 1, tuple(old[i] for i in removed), tuple(new[j] for j in added))
+        for removed, added in gaps(matches, len(old), len(new))
+        if removed or added
     ]
 
 
 def excerpts(old: str, new: str) -> tuple[str, str]:
-    """Each as one printable line, which shows their first difference however far in it is."""
+    """Cut two texts to one printable line each, which shows their first difference."""
     shared = len(commonprefix([old, new]))  # noqa: RUF071 (these are not paths)
-    start = shared - _LEAD if max(len(old), len(new)) > _WIDTH and shared > 2 * _LEAD else 0
+    start = 0
+    if max(len(old), len(new)) > _WIDTH and shared > 2 * _LEAD:
+        start = shared - _LEAD
     # A difference in white space alone would not be seen.
-    quote = bool(old and new) and old.split() == new.split()
+    needs_quotes = bool(old and new) and old.split() == new.split()
 
     def cut(text: str) -> str:
         piece = printable(text[start : start + _WIDTH])
-        piece = ("..." if start else "") + piece + ("..." if len(text) > start + _WIDTH else "")
-        return f'"{piece}"' if quote else piece
+        if start:
+            piece = "..." + piece
+        if len(text) > start + _WIDTH:
+            piece += "..."
+        if needs_quotes:
+            piece = f'"{piece}"'
+        return piece
 
     return cut(old), cut(new)

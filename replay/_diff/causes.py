@@ -1,4 +1,4 @@
-"""Where two JSON values differ."""
+"""What the model was sent differently: prompt, tools, model, parameters, input and results."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,21 +7,22 @@ from typing import Any, Literal
 from replay._align import align, gaps
 from replay._diff import behaviour
 from replay._diff.behaviour import Pair, Steps, in_full
-from replay._diff.values import ABSENT, Difference, Steady, differences, steadied
 from replay._interaction.json_body import to_text
-from replay._text import Change, shorten
+from replay._matching.json_diff import ABSENT, Difference, differences
+from replay._matching.normalize import Rules, without_paths, without_volatile_fields
+from replay._text import Change, changed_lines, shorten
 from replay._trace.steps import Step
 from replay._trace.timeline import context_of, recalled
-
-# What the model was told differently: prompt, tools, model, parameters, input and results.
-
 
 Kind = Literal["prompt", "tool", "model", "parameter", "input", "result", "conversation"]
 
 
 @dataclass(frozen=True, slots=True)
 class Cause:
-    """Equal causes in several cassettes are one edit, wherever in their prompts it stands."""
+    """One change in what the model was sent.
+
+    Equal causes in several cassettes are one edit, on whichever line of their prompts it stands.
+    """
 
     kind: Kind
     subject: str
@@ -31,17 +32,23 @@ class Cause:
 
     @property
     def title(self) -> str:
-        return f"{self.subject}, line {self.line}" if self.line else self.subject
+        """The subject, with the line number if there is one."""
+        if self.line:
+            return f"{self.subject}, line {self.line}"
+        return self.subject
 
     def shown(self, most: int) -> list[str]:
+        """Return the signed lines of the change, at most `most` of each sign."""
         return Change(0, self.removed, self.added).shown(most)
 
 
-def in_prompts(old: Steps, new: Steps, steady: Steady) -> Iterator[Cause]:
-    before, after = _conversations(old), _conversations(new)
+def in_prompts(old: Steps, new: Steps, rules: Rules) -> Iterator[Cause]:
+    """Yield the changes in the conversations' prompts, tools, parameters and inputs."""
+    before = _conversations(old)
+    after = _conversations(new)
     partners = behaviour.partners_of(before, after)
     for i in sorted(partners):
-        yield from _in_conversation(before[i], after[partners[i]], steady)
+        yield from _in_conversation(before[i], after[partners[i]], rules)
     for side, paired, words in (
         (before, set(partners), "a conversation is gone"),
         (after, set(partners.values()), "a conversation is new"),
@@ -51,22 +58,41 @@ def in_prompts(old: Steps, new: Steps, steady: Steady) -> Iterator[Cause]:
             yield Cause("conversation", f"{words}: {shorten(opening, 60)}" if opening else words)
 
 
-def in_results(pairs: Iterable[Pair], steady: Steady) -> Iterator[Cause]:
-    """Where the same call got another result, the world has moved."""
+def in_results(pairs: Iterable[Pair], rules: Rules) -> Iterator[Cause]:
+    """Yield the changes in the results of calls that are the same on both sides."""
     for old, new in pairs:
         before, after = old.call.result, new.call.result
         if old.key == new.key and before is not None and after is not None:
-            yield from _in_text("result", f"result of {in_full(new.call)}", before, after, steady)
+            yield from _in_text("result", f"result of {in_full(new.call)}", before, after, rules)
 
 
-def changed_text(old: str, new: str, steady: Steady) -> Iterator[Change]:
-    if old == new or steady.text(old) == steady.text(new):
-        return
-    a, b = (text.split("\n") if text else [] for text in (old, new))
-    matches = align(list(map(steady.text, a)), list(map(steady.text, b)))
-    for gone, came in gaps(matches, len(a), len(b)):
-        if gone or came:
-            yield Change(came.start + 1, tuple(a[i] for i in gone), tuple(b[j] for j in came))
+def in_value(kind: Kind, subject: str, difference: Difference) -> Iterator[Cause]:
+    """Yield the causes that show one difference: changed lines for texts, or else both values."""
+    subject = shorten(subject, 160)
+    if isinstance(difference.old, str) and isinstance(difference.new, str):
+        yield from _in_text(kind, subject, difference.old, difference.new, Rules())
+    else:
+        yield Cause(kind, subject, _as_lines(difference.old), _as_lines(difference.new))
+
+
+def changed_text(old: str, new: str, rules: Rules) -> list[Change]:
+    """Return the changed lines of two texts, or none if the texts are equal under `rules`."""
+    if old == new or rules.text(old) == rules.text(new):
+        return []
+    return changed_lines(_lines(old), _lines(new), rules.text)
+
+
+def paired_conversations(old: Steps, new: Steps) -> list[tuple[Steps, Steps]]:
+    """Return each old conversation that has a partner among the new, with that partner."""
+    before = _conversations(old)
+    after = _conversations(new)
+    return [(before[i], after[j]) for i, j in sorted(behaviour.partners_of(before, after).items())]
+
+
+def _lines(text: str) -> list[str]:
+    if not text:
+        return []
+    return text.split("\n")
 
 
 def _conversations(steps: Steps) -> list[list[Step]]:
@@ -76,19 +102,24 @@ def _conversations(steps: Steps) -> list[list[Step]]:
     return list(found.values())
 
 
-def _in_conversation(old: Steps, new: Steps, steady: Steady) -> Iterator[Cause]:
-    systems, setups = None, None
+def _in_conversation(old: Steps, new: Steps, rules: Rules) -> Iterator[Cause]:
+    last_systems = last_setups = None
     # Most steps are set up as the one before, which need not be compared again.
-    for a, b in zip(old, new, strict=False):
-        if systems != (systems := (a.system, b.system)):
-            yield from _in_text("prompt", "system prompt", *systems, steady)
-        if setups != (setups := (_setup(a), _setup(b))):
-            yield from _in_setup(*(steadied(steady.fields(s), steady.text) for s in setups))
-    for subject, told in (("earlier messages", _context), ("input", _inputs)):
-        before, after = list(told(old)), list(told(new))
+    for old_step, new_step in zip(old, new, strict=False):
+        systems = old_step.system, new_step.system
+        if systems != last_systems:
+            yield from _in_text("prompt", "system prompt", *systems, rules)
+        setups = _setup(old_step), _setup(new_step)
+        if setups != last_setups:
+            yield from _in_setup(*(_normalize_setup(setup, rules) for setup in setups))
+        last_systems = systems
+        last_setups = setups
+    for subject, read_texts in (("earlier messages", _context), ("input", _inputs)):
+        before = list(read_texts(old))
+        after = list(read_texts(new))
         for gone, came in gaps(align(before, after), len(before), len(after)):
             texts = "\n".join(before[i] for i in gone), "\n".join(after[j] for j in came)
-            found = _in_text("input", subject, *texts, steady)
+            found = _in_text("input", subject, *texts, rules)
             # The lines are counted from the message, which a reader cannot tell.
             yield from (replace(cause, line=None) for cause in found)
 
@@ -111,14 +142,19 @@ def _setup(step: Step) -> dict[str, Any]:
     return {**prompt.parameters, "model": prompt.model, "tools": tools}
 
 
+def _normalize_setup(setup: dict[str, Any], rules: Rules) -> Any:
+    return rules.value(without_paths(without_volatile_fields(setup, "model"), rules.ignore) or {})
+
+
 def _in_setup(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Cause]:
     old, new = dict(old), dict(new)
     yield from _in_tools(old.pop("tools", {}), new.pop("tools", {}))
-    was, now = old.pop("model", None), new.pop("model", None)
+    was = old.pop("model", None) or ""
+    now = new.pop("model", None) or ""
     if was != now:
-        yield Cause("model", "model", (was,) if was else (), (now,) if now else ())
+        yield Cause("model", "model", tuple(_lines(was)), tuple(_lines(now)))
     for difference in differences(old, new):
-        yield from _in_value("parameter", f"parameter {difference.path}", difference)
+        yield from in_value("parameter", f"parameter {difference.path}", difference)
 
 
 def _in_tools(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Cause]:
@@ -131,22 +167,14 @@ def _in_tools(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Cause]
             yield Cause("tool", f"tool {shorten(name)} is no longer offered")
         else:
             for difference in differences(old[name], new[name]):
-                yield from _in_value("tool", f"tool {name}, {difference.path}", difference)
-
-
-def _in_value(kind: Kind, subject: str, difference: Difference) -> Iterator[Cause]:
-    old, new, subject = difference.old, difference.new, shorten(subject, 160)
-    if isinstance(old, str) and isinstance(new, str):
-        yield from _in_text(kind, subject, old, new, Steady())
-    else:
-        yield Cause(kind, subject, _as_lines(old), _as_lines(new))
+                yield from in_value("tool", f"tool {name}, {difference.path}", difference)
 
 
 def _as_lines(value: Any) -> tuple[str, ...]:
     return () if value is ABSENT else (to_text(value),)
 
 
-def _in_text(kind: Kind, subject: str, old: str, new: str, steady: Steady) -> Iterator[Cause]:
+def _in_text(kind: Kind, subject: str, old: str, new: str, rules: Rules) -> Iterator[Cause]:
     has_lines = kind == "prompt" or "\n" in old or "\n" in new
-    for change in changed_text(old, new, steady):
+    for change in changed_text(old, new, rules):
         yield Cause(kind, subject, change.removed, change.added, change.line if has_lines else None)

@@ -1,14 +1,11 @@
-"""Two runs, compared."""
+"""The comparison of two cassettes, and the pairing of cassettes that were renamed."""
 
 import os
-import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
-from functools import partial
 from itertools import zip_longest
-from typing import Any, Literal
+from typing import Literal
 
 from replay._align import align, gaps
 from replay._cassette import files
@@ -24,35 +21,101 @@ from replay._diff.behaviour import (
     turns_of,
 )
 from replay._diff.causes import Cause
-from replay._diff.values import Steady, fingerprint, steadied
-from replay._interaction import jsonpath, urls
+from replay._diff.requests import ModelTraffic, RequestDiff
+from replay._interaction import urls
 from replay._interaction.json_body import to_text
 from replay._interaction.messages import CALL, Interaction, Request
-from replay._matching import normalize
 from replay._matching.classify import Reads, operation_name
+from replay._matching.compare import Matcher
 from replay._matching.equivalence import same_traffic
-from replay._matching.normalize import IGNORED, Normalizer, without_ignored
+from replay._matching.json_diff import fingerprint
+from replay._matching.normalize import (
+    Normalizer,
+    Rules,
+    is_generated,
+    loopback_ports,
+    without_paths,
+)
+from replay._matching.wildcards import Wildcards
 from replay._redaction.secrets import redactor_for
 from replay._settings import Settings
 from replay._text import shorten
 from replay._trace.steps import Step, WorldRequest, read_entries
 from replay._trace.timeline import last_input
 
-# Finds the cassette that went and the one that came which are the same case.
-#
-# git's own guess goes by lines in common, and any two cassettes of one agent have most in common.
-
-
 # A name, with the old cassette and the new.
 Versions = tuple[str, Cassette | None, Cassette | None]
 _Key = Callable[[str, Cassette], Hashable]
 
+# "wording" is any change that is not one of behaviour.
+Status = Literal["same", "wording", "behaviour", "new", "removed"]
+_REMOVED = Comparison((Finding("cassette_removed", "the cassette was removed"),))
+_UNREADABLE = Finding(
+    "unreadable", "the model's traffic changed, in a format whose tool calls cannot be read"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """What differs between two runs: behaviour, its causes, and the answers."""
+
+    behaviour: tuple[Finding, ...] = ()
+    causes: tuple[Cause, ...] = ()
+    # Old and new, for each answer that changed. A side that gave none has "".
+    answers: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class CassetteDiff:
+    """The change in one case's cassette. A side that does not exist is `None`."""
+
+    name: str
+    status: Status
+    old: Account | None
+    new: Account | None
+    comparison: Comparison = field(default_factory=Comparison)
+
+    @property
+    def behaviour_changed(self) -> bool:
+        """Whether the agent acts differently, and not only in other words."""
+        return bool(self.comparison.behaviour)
+
+
+def compare_cassettes(
+    name: str, old: Cassette | None, new: Cassette | None, settings: Settings
+) -> CassetteDiff:
+    """Compare two versions of a cassette, either of which may be missing."""
+    before, after = _accounts(old, new, settings)
+    if old is None or before is None:
+        return CassetteDiff(name, "new" if after else "same", None, after)
+    if new is None or after is None:
+        return CassetteDiff(name, "removed", before, None, _REMOVED)
+    ports = loopback_ports((*old.interactions, *new.interactions))
+    comparison = _compare(before, after, settings, ports)
+    headers = settings.match_headers
+    if not same_traffic(before.unreadable, after.unreadable, headers):
+        comparison = replace(comparison, behaviour=(*comparison.behaviour, _UNREADABLE))
+    status: Status = "wording"
+    if comparison.behaviour:
+        status = "behaviour"
+    elif comparison == Comparison() and same_traffic(
+        before.interactions, after.interactions, headers
+    ):
+        status = "same"
+    return CassetteDiff(name, status, before, after, comparison)
+
 
 def pair_renamed(versions: Sequence[Versions]) -> list[Versions]:
+    """Join each cassette that went with the one that came for the same case.
+
+    git's own guess goes by lines in common, and any two cassettes of one agent have most in common.
+    """
     gone = {name: old for name, old, new in versions if old and not new}
     came = {name: new for name, old, new in versions if new and not old}
-    joined = [each for each in versions if each[1] and each[2]]
-    for key in (_stem, _traffic, _case, _opening) if gone and came else ():
+    joined: list[Versions] = [(name, old, new) for name, old, new in versions if old and new]
+    for key in (_stem, _traffic, _case, _opening):
+        if not (gone and came):
+            break
         before, after = _grouped(gone, key), _grouped(came, key)
         for shared in before.keys() & after.keys() - {None}:
             # Equal traffic may be paired at will. Otherwise a guess could hide a removal.
@@ -61,7 +124,108 @@ def pair_renamed(versions: Sequence[Versions]) -> list[Versions]:
                     joined.append((f"{old} -> {new}", gone.pop(old), came.pop(new)))
     joined += [(name, old, None) for name, old in gone.items()]
     joined += [(name, None, new) for name, new in came.items()]
-    return sorted(joined, key=lambda each: each[0])
+    return sorted(joined, key=lambda version: version[0])
+
+
+def _accounts(
+    old: Cassette | None, new: Cassette | None, settings: Settings
+) -> tuple[Account | None, Account | None]:
+    """Read both cassettes alike, since otherwise the way of reading would show as a change."""
+    redactor = redactor_for(settings)
+    if old and new:
+        redactor.learn(new.interactions)
+    tools = [tool for cassette in (old, new) if cassette for tool in cassette.output_tools]
+    before, after = (account_of(c, settings, redactor, tools) if c else None for c in (old, new))
+    return before, after
+
+
+def _compare(old: Account, new: Account, settings: Settings, ports: set[str]) -> Comparison:
+    normalizer = Normalizer(settings)
+    rules = _model_rules((*old.interactions, *new.interactions), normalizer, ports)
+    before, after = in_step(old.steps, new.steps)
+    turns = turns_of(before, after)
+    calls = Calls(*turns, rules)
+
+    reads = Reads(settings.reads, normalizer.hosts)
+    old_requests = [_compared(request, normalizer, reads, ports) for request in old.requests]
+    new_requests = [_compared(request, normalizer, reads, ports) for request in new.requests]
+    writes = changed_writes(old_requests, new_requests)
+
+    matcher = Matcher(Wildcards(old.origin.stand_ins, str))
+    matcher.ports = ports
+    requests = RequestDiff(
+        ModelTraffic(old.interactions, old.entries, normalizer),
+        ModelTraffic(new.interactions, new.entries, normalizer),
+        matcher,
+    )
+    found = [*causes.in_prompts(before, after, rules), *causes.in_results(calls.pairs, rules)]
+    return Comparison(
+        behaviour=(*calls.findings(), *writes, *changed_endings(*turns)),
+        causes=tuple(dict.fromkeys(requests.complete(found, before, after))),
+        answers=tuple(_changed_answers(before, after, rules)),
+    )
+
+
+def _model_rules(
+    interactions: Iterable[Interaction], normalizer: Normalizer, ports: set[str]
+) -> Rules:
+    heads = {(i.request.method, i.request.url) for i in interactions if i.lane == "model"}
+    requests = [normalizer.normalize(Request(*head)) for head in sorted(heads)]
+    return Rules.of("model", requests, ports)
+
+
+def _compared(
+    world: WorldRequest, normalizer: Normalizer, reads: Reads, ports: set[str]
+) -> ComparedRequest:
+    request = world.interaction.request
+    normalized = normalizer.normalize(request)
+    rules = Rules.of("world", [normalized], ports)
+    operation = operation_name(request.fields) or ""
+    body = without_paths(normalized.body, rules.ignore)
+    if isinstance(body, dict):
+        body = {
+            name: value
+            for name, value in body.items()
+            if not (isinstance(value, str) and is_generated(request, name, value))
+        }
+    query = without_paths(normalized.query, rules.ignore) or {}
+    return ComparedRequest(
+        request=world,
+        is_write=not reads.includes(request),
+        label=_label(request, operation),
+        target=(request.method, normalized.origin, rules.text(normalized.path), operation),
+        content=rules.value({"query": query, "header": normalized.headers, "body": body}),
+    )
+
+
+def _label(request: Request, operation: str) -> str:
+    url = urls.without_loopback_port(request.url)
+    label = f"{request.method} {url}"
+    if request.method == CALL:
+        label = f"{url.removeprefix(urls.FUNCTION)}()"
+    if operation:
+        label += f" ({operation})"
+    return shorten(label, 160)
+
+
+def _answers(steps: Sequence[Step], rules: Rules) -> Iterator[tuple[str, str]]:
+    """Yield each answer as it is compared and as it is shown. Text beside a call is no answer."""
+    for step in steps:
+        for output in step.outputs:
+            yield fingerprint(rules.value(output)), to_text(output)
+        if step.reply.text and not (step.calls or step.outputs):
+            yield rules.text(step.reply.text), step.reply.text
+
+
+def _changed_answers(
+    old: Sequence[Step], new: Sequence[Step], rules: Rules
+) -> Iterator[tuple[str, str]]:
+    before, after = list(_answers(old, rules)), list(_answers(new, rules))
+    matches = align([key for key, _ in before], [key for key, _ in after])
+    for gone, came in gaps(matches, len(before), len(after)):
+        yield from zip_longest(
+            (before[i][1] for i in gone), (after[j][1] for j in came), fillvalue=""
+        )
 
 
 def _grouped(cassettes: dict[str, Cassette], key: _Key) -> dict[Hashable, list[str]]:
@@ -86,169 +250,3 @@ def _case(name: str, cassette: Cassette) -> Hashable:
 def _opening(name: str, cassette: Cassette) -> str | None:
     steps = (entry for entry in read_entries(cassette.interactions) if isinstance(entry, Step))
     return next(map(last_input, steps), None)
-
-
-# Leaves out of a diff what a match leaves out: what is ignored, aliased or volatile.
-
-
-_IGNORED = "<ignored>"
-
-
-class Steadying:
-    def __init__(self, settings: Settings) -> None:
-        self._normalizer = Normalizer(settings)
-        self._reads = Reads(settings.reads, self._normalizer.hosts)
-
-    def for_model(self, interactions: Iterable[Interaction]) -> Steady:
-        heads = {(i.request.method, i.request.url) for i in interactions if i.lane == "model"}
-        shapes = [self._normalizer.normalize(Request(*head)) for head in sorted(heads)]
-        regexes = tuple(dict.fromkeys(regex for shape in shapes for regex in shape.ignore_text))
-        paths = frozenset(path for shape in shapes for path in shape.ignore)
-
-        def fields(given: Mapping[str, Any]) -> Mapping[str, Any]:
-            return _pruned(normalize.without_volatile_fields(given, "model"), paths) or {}
-
-        return Steady(partial(_text, regexes=regexes), fields)
-
-    def sent(self, world: WorldRequest) -> ComparedRequest:
-        request = world.interaction.request
-        shape, named = self._normalizer.normalize(request), operation_name(request.fields) or ""
-        text = partial(_text, regexes=shape.ignore_text)
-        body = _pruned(shape.body, shape.ignore)
-        if isinstance(body, dict):
-            body = {
-                name: value
-                for name, value in body.items()
-                if not (isinstance(value, str) and normalize.is_generated(request, name, value))
-            }
-        query = _pruned(shape.query, shape.ignore)
-        content = {"query": query or {}, "header": shape.headers, "body": body}
-        url = urls.without_loopback_port(request.url)
-        is_call = request.method == CALL
-        label = f"{url.removeprefix(urls.FUNCTION)}()" if is_call else f"{request.method} {url}"
-        return ComparedRequest(
-            request=world,
-            is_write=not self._reads.includes(request),
-            label=shorten(label + (f" ({named})" if named else ""), 160),
-            target=(request.method, shape.origin, text(shape.path), named),
-            content=steadied(content, text),
-        )
-
-
-def _text(text: str, regexes: tuple[re.Pattern[str], ...]) -> str:
-    text = without_ignored(text, regexes).replace(IGNORED, _IGNORED)
-    return urls.LOOPBACK_PORT.sub(r"\1", text)
-
-
-def _pruned(value: Any, paths: jsonpath.Paths) -> Any:
-    if () in paths:
-        return None
-    if isinstance(value, dict):
-        fields = ((name, jsonpath.follow(paths, name)) for name in value)
-        return {name: _pruned(value[name], below) for name, below in fields if () not in below}
-    if isinstance(value, list):
-        items = ((item, jsonpath.follow(paths, at, len(value))) for at, item in enumerate(value))
-        return [_pruned(item, below) for item, below in items if () not in below]
-    return str(value) if isinstance(value, Decimal) else value
-
-
-@dataclass(frozen=True, slots=True)
-class Side:
-    steps: Sequence[Step] = ()
-    sent: Sequence[ComparedRequest] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Comparison:
-    behaviour: tuple[Finding, ...] = ()
-    causes: tuple[Cause, ...] = ()
-    # Old and new, for each answer that changed. A side that gave none has "".
-    answers: tuple[tuple[str, str], ...] = ()
-
-
-def compare_traces(old: Side, new: Side, steady: Steady) -> Comparison:
-    before, after = in_step(old.steps, new.steps)
-    turns = turns_of(before, after)
-    calls = Calls(*turns, steady)
-    behaviour = (*calls.findings(), *changed_writes(old.sent, new.sent))
-    found = (*causes.in_prompts(before, after, steady), *causes.in_results(calls.pairs, steady))
-    return Comparison(
-        behaviour=(*behaviour, *changed_endings(*turns)),
-        causes=tuple(dict.fromkeys(found)),
-        answers=tuple(_changed_answers(before, after, steady)),
-    )
-
-
-def _answers(steps: Sequence[Step], steady: Steady) -> Iterator[tuple[str, str]]:
-    """Each as it is compared and as it is shown. What is said beside a call is no answer."""
-    for step in steps:
-        for output in step.outputs:
-            yield fingerprint(steadied(output, steady.text)), to_text(output)
-        if step.reply.text and not (step.calls or step.outputs):
-            yield steady.text(step.reply.text), step.reply.text
-
-
-def _changed_answers(
-    old: Sequence[Step], new: Sequence[Step], steady: Steady
-) -> Iterator[tuple[str, str]]:
-    before, after = list(_answers(old, steady)), list(_answers(new, steady))
-    matches = align([key for key, _ in before], [key for key, _ in after])
-    for gone, came in gaps(matches, len(before), len(after)):
-        yield from zip_longest(
-            (before[i][1] for i in gone), (after[j][1] for j in came), fillvalue=""
-        )
-
-
-# "wording" is any change that is not one of behaviour.
-Status = Literal["same", "wording", "behaviour", "new", "removed"]
-_REMOVED = Comparison((Finding("cassette_removed", "the cassette was removed"),))
-_UNREADABLE = Finding(
-    "unreadable", "the model's traffic changed, in a format whose tool calls cannot be read"
-)
-
-
-@dataclass(frozen=True, slots=True)
-class CassetteDiff:
-    name: str
-    status: Status
-    old: Account | None
-    new: Account | None
-    comparison: Comparison = field(default_factory=Comparison)
-
-    @property
-    def behaviour_changed(self) -> bool:
-        return bool(self.comparison.behaviour)
-
-
-def compare_cassettes(
-    name: str, old: Cassette | None, new: Cassette | None, settings: Settings
-) -> CassetteDiff:
-    before, after = _accounts(old, new, settings)
-    if before is None:
-        return CassetteDiff(name, "new" if after else "same", None, after)
-    if after is None:
-        return CassetteDiff(name, "removed", before, None, _REMOVED)
-    steadying = Steadying(settings)
-    comparison = compare_traces(
-        Side(before.steps, list(map(steadying.sent, before.requests))),
-        Side(after.steps, list(map(steadying.sent, after.requests))),
-        steadying.for_model((*before.interactions, *after.interactions)),
-    )
-    if not same_traffic(before.unreadable, after.unreadable):
-        comparison = replace(comparison, behaviour=(*comparison.behaviour, _UNREADABLE))
-    status: Status = "behaviour" if comparison.behaviour else "wording"
-    if comparison == Comparison() and same_traffic(before.interactions, after.interactions):
-        status = "same"
-    return CassetteDiff(name, status, before, after, comparison)
-
-
-def _accounts(
-    old: Cassette | None, new: Cassette | None, settings: Settings
-) -> tuple[Account | None, Account | None]:
-    """Both are read alike, or the way of reading would show as a change."""
-    redactor = redactor_for(settings)
-    if old and new:
-        redactor.learn(new.interactions)
-    tools = [tool for cassette in (old, new) if cassette for tool in cassette.output_tools]
-    before, after = (account_of(c, settings, redactor, tools) if c else None for c in (old, new))
-    return before, after

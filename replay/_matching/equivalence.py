@@ -6,12 +6,12 @@ from base64 import b64decode
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from replay._interaction import bodies, streams, urls
+from replay._interaction import bodies, streams
 from replay._interaction.json_body import NOT_JSON, Json, MessageCache, PartTexts, parse
-from replay._interaction.messages import ALWAYS_MATCHED, Failure, Interaction, Request, Response
+from replay._interaction.messages import Failure, Interaction, Request, Response
+from replay._matching.normalize import Normalizer, loopback_ports, without_ports
+from replay._settings import Settings
 
-# The colon is escaped where a URL is the value of a query or form field.
-_PORT = re.compile(r"(localhost|127(?:\.\d{1,3}){3}|\[::1\])(?::|%3[Aa])(\d+)")
 # Clients quote ports in their own ways, and the addresses of their objects.
 _IN_ERRORS = re.compile(r"0x[0-9a-fA-F]+|(?<=port=)\d+|(?<=', )\d+")
 
@@ -29,28 +29,27 @@ _encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True, check_circular=Fa
 def same_traffic(
     a: Sequence[Interaction], b: Sequence[Interaction], match_headers: Collection[str] = ()
 ) -> bool:
-    """Equal but for what differs on every recording and that no match depends on."""
-    # As in matching, a port that no request went to is content, such as a database's in a prompt.
-    addresses = (urls.split(each.request.url) for each in (*a, *b))
-    ports = {url.port for url in addresses if urls.is_loopback(url.host)}
-    essence = _Essence(match_headers, ports)
+    """Whether two recordings are equal, but for values that no match depends on and that vary."""
+    settings = Settings(match_headers=tuple(name.lower() for name in match_headers))
+    reducer = _Reducer(Normalizer(settings), loopback_ports((*a, *b)))
     return len(a) == len(b) and all(
-        essence.of(ours) == essence.of(theirs) for ours, theirs in zip(a, b, strict=True)
+        reducer.reduce(old) == reducer.reduce(new) for old, new in zip(a, b, strict=True)
     )
 
 
-class _Essence:
+class _Reducer:
     """Reduces an interaction to what counts, visiting each part of a shared history once."""
 
-    def __init__(self, match_headers: Collection[str], ports: Collection[str]) -> None:
+    def __init__(self, normalizer: Normalizer, ports: Collection[str]) -> None:
         self._ports = ports
-        self._matched = ALWAYS_MATCHED.union(name.lower() for name in match_headers)
-        self._histories = MessageCache()
+        self._normalizer = normalizer
+        self._messages = MessageCache()
         self._parts = PartTexts(lambda part: self._without_ports(_encode(part)))
         self._writes: dict[int, object] = {}
 
-    def of(self, interaction: Interaction) -> object:
-        is_model, response = interaction.lane == "model", interaction.response
+    def reduce(self, interaction: Interaction) -> object:
+        is_model = interaction.lane == "model"
+        response = interaction.response
         return (
             interaction.lane,
             interaction.spare,
@@ -69,41 +68,46 @@ class _Essence:
         head = (
             request.method,
             self._without_ports(request.url),
-            self._headers(request, self._matched),
+            self._headers(request, self._normalizer.headers(request).items()),
         )
         content = request.content
         if is_model and isinstance(content, bytes):
-            content = self._histories.read(content)
+            content = self._messages.read(content)
         if is_model and isinstance(content, Json) and isinstance(content.value, dict):
             return head, self._parts.of(content.value)
         return head, self._body(request)
 
     def _without_ports(self, text: str) -> str:
-        return _PORT.sub(lambda found: found[1] if found[2] in self._ports else found[0], text)
+        return without_ports(text, self._ports, is_encoded=True)
 
-    def _headers(self, message: Request | Response, only: Collection[str] | None = None) -> object:
-        mark = (bodies.boundary(message) or b"").decode("latin-1")
-        kept = [
-            (
-                name,
-                self._without_ports(value.replace(mark, "") if name == "content-type" else value),
-            )
-            for name, value in message.headers
-            if only is None or name in only
-        ]
+    def _headers(self, message: Request | Response, headers: Iterable[tuple[str, str]]) -> object:
+        boundary = (bodies.boundary(message) or b"").decode("latin-1")
+        kept = []
+        for name, value in headers:
+            if name == "content-type":
+                value = value.replace(boundary, "")
+            kept.append((name, self._without_ports(value)))
         return sorted(kept, key=lambda header: header[0])
 
     def _body(self, message: Request | Response) -> list[str]:
         body = self._without_ports(message.body.decode("latin-1"))
-        mark = bodies.boundary(message)
-        return body.split("--" + mark.decode("latin-1")) if mark else [body]
+        boundary = bodies.boundary(message)
+        if not boundary:
+            return [body]
+        return body.split("--" + boundary.decode("latin-1"))
 
     def _error(self, error: Failure) -> object:
         return error.kind, error.name, _IN_ERRORS.sub("", self._without_ports(error.message))
 
     def _response(self, response: Response, is_model: bool) -> object:
         body = self._model_body(response) if is_model else self._body(response)
-        return response.status, response.phrase, response.abandoned, self._headers(response), body
+        return (
+            response.status,
+            response.phrase,
+            response.abandoned,
+            self._headers(response, response.headers),
+            body,
+        )
 
     def _model_body(self, response: Response) -> Iterable[object]:
         if response.media_type == streams.AWS_EVENT_STREAM:
@@ -128,16 +132,19 @@ class _Essence:
         if not data or (value := parse(data)) is NOT_JSON:
             return self._without_ports(data.decode("latin-1"))
         # Without alt=sse, Gemini streams one JSON array.
-        value = list(map(_anonymous, value)) if isinstance(value, list) else _anonymous(value)
+        if isinstance(value, list):
+            value = list(map(_without_own_fields, value))
+        else:
+            value = _without_own_fields(value)
         return self._without_ports(json.dumps(value))
 
 
-def _anonymous(value: Any) -> Any:
+def _without_own_fields(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return {
         # Anthropic's and the Responses API's events hold the response one level down.
-        name: _anonymous(item) if name in ("message", "response") else item
+        name: _without_own_fields(item) if name in ("message", "response") else item
         for name, item in value.items()
         if name not in _OWN_FIELDS
     }

@@ -1,22 +1,28 @@
-"""A request reduced to what counts when it is matched."""
+"""The one definition of what does not count when traffic is compared.
+
+Three comparisons are built on it: whether a recording answers a request (`compare.py`), whether a
+take is worth saving (`equivalence.py`), and what changed between two cassettes (`_diff`).
+
+Besides what the settings name, it leaves out the values that SDKs and frameworks make up afresh on
+every run. Each such rule is as narrow as its generator, so a value that the user chose counts.
+"""
 
 import json
 import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, Self
 
 from replay._interaction import bodies, jsonpath, urls
 from replay._interaction.json_body import DECODER, NOT_JSON, Json, MessageCache, parse
-from replay._interaction.messages import ALWAYS_MATCHED, Lane, Request
+from replay._interaction.messages import ALWAYS_MATCHED, Interaction, Lane, Request
 from replay._matching.mcp import PER_REQUEST_META
 from replay._providers import registry
 from replay._settings import Settings
 
-# Fields that SDKs and frameworks make up afresh on every run.
-#
-# Each rule is as narrow as the generator that it excuses: a value that the user chose still counts.
-
+# Put in place of ignored text, so that a date may change but not vanish.
+IGNORED = "\ufffc"
 
 # pydantic-ai invents ids for the calls of models that give none.
 GENERATED_TEXT = re.compile(r"pyd_ai_[0-9a-f]{32}")
@@ -35,15 +41,185 @@ _UUID4 = r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
 _TOKEN_IN_TEXT = re.compile(rf"({_TOKEN_NAME}(?:>|x\$)){_UUID4}")
 
 
+# In raw bytes the colon is escaped where a URL is the value of a query or form field.
+_ENCODED_PORT = re.compile(r"(localhost|127(?:\.\d{1,3}){3}|\[::1\])(?::|%3[Aa])(\d+)")
+
+_FILENAME = re.compile(rb'filename\*?=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class NormalizedRequest:
+    """A request reduced to what counts, with the `ignore` settings that apply to it."""
+
+    request: Request
+    lane: Lane
+    origin: str
+    path: str
+    query: dict[str, Any]
+    headers: dict[str, str]
+    body_kind: str
+    body: Any
+    ignore: jsonpath.Paths
+    ignore_text: tuple[re.Pattern[str], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """What does not count in the content of the requests that are being compared."""
+
+    lane: Lane = "world"
+    ignore: jsonpath.Paths = frozenset()
+    ignore_text: tuple[re.Pattern[str], ...] = ()
+    ports: Collection[str] = ()
+
+    @classmethod
+    def of(cls, lane: Lane, requests: Sequence[NormalizedRequest], ports: Collection[str]) -> Self:
+        """Return the rules that apply to any of `requests`."""
+        paths = frozenset(path for request in requests for path in request.ignore)
+        regexes = dict.fromkeys(regex for request in requests for regex in request.ignore_text)
+        return cls(lane, paths, tuple(regexes), ports)
+
+    def text(self, text: str) -> str:
+        """Return `text` without what is ignored, generated, or the port of a test's server."""
+        text = without_ignored(text, self.ignore_text)
+        if self.lane == "model" and "pyd_ai_" in text:
+            text = GENERATED_TEXT.sub(IGNORED, text)
+        if "127." in text or "localhost:" in text or "[::1]" in text:
+            text = without_ports(text, self.ports)
+        return text
+
+    def value(self, value: Any) -> Any:
+        """Return a JSON value with its texts and numbers normalized, in a form fit to show."""
+        if isinstance(value, Mapping):
+            return {name: self.value(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        if isinstance(value, float) and value.is_integer():
+            return int(value)
+        if isinstance(value, str | Decimal):
+            return self.text(str(value)).replace(IGNORED, "<ignored>")
+        return value
+
+
+class Normalizer:
+    """The settings, compiled to put requests in their lanes and reduce them to what counts."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.hosts = hosts = urls.Hosts(settings.hosts)
+        self._match_headers = ALWAYS_MATCHED.union(settings.match_headers)
+        self._model_urls = [urls.UrlPattern(url, hosts) for url in settings.model_urls]
+        self._ignore = [
+            (urls.UrlPattern(url, hosts), [jsonpath.parse(path) for path in paths])
+            for url, paths in settings.ignore.items()
+        ]
+        self._ignore_text = [
+            (urls.UrlPattern(url, hosts), [re.compile(regex) for regex in regexes])
+            for url, regexes in settings.ignore_text.items()
+        ]
+
+    def may_be_model(self, request: Request) -> bool:
+        """Whether a request could be a model's, judged without reading its body."""
+        return registry.may_be_model(request) or self._is_named_model(request)
+
+    def classify(self, request: Request, messages: MessageCache) -> tuple[Request, Lane]:
+        """Return the request, with its history parsed if it may be a model's, and its lane."""
+        if isinstance(request.content, bytes) and self.may_be_model(request):
+            request = replace(request, content=messages.read(request.content))
+        return request, self.lane(request)
+
+    def lane(self, request: Request) -> Lane:
+        """Return the lane that `request` belongs to."""
+        if self._is_named_model(request):
+            return "model"
+        if registry.may_be_model(request) and registry.is_model(request):
+            return "model"
+        return "world"
+
+    def _is_named_model(self, request: Request) -> bool:
+        return any(url.match(request.method, request.url) is not None for url in self._model_urls)
+
+    def headers(self, request: Request) -> dict[str, str]:
+        """Return the headers that count in a match, with repeated ones joined."""
+        found: dict[str, str] = {}
+        for name, value in request.headers:
+            if name in self._match_headers:
+                found[name] = f"{found[name]}, {value}" if name in found else value
+        return found
+
+    def normalize(self, request: Request) -> NormalizedRequest:
+        """Reduce `request` to what counts when it is matched."""
+        url = urls.split(request.url)
+        lane = self.lane(request)
+        kind, body = _read_body(request)
+        if kind == "JSON":
+            body = without_volatile_fields(body, lane)
+        return NormalizedRequest(
+            request=request,
+            lane=lane,
+            origin="" if lane == "model" else self.hosts.origin(url),
+            path=url.path,
+            query=bodies.read_query(url.query) if url.query else {},
+            headers=self.headers(request),
+            body_kind=kind,
+            body=body,
+            ignore=frozenset(_applying(self._ignore, request)),
+            ignore_text=tuple(_applying(self._ignore_text, request)),
+        )
+
+
+def loopback_ports(interactions: Iterable[Interaction]) -> set[str]:
+    """Return the loopback ports that requests went to."""
+    addresses = (urls.split(interaction.request.url) for interaction in interactions)
+    return {url.port for url in addresses if urls.is_loopback(url.host)}
+
+
+def without_ports(text: str, ports: Collection[str], *, is_encoded: bool = False) -> str:
+    """Remove `ports` from the loopback addresses in `text`, which may be still URL-encoded.
+
+    A server that a test starts gets another port on every run, and a tool's result may quote it.
+    A port that no request went to is content, such as a database's in a prompt.
+    """
+    pattern = _ENCODED_PORT if is_encoded else urls.LOOPBACK_PORT
+    return pattern.sub(lambda found: found[1] if found[2] in ports else found[0], text)
+
+
+def without_ignored(text: str, regexes: tuple[re.Pattern[str], ...]) -> str:
+    """Put `IGNORED` in place of each match of `regexes` that is not empty."""
+    for regex in regexes:
+        text = regex.sub(lambda found: found[0] and IGNORED, text)
+    return text
+
+
+def without_paths(value: Any, paths: jsonpath.Paths) -> Any:
+    """Return a JSON value without the parts at `paths`, or `None` if they name all of it."""
+    if not paths:
+        return value
+    if () in paths:
+        return None
+    if isinstance(value, dict):
+        fields = ((name, jsonpath.follow(paths, name)) for name in value)
+        return {
+            name: without_paths(value[name], below) for name, below in fields if () not in below
+        }
+    if isinstance(value, list):
+        items = ((item, jsonpath.follow(paths, at, len(value))) for at, item in enumerate(value))
+        return [without_paths(item, below) for item, below in items if () not in below]
+    return value
+
+
 def without_volatile_fields(body: Any, lane: Lane) -> Any:
+    """Return a JSON body without generated cache keys and JSON-RPC's per-request fields."""
     if not isinstance(body, dict):
         return body
     if lane == "model":
         generated = _CACHE_KEY.fullmatch(str(body.get("prompt_cache_key")))
-        return _without(body, "prompt_cache_key") if generated else body
+        if generated:
+            return _without(body, "prompt_cache_key")
+        return body
     if "jsonrpc" not in body or "method" not in body:
         return body
-    body = {**body, "id": None} if "id" in body else body
+    if "id" in body:
+        body = {**body, "id": None}
     params = body.get("params", {})
     if not isinstance(params, dict):
         return body
@@ -51,16 +227,12 @@ def without_volatile_fields(body: Any, lane: Lane) -> Any:
         params = _without(params, "requestId")
     if isinstance(meta := params.get("_meta"), dict):
         meta = _without(meta, *PER_REQUEST_META)
-        params = {**params, "_meta": meta} if meta else _without(params, "_meta")
-    return {**body, "params": params} if params else _without(body, "params")
-
-
-def _without(fields: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if key not in names}
+        params = _with_or_without(params, "_meta", meta)
+    return _with_or_without(body, "params", params)
 
 
 def is_generated(live: Request, key: object, *values: str) -> bool:
-    """Whether these differ only in the idempotency tokens that botocore fills in for its caller."""
+    """Whether `values` differ only in the idempotency tokens that botocore fills in."""
     if not is_for_aws(live):
         return False
     if key is None:
@@ -71,7 +243,7 @@ def is_generated(live: Request, key: object, *values: str) -> bool:
 
 
 def is_for_aws(request: Request) -> bool:
-    """Two recorded writes are compared too, so this goes by what a cassette keeps."""
+    """Whether a request is signed for AWS, judged by what a cassette keeps of the header."""
     return (request.header("authorization") or "").startswith("AWS4-")
 
 
@@ -96,78 +268,15 @@ def result_key(item: Any) -> str | None:
     return None
 
 
-_FILENAME = re.compile(rb'filename\*?=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
+def _without(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in names}
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class NormalizedRequest:
-    request: Request
-    lane: Lane
-    origin: str
-    path: str
-    query: dict[str, Any]
-    headers: dict[str, str]
-    body_kind: str
-    body: Any
-    ignore: jsonpath.Paths
-    ignore_text: tuple[re.Pattern[str], ...]
-
-
-class Normalizer:
-    def __init__(self, settings: Settings) -> None:
-        self.hosts = hosts = urls.Hosts(settings.hosts)
-        self._match_headers = ALWAYS_MATCHED.union(settings.match_headers)
-        self._model_urls = [urls.UrlPattern(url, hosts) for url in settings.model_urls]
-        self._ignore = [
-            (urls.UrlPattern(url, hosts), [jsonpath.parse(path) for path in paths])
-            for url, paths in settings.ignore.items()
-        ]
-        self._ignore_text = [
-            (urls.UrlPattern(url, hosts), [re.compile(regex) for regex in regexes])
-            for url, regexes in settings.ignore_text.items()
-        ]
-
-    def may_be_model(self, request: Request) -> bool:
-        return registry.may_be_model(request) or self._is_named_model(request)
-
-    def classify(self, request: Request, messages: MessageCache) -> tuple[Request, Lane]:
-        """Return the request, with its history parsed if it may be a model's, and its lane."""
-        if isinstance(request.content, bytes) and self.may_be_model(request):
-            request = replace(request, content=messages.read(request.content))
-        return request, self.lane(request)
-
-    def lane(self, request: Request) -> Lane:
-        is_model = self._is_named_model(request) or (
-            registry.may_be_model(request) and registry.is_model(request)
-        )
-        return "model" if is_model else "world"
-
-    def _is_named_model(self, request: Request) -> bool:
-        return any(url.match(request.method, request.url) is not None for url in self._model_urls)
-
-    def headers(self, request: Request) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for name, value in request.headers:
-            if name in self._match_headers:
-                found[name] = f"{found[name]}, {value}" if name in found else value
-        return found
-
-    def normalize(self, request: Request) -> NormalizedRequest:
-        """Reduce `request` to what counts when it is matched."""
-        url, lane = urls.split(request.url), self.lane(request)
-        kind, body = _read_body(request)
-        return NormalizedRequest(
-            request=request,
-            lane=lane,
-            origin="" if lane == "model" else self.hosts.origin(url),
-            path=url.path,
-            query=bodies.read_query(url.query) if url.query else {},
-            headers=self.headers(request),
-            body_kind=kind,
-            body=without_volatile_fields(body, lane) if kind == "JSON" else body,
-            ignore=frozenset(_applying(self._ignore, request)),
-            ignore_text=tuple(_applying(self._ignore_text, request)),
-        )
+def _with_or_without(fields: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
+    """Set the field `name` to `value`, or remove it if `value` is empty."""
+    if value:
+        return {**fields, name: value}
+    return _without(fields, name)
 
 
 def _applying(rules: list[tuple[urls.UrlPattern, list[Any]]], request: Request) -> list[Any]:
@@ -211,8 +320,9 @@ def _as_text(data: bytes) -> str:
 
 
 def _exact_number(digits: str) -> float | Decimal:
-    """Two amounts that differ past a float's precision are still two amounts."""
-    number, exact = float(digits), Decimal(digits)
+    """Parse a number as a float, or as a Decimal if a float would lose digits."""
+    number = float(digits)
+    exact = Decimal(digits)
     return number if Decimal(repr(number)) == exact else exact
 
 
@@ -226,13 +336,3 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _EXACT = json.JSONDecoder(
     parse_float=_exact_number, parse_constant=DECODER.parse_constant, object_pairs_hook=_unique_keys
 )
-
-
-# Put in place of ignored text, so that a date may change but not vanish.
-IGNORED = "\ufffc"
-
-
-def without_ignored(text: str, regexes: tuple[re.Pattern[str], ...]) -> str:
-    for regex in regexes:
-        text = regex.sub(lambda found: IGNORED if found[0] else "", text)
-    return text

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from replay._redaction import personal_data
 from replay._redaction.scanner import MARKER
 
-# Inside text a marker is one word. If it could span more, it would hide an edit next to it.
+# Inside text a marker is one word. If it could span more, it would redact an edit next to it.
 _SECRET = r"""[^\s"'&,;<>\\]+"""
 
 # The value that each stand-in has turned out to stand for in this run.
@@ -14,13 +14,16 @@ Bindings = dict[str, str]
 
 
 class Wildcards:
-    def __init__(self, stand_ins: Mapping[str, str], hide: Callable[[str], str]) -> None:
+    """The wildcards of one cassette. `kinds` maps each stand-in to its kind of personal data."""
+
+    def __init__(self, stand_ins: Mapping[str, str], redact: Callable[[str], str]) -> None:
         self.kinds = stand_ins
-        self._hide = hide
+        self._redact = redact
         longest_first = sorted([MARKER, *stand_ins], key=len, reverse=True)
         self._any = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
 
     def occur_in(self, text: str) -> bool:
+        """Whether `text` holds a marker or a stand-in."""
         return bool(self._any.search(text)) if self.kinds else MARKER in text
 
     def fit(self, recorded: str, live: str, bindings: Bindings) -> bool:
@@ -28,7 +31,7 @@ class Wildcards:
         if self.occur_in(recorded) and (
             self._fill(recorded, live, bindings)
             # A secret of several words has to be recognised as it was when it was recorded.
-            or (MARKER in recorded and self._fill(recorded, self._hide(live), bindings))
+            or (MARKER in recorded and self._fill(recorded, self._redact(live), bindings))
         ):
             return True
         # A replayed response may have given the agent a marker, which it now passes on.
@@ -55,7 +58,7 @@ class Wildcards:
         return f"({re.escape(wildcard)}|{kind})"
 
     def _bind(self, stand_in: str, value: str, bindings: Bindings) -> bool:
-        """One stand-in is one value, and two are two."""
+        """Bind `stand_in` to `value`, unless either is already bound to something else."""
         kind = self.kinds[stand_in]
 
         def same(a: str, b: str) -> bool:

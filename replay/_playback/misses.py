@@ -1,8 +1,12 @@
-"""Says why a request missed, and what to do about it."""
+"""The message of a miss: what differs from the nearest recording, and what to do about it.
+
+Differences are named in the words of whoever wrote the agent, such as "system prompt". Where they
+all look like dates or ids, the message suggests the setting that would ignore them.
+"""
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import islice
@@ -13,7 +17,7 @@ from replay._interaction.json_body import to_text
 from replay._interaction.messages import CALL, Request
 from replay._matching import classify
 from replay._matching.classify import operation_name
-from replay._matching.compare import ABSENT, Difference
+from replay._matching.json_diff import ABSENT, Difference
 from replay._matching.normalize import NormalizedRequest, without_ignored
 from replay._playback.player import Miss, Player
 from replay._providers import registry
@@ -22,92 +26,9 @@ from replay._redaction.secrets import Redactor
 from replay._settings import ByUrl, LiveWorld, Mode, Settings
 from replay._text import changed_lines, excerpts, plural, printable, shorten
 
-# Shows where two requests differ, in the words of whoever wrote the agent.
-
-
 _MOST_DIFFERENCES = 3
 _MOST_LINES = 6
 _SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
-
-
-def describe_differences(
-    differences: Sequence[Difference], recorded: NormalizedRequest, live: NormalizedRequest
-) -> list[str]:
-    lines = []
-    for difference in differences[:_MOST_DIFFERENCES]:
-        place = _place(difference, recorded if difference.live is ABSENT else live)
-        lines += ["", *(f"  {line}" for line in _show(printable(place), difference, live))]
-    if len(differences) > _MOST_DIFFERENCES:
-        lines += ["", f"  and {plural(len(differences) - _MOST_DIFFERENCES, 'more difference')}"]
-    return lines
-
-
-def _show(place: str, difference: Difference, live: NormalizedRequest) -> list[str]:
-    old, new = difference.recorded, difference.live
-    if old is ABSENT:
-        return [f"{place} is new", f"+ {excerpts('', to_text(new))[1]}"]
-    if new is ABSENT:
-        return [f"{place} is gone", f"- {excerpts(to_text(old), '')[0]}"]
-    if not (isinstance(old, str) and isinstance(new, str)):
-        return [place, *_pair(to_text(old), to_text(new))]
-    if any("\udc80" <= char <= "\udcff" or char == "\0" for char in old[:512] + new[:512]):
-        sizes = [plural(len(text.encode(errors="surrogateescape")), "byte") for text in (old, new)]
-        return [place, f"- {sizes[0]} of binary data", f"+ {sizes[1]} of other binary data"]
-    if "\n" not in old + new:
-        return [place, *_pair(old, new)]
-    changes = changed_lines(old, new, lambda line: without_ignored(line, live.ignore_text))
-    first, *rest = changes or changed_lines(old, new)
-    lines = [f"{place}, line {first.line}", *first.shown(_MOST_LINES)]
-    return [*lines, f"and {plural(len(rest), 'more change')} below"] if rest else lines
-
-
-def _pair(old: str, new: str) -> list[str]:
-    old, new = excerpts(old, new)
-    return [f"- {old}", f"+ {new}"]
-
-
-def _place(difference: Difference, shape: NormalizedRequest) -> str:
-    part, keys = difference.part, difference.keys
-    if part == "header":
-        return f"header {keys[0]}"
-    if not keys:
-        return part
-    path = jsonpath.write(keys)
-    if part == "query":
-        return f"query field {path}"
-    name = _name_in_prompt(keys, shape) if shape.lane == "model" else None
-    if name == "system prompt" and isinstance(difference.live, str):
-        return name
-    return f"{name} ({path})" if name else path
-
-
-def _name_in_prompt(keys: tuple[jsonpath.Key, ...], shape: NormalizedRequest) -> str | None:
-    wire = registry.provider_of(shape.request)
-    if wire is None:
-        return None
-    if keys[0] in _SYSTEM_FIELDS:
-        return "system prompt"
-    prompt = wire.read_prompt(shape.body, urls.split(shape.request.url).path)
-    value: Any = shape.body
-    for depth, key in enumerate(keys):
-        try:
-            parent, value = value, value[key]
-        except (LookupError, TypeError):
-            return None
-        if depth == 1 and parent is prompt.history:
-            message = wire.read_message(value)
-            if message.role == "system":
-                return "system prompt"
-            return "tool result" if message.results else f"{message.role} message"
-        for name, tool in prompt.tools.items():
-            if value is tool or (
-                isinstance(value, dict) and any(v is tool for v in value.values())
-            ):
-                return f"tool {name}"
-    return None
-
-
-# The setting that would ignore differences which look like dates or ids. Never applied unasked.
 
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
@@ -129,67 +50,6 @@ _IDS = (
 )
 
 
-def suggest_ignore(differences: Sequence[Difference], settings: Settings) -> list[str]:
-    """Lines for a message, or none unless every difference is of that kind."""
-    paths: dict[str, None] = {}
-    regexes: dict[str, None] = {}
-    dated = False
-    for difference in differences:
-        found = _explaining(difference.recorded, difference.live)
-        in_field = difference.part in ("query", "body") and bool(difference.keys)
-        is_text = isinstance(difference.recorded, str) and isinstance(difference.live, str)
-        if not found or not (in_field or is_text) or difference.part in ("method", "host"):
-            return []
-        dated = dated or any(regex in _DATES for regex in found)
-        if not is_text or (in_field and re.fullmatch(found[0], difference.live)):
-            paths[jsonpath.write(difference.keys)] = None
-        else:
-            regexes |= dict.fromkeys(found)
-    if not paths and not regexes:
-        return []
-    looks = "a date or a time" if dated else "an id"
-    lines = [f"The only difference looks like {looks}. If it does not matter, set:"]
-    if paths:
-        lines.append(f"  ignore={_extended(settings.ignore, list(paths))}")
-    if regexes:
-        lines.append(f"  ignore_text={_extended(settings.ignore_text, list(regexes))}")
-    if dated and not settings.clock:
-        lines.append("If it comes from the clock, clock=True puts that back to the recording's.")
-    return lines
-
-
-def _explaining(recorded: object, live: object) -> list[str]:
-    """The fewest of the regexes that make the two the same, if any do."""
-    if not all(isinstance(value, str | int | float) for value in (recorded, live)):
-        return []
-
-    def suffice(sources: list[str]) -> bool:
-        regexes = tuple(map(re.compile, sources))
-        return without_ignored(str(recorded), regexes) == without_ignored(str(live), regexes)
-
-    needed = [*_IDS[:1], *_DATES, *_IDS[1:]]
-    if not suffice(needed):
-        return []
-    for source in reversed(needed.copy()):
-        if suffice(rest := [other for other in needed if other != source]):
-            needed = rest
-    return needed
-
-
-def _extended(setting: ByUrl, more: list[str]) -> str:
-    """With what is set already, since a nearer setting takes the place of a farther one."""
-    lists = {**setting, "*": (*setting.get("*", ()), *more)}
-    written = {url: f"[{', '.join(map(_literal, items))}]" for url, items in lists.items()}
-    if len(written) == 1:
-        return written["*"]
-    return "{" + ", ".join(f"{_literal(url)}: {items}" for url, items in written.items()) + "}"
-
-
-def _literal(text: str) -> str:
-    is_raw = "\\" in text and '"' not in text and text.isprintable() and not text.endswith("\\")
-    return f'r"{text}"' if is_raw else json.dumps(text, ensure_ascii=False)
-
-
 # The nearest request is sought among this many, by at most this many differences.
 _CANDIDATES = 30
 _DIFFERENCES = 50
@@ -201,7 +61,7 @@ _JSON_RPC_ANSWER = 'handler=lambda r: {"jsonrpc": "2.0", "id": r.json()["id"], "
 
 @dataclass(frozen=True, slots=True)
 class RerunHint:
-    """How to address the user of one run."""
+    """What a miss needs in order to tell the user how to run the case again."""
 
     cassette: str
     # What the test calls its run.
@@ -212,15 +72,17 @@ class RerunHint:
 
 
 class MissExplainer:
-    """Works on redacted copies of both sides, so no message can hold a secret."""
+    """The writer of one run's misses. It compares redacted copies, so no message holds a secret."""
 
     def __init__(self, player: Player, hint: RerunHint, redactor: Redactor) -> None:
-        self._player, self._hint, self._redactor = player, hint, redactor
+        self._player = player
+        self._hint = hint
+        self._redactor = redactor
         self._recordings = player.recordings
 
     def explain(self, miss: Miss, model_requests: int) -> str:
-        """`model_requests` counts this run's, with the one that missed."""
-        live = self._hidden(miss.live)
+        """Return the message for `miss`. `model_requests` counts the run's, with this one."""
+        live = self._redacted(miss.live)
         name = f"model request {model_requests}" if live.lane == "model" else _name(live.request)
         if miss.cause != "unanswered":
             lines = self._unsafe(miss, name)
@@ -243,13 +105,16 @@ class MissExplainer:
         return "\n".join(lines)
 
     def unplayed(self, indexes: Sequence[int]) -> str:
+        """Return the message for the recorded interactions at `indexes`, which were not played."""
         interactions = self._recordings.interactions
         names = []
         for index in indexes[:_LISTED]:
             request = self._redactor.request(interactions[index].request)
-            number = sum(i.lane == "model" for i in interactions[: index + 1])
-            is_model = interactions[index].lane == "model"
-            names.append(f"  model request {number}" if is_model else f"  {_name(request)}")
+            if interactions[index].lane == "model":
+                number = sum(i.lane == "model" for i in interactions[: index + 1])
+                names.append(f"  model request {number}")
+            else:
+                names.append(f"  {_name(request)}")
         if len(indexes) > _LISTED:
             names.append(f"  and {len(indexes) - _LISTED} more")
         were = "was" if len(indexes) == 1 else "were"
@@ -266,6 +131,7 @@ class MissExplainer:
         )
 
     def read_past_end(self, request: Request) -> str:
+        """Return the message for reading further into a response than the recording goes."""
         return "\n".join(
             [
                 f"{self._stale()}: the agent read further into the response to "
@@ -294,7 +160,8 @@ class MissExplainer:
     def _unknown_to_world(
         self, raw: NormalizedRequest, live: NormalizedRequest, name: str
     ) -> list[str]:
-        player, recordings = self._player, self._recordings
+        player = self._player
+        recordings = self._recordings
         is_read = player.reads.includes(live.request)
         lines = [f"{self._hint.cassette} cannot answer {name}, and the world is frozen."]
         recorded = recordings.find_or_repeat(raw) is not None
@@ -310,7 +177,11 @@ class MissExplainer:
             ask = "Or let the real backend answer reads, and record them:"
         else:
             ask = "Or, if this write may really happen, let it through and record it:"
-        return [*lines, *self._stub(live), *self._fix(ask, player.policy.mode, self._letting(live))]
+        return [
+            *lines,
+            *self._stub(live),
+            *self._fix(ask, player.policy.mode, self._live_world_for(live)),
+        ]
 
     def _unsafe(self, miss: Miss, name: str) -> list[str]:
         lead = f"{self._hint.cassette}: {name} was not sent live."
@@ -329,35 +200,42 @@ class MissExplainer:
     def _compared(
         self, recorded: NormalizedRequest, differences: list[Difference], live: NormalizedRequest
     ) -> list[str]:
-        lines = describe_differences(differences, recorded, live)
+        lines = _describe_differences(differences, recorded, live)
         if [difference.part for difference in differences] == ["host"]:
-            old, new = (urls.split(shape.request.url).host for shape in (recorded, live))
+            old, new = (urls.split(normalized.request.url).host for normalized in (recorded, live))
             aliases = json.dumps({**self._player.settings.hosts, old: new})
             return [*lines, "", "If these are the same backend, set:", f"  hosts={aliases}"]
-        hint = suggest_ignore(differences, self._player.settings)
-        return [*lines, "", *hint] if hint else lines
+        hint = _suggest_ignore(differences, self._player.settings)
+        if hint:
+            lines += ["", *hint]
+        return lines
 
     def _nearest(
         self, live: NormalizedRequest
     ) -> tuple[NormalizedRequest, list[Difference]] | None:
-        recordings, matcher = self._recordings, self._player.matcher
-        indexes = (
-            self._player.unplayed()
-            if self._player.policy.is_offline
-            else range(len(recordings.played))
-        )
-        shapes = [shape for shape in map(recordings.normalized, indexes) if shape.lane == live.lane]
-        candidates = [shape for shape in shapes if shape.path == live.path][:_CANDIDATES]
-        candidates = candidates or [s for s in shapes[:_CANDIDATES] if _resembles(s, live)]
+        recordings = self._recordings
+        matcher = self._player.matcher
+        indexes: Iterable[int] = range(len(recordings.played))
+        if self._player.policy.is_offline:
+            indexes = self._player.unplayed()
+        in_lane = [
+            normalized
+            for normalized in map(recordings.normalized, indexes)
+            if normalized.lane == live.lane
+        ]
+        candidates = [normalized for normalized in in_lane if normalized.path == live.path][
+            :_CANDIDATES
+        ]
+        candidates = candidates or [s for s in in_lane[:_CANDIDATES] if _resembles(s, live)]
         compared = [
-            (shape, list(islice(matcher.differences(shape, live), _DIFFERENCES)))
-            for shape in map(self._hidden, candidates)
+            (normalized, list(islice(matcher.differences(normalized, live), _DIFFERENCES)))
+            for normalized in map(self._redacted, candidates)
         ]
         return min(((s, d) for s, d in compared if d), key=lambda pair: len(pair[1]), default=None)
 
-    def _hidden(self, shape: NormalizedRequest) -> NormalizedRequest:
-        hidden = self._player.normalizer.normalize(self._redactor.request(shape.request))
-        return replace(hidden, ignore=shape.ignore, ignore_text=shape.ignore_text)
+    def _redacted(self, normalized: NormalizedRequest) -> NormalizedRequest:
+        redacted = self._player.normalizer.normalize(self._redactor.request(normalized.request))
+        return replace(redacted, ignore=normalized.ignore, ignore_text=normalized.ignore_text)
 
     def _fix_for(self, live: NormalizedRequest) -> list[str]:
         if live.lane == "model":
@@ -366,20 +244,19 @@ class MissExplainer:
         if classify.background_kind(live.request):
             return self._fix("If the change is intended, re-record it:", "all")
         ask = "Or, if the change is intended, record it from the real backend:"
-        return [*self._stub(live), *self._fix(ask, "changed", self._letting(live))]
+        return [*self._stub(live), *self._fix(ask, "changed", self._live_world_for(live))]
 
-    def _letting(self, live: NormalizedRequest) -> LiveWorld:
+    def _live_world_for(self, live: NormalizedRequest) -> LiveWorld:
         return "reads" if self._player.reads.includes(live.request) else "all"
 
     def _stub(self, live: NormalizedRequest) -> list[str]:
         request = live.request
         url = urls.as_pattern(request.url).replace(f"{MARKER}@", "").replace(MARKER, "*")
         arguments = [json.dumps(request.method), json.dumps(url, ensure_ascii=False)]
+        name = operation_name(request.fields)
         if request.method == CALL and len(request.body) < 200:
             arguments.append(f"when={request.fields!r}")
-        elif (name := operation_name(request.fields)) and request.fields.get(
-            "method"
-        ) == "tools/call":
+        elif name and request.fields.get("method") == "tools/call":
             arguments.append(f"when={ {'params': {'name': name}}!r}")
         elif "operationName" in request.fields:
             arguments.append(f"when={ {'operationName': name}!r}")
@@ -395,6 +272,156 @@ class MissExplainer:
         if self._hint.pinned:
             lines.insert(1, 'The cassette is pinned by record="none": remove that to record.')
         return lines
+
+
+def _describe_differences(
+    differences: Sequence[Difference], recorded: NormalizedRequest, live: NormalizedRequest
+) -> list[str]:
+    lines = []
+    for difference in differences[:_MOST_DIFFERENCES]:
+        place = _place(difference, recorded if difference.new is ABSENT else live)
+        lines += ["", *(f"  {line}" for line in _show(printable(place), difference, live))]
+    if len(differences) > _MOST_DIFFERENCES:
+        lines += ["", f"  and {plural(len(differences) - _MOST_DIFFERENCES, 'more difference')}"]
+    return lines
+
+
+def _show(place: str, difference: Difference, live: NormalizedRequest) -> list[str]:
+    old, new = difference.old, difference.new
+    if old is ABSENT:
+        return [f"{place} is new", f"+ {excerpts('', to_text(new))[1]}"]
+    if new is ABSENT:
+        return [f"{place} is gone", f"- {excerpts(to_text(old), '')[0]}"]
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return [place, *_pair(to_text(old), to_text(new))]
+    if any("\udc80" <= char <= "\udcff" or char == "\0" for char in old[:512] + new[:512]):
+        sizes = [plural(len(text.encode(errors="surrogateescape")), "byte") for text in (old, new)]
+        return [place, f"- {sizes[0]} of binary data", f"+ {sizes[1]} of other binary data"]
+    if "\n" not in old + new:
+        return [place, *_pair(old, new)]
+    sides = old.split("\n"), new.split("\n")
+    changes = changed_lines(*sides, lambda line: without_ignored(line, live.ignore_text))
+    first, *rest = changes or changed_lines(*sides)
+    lines = [f"{place}, line {first.line}", *first.shown(_MOST_LINES)]
+    if rest:
+        lines.append(f"and {plural(len(rest), 'more change')} below")
+    return lines
+
+
+def _pair(old: str, new: str) -> list[str]:
+    old, new = excerpts(old, new)
+    return [f"- {old}", f"+ {new}"]
+
+
+def _place(difference: Difference, normalized: NormalizedRequest) -> str:
+    part = difference.part
+    keys = difference.keys
+    if part == "header":
+        return f"header {keys[0]}"
+    if not keys:
+        return part
+    path = jsonpath.write(keys)
+    if part == "query":
+        return f"query field {path}"
+    if normalized.lane != "model":
+        return path
+    name = _name_in_prompt(keys, normalized)
+    if name is None:
+        return path
+    if name == "system prompt" and isinstance(difference.new, str):
+        return name
+    return f"{name} ({path})"
+
+
+def _name_in_prompt(keys: tuple[jsonpath.Key, ...], normalized: NormalizedRequest) -> str | None:
+    provider = registry.provider_of(normalized.request)
+    if provider is None:
+        return None
+    if keys[0] in _SYSTEM_FIELDS:
+        return "system prompt"
+    prompt = provider.read_prompt(normalized.body, urls.split(normalized.request.url).path)
+    value: Any = normalized.body
+    for depth, key in enumerate(keys):
+        try:
+            parent = value
+            value = value[key]
+        except (LookupError, TypeError):
+            return None
+        if depth == 1 and parent is prompt.history:
+            message = provider.read_message(value)
+            if message.role == "system":
+                return "system prompt"
+            if message.results:
+                return "tool result"
+            return f"{message.role} message"
+        for name, tool in prompt.tools.items():
+            if value is tool or (
+                isinstance(value, dict) and any(v is tool for v in value.values())
+            ):
+                return f"tool {name}"
+    return None
+
+
+def _suggest_ignore(differences: Sequence[Difference], settings: Settings) -> list[str]:
+    """Return lines that suggest a setting, if every difference looks like a date or an id."""
+    paths: dict[str, None] = {}
+    regexes: dict[str, None] = {}
+    dated = False
+    for difference in differences:
+        found = _regexes_that_explain(difference.old, difference.new)
+        in_field = difference.part in ("query", "body") and bool(difference.keys)
+        is_text = isinstance(difference.old, str) and isinstance(difference.new, str)
+        if not found or not (in_field or is_text) or difference.part in ("method", "host"):
+            return []
+        dated = dated or any(regex in _DATES for regex in found)
+        if not is_text or (in_field and re.fullmatch(found[0], difference.new)):
+            paths[jsonpath.write(difference.keys)] = None
+        else:
+            regexes |= dict.fromkeys(found)
+    if not paths and not regexes:
+        return []
+    looks = "a date or a time" if dated else "an id"
+    lines = [f"The only difference looks like {looks}. If it does not matter, set:"]
+    if paths:
+        lines.append(f"  ignore={_extended(settings.ignore, list(paths))}")
+    if regexes:
+        lines.append(f"  ignore_text={_extended(settings.ignore_text, list(regexes))}")
+    if dated and not settings.clock:
+        lines.append("If it comes from the clock, clock=True puts that back to the recording's.")
+    return lines
+
+
+def _regexes_that_explain(recorded: object, live: object) -> list[str]:
+    """Return the fewest date and id regexes that make two values equal, if any do."""
+    if not all(isinstance(value, str | int | float) for value in (recorded, live)):
+        return []
+
+    def suffice(sources: list[str]) -> bool:
+        regexes = tuple(map(re.compile, sources))
+        return without_ignored(str(recorded), regexes) == without_ignored(str(live), regexes)
+
+    needed = [*_IDS[:1], *_DATES, *_IDS[1:]]
+    if not suffice(needed):
+        return []
+    for source in reversed(needed.copy()):
+        rest = [other for other in needed if other != source]
+        if suffice(rest):
+            needed = rest
+    return needed
+
+
+def _extended(setting: ByUrl, more: list[str]) -> str:
+    """Write `setting` with `more` added, since a nearer setting replaces a farther one whole."""
+    lists = {**setting, "*": (*setting.get("*", ()), *more)}
+    written = {url: f"[{', '.join(map(_literal, items))}]" for url, items in lists.items()}
+    if len(written) == 1:
+        return written["*"]
+    return "{" + ", ".join(f"{_literal(url)}: {items}" for url, items in written.items()) + "}"
+
+
+def _literal(text: str) -> str:
+    is_raw = "\\" in text and '"' not in text and text.isprintable() and not text.endswith("\\")
+    return f'r"{text}"' if is_raw else json.dumps(text, ensure_ascii=False)
 
 
 def _name(request: Request) -> str:

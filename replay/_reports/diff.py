@@ -1,4 +1,4 @@
-"""How cassettes changed: behaviour first, then the causes, then answers and tokens."""
+"""A diff as terminal lines or Markdown: behaviour first, then causes, then answers and tokens."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import TypeVar
 from replay._cassette.cassette import Account
 from replay._diff.causes import Cause, changed_text
 from replay._diff.compare import CassetteDiff, Comparison
-from replay._diff.values import Steady
+from replay._matching.normalize import Rules
 from replay._reports.terminal import Line, plain_lines, styled_line
 from replay._text import plural, printable
 
@@ -18,62 +18,47 @@ MOST_FINDINGS = 20
 MOST_CAUSES = 30
 MOST_LINES = 8
 _MOST_ANSWERS = 3
+# GitHub refuses a comment of more than 65,536 characters.
+_LONGEST = 60_000
 
 
 def diff_lines(diffs: Sequence[CassetteDiff]) -> list[str]:
+    """Return the report as plain lines."""
     return plain_lines(styled_diff_lines(diffs))
 
 
 def styled_diff_lines(diffs: Sequence[CassetteDiff]) -> Iterator[Line]:
-    changed = [each for each in diffs if each.behaviour_changed]
+    """Yield the report as lines for a terminal."""
+    changed = [diff for diff in diffs if diff.behaviour_changed]
     yield styled_line((verdict(diffs), "bad" if changed else "good"))
-    for each in changed:
-        findings, more = first(each.comparison.behaviour, MOST_FINDINGS)
-        yield from (styled_line(), styled_line((each.name, "strong")))
+    for diff in changed:
+        findings, more = first(diff.comparison.behaviour, MOST_FINDINGS)
+        yield from _heading(diff.name)
         yield from (styled_line("  ", (str(finding), "notice")) for finding in findings)
-        yield from [styled_line(f"  and {more:,} more")] if more else []
-    if new := [each for each in diffs if each.status == "new"]:
-        yield from (styled_line(), styled_line(("New", "strong")))
-        yield from (styled_line(f"  {each.name}") for each in new)
+        if more:
+            yield styled_line(f"  and {more:,} more")
+    if new := [diff for diff in diffs if diff.status == "new"]:
+        yield from _heading("New")
+        yield from (styled_line(f"  {diff.name}") for diff in new)
     yield from _causes(diffs)
-    if worded := [(each, details) for each in diffs if (details := wording(each))]:
-        yield from (styled_line(), styled_line(("Answers and tokens", "strong")))
-        for each, details in worded:
-            yield styled_line(f"  {each.name}")
-            yield from (_signed("    ", text) for text in details)
-
-
-def _causes(diffs: Sequence[CassetteDiff]) -> Iterator[Line]:
-    causes, more = first(shared_causes(diffs), MOST_CAUSES)
-    is_placed = causes_need_a_place(diffs)
-    if causes:
-        yield from (
-            styled_line(),
-            styled_line(("Cause" if len(causes) == 1 else "Causes", "strong")),
-        )
-    for cause, names in causes:
-        yield styled_line(
-            f"  {cause.title}", (f" ({_location(names)})" if is_placed else "", "faint")
-        )
-        yield from (_signed("    ", text) for text in cause.shown(MOST_LINES))
-    if more:
-        yield styled_line(f"  and {more:,} more")
-
-
-def _signed(indent: str, text: str) -> Line:
-    return styled_line(
-        indent, (text, "bad" if text[0] == "-" else "good" if text[0] == "+" else "faint")
-    )
+    if worded := [(diff, details) for diff in diffs if (details := wording(diff))]:
+        yield from _heading("Answers and tokens")
+        for diff, details in worded:
+            yield styled_line(f"  {diff.name}")
+            yield from map(_signed, details)
 
 
 def verdict(diffs: Sequence[CassetteDiff]) -> str:
-    changed = sum(each.behaviour_changed for each in diffs)
-    new = sum(each.status == "new" for each in diffs)
+    """Return the sentence that opens the report."""
+    changed = sum(diff.behaviour_changed for diff in diffs)
+    new = sum(diff.status == "new" for diff in diffs)
     differing = plural(
-        sum(each.status not in ("same", "new") for each in diffs), "changed cassette"
+        sum(diff.status not in ("same", "new") for diff in diffs), "changed cassette"
     )
-    if all(each.status in ("same", "new") for each in diffs):
-        return f"{plural(new, 'new cassette')}, and no other change." if new else "No change."
+    if all(diff.status in ("same", "new") for diff in diffs):
+        if new:
+            return f"{plural(new, 'new cassette')}, and no other change."
+        return "No change."
     if len(diffs) == 1:
         return "Behaviour changed." if changed else "No change of behaviour."
     if changed:
@@ -82,113 +67,149 @@ def verdict(diffs: Sequence[CassetteDiff]) -> str:
 
 
 def shared_causes(diffs: Sequence[CassetteDiff]) -> list[tuple[Cause, list[str]]]:
-    """Each cause once, with the cassettes that have it, the most widely shared first."""
+    """Return each cause once, with the cassettes that have it, the most widely shared first."""
     found: dict[Cause, list[tuple[str, int | None]]] = {}
-    for each in diffs:
-        for cause in each.comparison.causes:
-            found.setdefault(cause, []).append((each.name, cause.line))
+    for diff in diffs:
+        for cause in diff.comparison.causes:
+            found.setdefault(cause, []).append((diff.name, cause.line))
     shared = []
     for cause, places in found.items():
-        is_one_line = len({number for _, number in places}) == 1
-        shared.append((cause if is_one_line else replace(cause, line=None), [n for n, _ in places]))
+        if len({line for _, line in places}) > 1:
+            cause = replace(cause, line=None)
+        shared.append((cause, [name for name, _ in places]))
     return sorted(shared, key=lambda item: -len(item[1]))
 
 
 def causes_need_a_place(diffs: Sequence[CassetteDiff]) -> bool:
-    """Not when there is one cassette, and the rest of the report names it."""
-    return len(diffs) > 1 or not any(each.behaviour_changed or wording(each) for each in diffs)
+    """Whether causes must name their cassettes: not if the report already names the only one."""
+    return len(diffs) > 1 or not any(diff.behaviour_changed or wording(diff) for diff in diffs)
 
 
-def _location(names: Sequence[str]) -> str:
-    return f"in {names[0] if len(names) == 1 else plural(len(names), 'cassette')}"
-
-
-def wording(each: CassetteDiff) -> list[str]:
-    """The lines of the answers that changed, signed, and then the tokens."""
-    if each.status == "same" or not (each.old and each.new):
+def wording(diff: CassetteDiff) -> list[str]:
+    """Return the signed lines of the answers that changed, and then the change in tokens."""
+    if diff.status == "same" or not (diff.old and diff.new):
         return []
-    answers = each.comparison.answers
+    answers = diff.comparison.answers
     more = max(len(answers) - _MOST_ANSWERS, 0)
-    details = [f"{plural(more, 'earlier answer')} changed too"] if more else []
+    details = []
+    if more:
+        details.append(f"{plural(more, 'earlier answer')} changed too")
     for old, new in answers[more:]:
-        hunks, hidden = first(list(changed_text(old, new, Steady())), _MOST_ANSWERS)
+        hunks, hidden = first(changed_text(old, new, Rules()), _MOST_ANSWERS)
         details += [text for hunk in hunks for text in hunk.shown(MOST_LINES)]
-        details += [f"and {plural(hidden, 'more change')} in this answer"] if hidden else []
-    if each.old.usage != each.new.usage:
-        details.append(f"tokens: {tokens(each.old, each.new)}")
-    if not details and each.comparison == Comparison():
+        if hidden:
+            details.append(f"and {plural(hidden, 'more change')} in this answer")
+    if diff.old.usage != diff.new.usage:
+        details.append(f"tokens: {tokens(diff.old, diff.new)}")
+    if not details and diff.comparison == Comparison():
         details.append("the same answer and tokens; only other traffic differs")
     return details
 
 
 def tokens(old: Account, new: Account) -> str:
+    """Return the old and new counts of tokens, as one line."""
     a, b = old.usage, new.usage
     sent = f"{a.input_tokens:,} -> {b.input_tokens:,} in"
     return f"{sent}, {a.output_tokens:,} -> {b.output_tokens:,} out"
 
 
 def first(items: Sequence[T], most: int) -> tuple[Sequence[T], int]:
-    """The first few, and how many that leaves out."""
+    """Return the first `most` items, and how many that leaves out."""
     return items[:most], max(len(items) - most, 0)
 
 
-# A diff for a pull request comment.
-#
-# All recorded text is in code, since only there does GitHub leave markup, links, emoji and
-# @mentions alone.
-
-
-# GitHub refuses a comment of more than 65,536 characters.
-_LONGEST = 60_000
-
-
 def markdown_comment(diffs: Sequence[CassetteDiff]) -> str:
-    kept, size = [], 0
+    """Return the report as a comment for a pull request.
+
+    All recorded text is set as code, since only there does GitHub leave markup, links, emoji and
+    @mentions alone.
+    """
+    kept = []
+    size = 0
     for block in _blocks(diffs):
-        if (size := size + len(block) + 2) > _LONGEST:
+        size += len(block) + 2
+        if size > _LONGEST:
             kept.append("The rest is too long for a comment. `replay diff` shows it.")
             break
         kept.append(block)
     return "\n\n".join(kept) + "\n"
 
 
-def _blocks(diffs: Sequence[CassetteDiff]) -> Iterator[str]:
-    yield f"### {verdict(diffs).rstrip('.')}"
-    for each in diffs:
-        findings, more = first(each.comparison.behaviour, MOST_FINDINGS)
-        if findings:
-            items = [finding.words.format(*map(_code, finding.quoted)) for finding in findings]
-            items += [f"and {more:,} more"] if more else []
-            yield f"{_code(each.name)}\n\n" + "\n".join(f"- {item}" for item in items)
+def _causes(diffs: Sequence[CassetteDiff]) -> Iterator[Line]:
     causes, more = first(shared_causes(diffs), MOST_CAUSES)
     is_placed = causes_need_a_place(diffs)
+    if causes:
+        yield from _heading("Cause" if len(causes) == 1 else "Causes")
+    for cause, names in causes:
+        where = f" ({_location(names)})" if is_placed else ""
+        yield styled_line(f"  {cause.title}", (where, "faint"))
+        yield from map(_signed, cause.shown(MOST_LINES))
+    if more:
+        yield styled_line(f"  and {more:,} more")
+
+
+def _heading(title: str) -> Iterator[Line]:
+    yield styled_line()
+    yield styled_line((title, "strong"))
+
+
+def _signed(text: str) -> Line:
+    if text.startswith("-"):
+        return styled_line("    ", (text, "bad"))
+    if text.startswith("+"):
+        return styled_line("    ", (text, "good"))
+    return styled_line("    ", (text, "faint"))
+
+
+def _location(names: Sequence[str]) -> str:
+    if len(names) == 1:
+        return f"in {names[0]}"
+    return f"in {plural(len(names), 'cassette')}"
+
+
+def _blocks(diffs: Sequence[CassetteDiff]) -> Iterator[str]:
+    yield f"### {verdict(diffs).rstrip('.')}"
+    for diff in diffs:
+        findings, more = first(diff.comparison.behaviour, MOST_FINDINGS)
+        if findings:
+            items = [finding.words.format(*map(_code, finding.quoted)) for finding in findings]
+            if more:
+                items.append(f"and {more:,} more")
+            yield f"{_code(diff.name)}\n\n" + "\n".join(f"- {item}" for item in items)
+    causes, more = first(shared_causes(diffs), MOST_CAUSES)
+    is_placed = causes_need_a_place(diffs)
+    cause_blocks = [_cause(*cause, is_placed) for cause in causes]
+    if more:
+        cause_blocks.append(f"and {more:,} more")
     for title, blocks in (
-        ("New", [f"- {_code(each.name)}" for each in diffs if each.status == "new"]),
-        ("Causes", [_cause(*cause, is_placed) for cause in causes]),
-        ("", [f"and {more:,} more"] if more else []),
+        ("New", [f"- {_code(diff.name)}" for diff in diffs if diff.status == "new"]),
+        ("Causes", cause_blocks),
         ("Answers and tokens", list(_answers(diffs))),
     ):
-        yield from [f"#### {title}"] if title and blocks else []
+        if blocks:
+            yield f"#### {title}"
         yield from blocks
 
 
 def _cause(cause: Cause, names: Sequence[str], is_placed: bool) -> str:
-    where = f"in {_code(names[0])}" if len(names) == 1 else _location(names)
-    title = _code(cause.title) + (f" ({where})" if is_placed else "")
-    shown = cause.shown(MOST_LINES)
-    return f"{title}\n\n{_fenced(shown)}" if shown else title
+    block = _code(cause.title)
+    if is_placed:
+        block += f" ({_location([_code(name) for name in names])})"
+    if lines := cause.shown(MOST_LINES):
+        block += f"\n\n{_fenced(lines)}"
+    return block
 
 
 def _answers(diffs: Sequence[CassetteDiff]) -> Iterator[str]:
-    for each in diffs:
-        if details := wording(each):
-            yield f"{_code(each.name)}\n\n{_fenced(details)}"
+    for diff in diffs:
+        if details := wording(diff):
+            yield f"{_code(diff.name)}\n\n{_fenced(details)}"
 
 
 def _code(text: str) -> str:
     text = printable(text) or " "
     ticks = _ticks(text, 1)
-    # A space on each side is taken away again, and parts the text's backticks from ours.
+    # A space on diff side is taken away again, and parts the text's backticks from ours.
     return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 
 

@@ -39,7 +39,7 @@ def kind(line, headers=(), body=b""):
         (f"GET {GITHUB}/pydantic/genai-prices/refs/heads/main/prices/data.json", {}),
     ],
 )
-def test_telemetry(line, headers):
+def test_which_requests_are_telemetry(line, headers):
     assert kind(line, headers) == "telemetry"
 
 

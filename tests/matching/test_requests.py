@@ -59,7 +59,7 @@ def replays(server):
         ({"json": {"note": f"use {KEY} now"}}, {"json": {"note": "use dummy now"}}),
     ],
 )
-def test_the_same(replays, recorded, live):
+def test_requests_that_differ_only_in_what_does_not_count_match(replays, recorded, live):
     assert replays(recorded, live)
 
 
@@ -86,7 +86,7 @@ def test_the_same(replays, recorded, live):
         ({"json": {"password": "x"}}, {"json": {}}),
     ],
 )
-def test_different(replays, recorded, live):
+def test_requests_that_differ_in_what_counts_miss(replays, recorded, live):
     assert not replays(recorded, live)
     assert KEY not in replays.message
 
@@ -102,7 +102,7 @@ def test_different(replays, recorded, live):
         ({"ignore": ["$.id", "$.at", "$.n"]}, False),
     ],
 )
-def test_ignore(replays, settings, expected):
+def test_ignore_names_what_does_not_count(replays, settings, expected):
     recorded = {"path": "/x?n=1", "json": {"meta": {"id": 1}, "rows": [{}, {"at": 1}]}}
     live = {"path": "/x", "json": {"meta": {}, "rows": [{}, {"at": 2}]}}
     assert replays(recorded, live, **settings) == expected
@@ -114,7 +114,7 @@ def test_ignore_text_lets_the_text_change_and_nothing_else(replays, text, expect
     assert replays(recorded, live, ignore_text=[r"\d+"]) == expected
 
 
-def test_match_headers(replays):
+def test_match_headers_makes_a_header_count(replays):
     recorded, live = {"headers": {"User-Agent": "a"}}, {"headers": {"User-Agent": "b"}}
     assert not replays(recorded, live, match_headers=["User-Agent"])
     assert "header user-agent\n  - a\n  + b" in replays.message

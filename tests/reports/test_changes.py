@@ -76,14 +76,14 @@ def test_verdicts_where_nothing_is_compared(diffs):
     assert diff.verdict(diffs[3:]) == "1 new cassette, and no other change."
 
 
-def test_markdown(diffs):
+def test_a_diff_as_a_markdown_comment(diffs):
     assert diff.markdown_comment(diffs[:1]) == (
         "### Behaviour changed\n\n`a`\n\n- `refund` is now called before `status`\n\n"
         "#### Causes\n\n`system prompt, line 2`\n\n```diff\n- Be formal.\n+ Be brief.\n```\n"
     )
 
 
-def test_json(diffs):
+def test_a_diff_as_a_json_document(diffs):
     document = json.diffs_document(diffs)
     assert document["behaviour_changed"] is True
     statuses = [each["status"] for each in document["cassettes"]]
