@@ -9,7 +9,7 @@ from typing import Literal
 
 from replay._align import align, gaps
 from replay._cassette import files
-from replay._cassette.cassette import Account, Cassette, account_of
+from replay._cassette.cassette import Cassette, CassetteView, view_of
 from replay._diff import causes
 from replay._diff.behaviour import (
     Calls,
@@ -24,7 +24,7 @@ from replay._diff.causes import Cause
 from replay._diff.requests import ModelTraffic, RequestDiff
 from replay._interaction import urls
 from replay._interaction.json_body import to_text
-from replay._interaction.messages import CALL, Interaction, Request
+from replay._interaction.messages import Interaction, Request
 from replay._matching.classify import Reads, operation_name
 from replay._matching.compare import Matcher
 from replay._matching.equivalence import same_traffic
@@ -42,6 +42,7 @@ from replay._settings import Settings
 from replay._text import shorten
 from replay._trace.steps import Step, WorldRequest, read_entries
 from replay._trace.timeline import last_input
+from replay._trace.trace import entries_of
 
 # A name, with the old cassette and the new.
 Versions = tuple[str, Cassette | None, Cassette | None]
@@ -49,7 +50,7 @@ _Key = Callable[[str, Cassette], Hashable]
 
 # "wording" is any change that is not one of behaviour.
 Status = Literal["same", "wording", "behaviour", "new", "removed"]
-_REMOVED = Comparison((Finding("cassette_removed", "the cassette was removed"),))
+_REMOVED = Finding("cassette_removed", "the cassette was removed")
 _UNREADABLE = Finding(
     "unreadable", "the model's traffic changed, in a format whose tool calls cannot be read"
 )
@@ -71,8 +72,8 @@ class CassetteDiff:
 
     name: str
     status: Status
-    old: Account | None
-    new: Account | None
+    old: CassetteView | None
+    new: CassetteView | None
     comparison: Comparison = field(default_factory=Comparison)
 
     @property
@@ -85,11 +86,11 @@ def compare_cassettes(
     name: str, old: Cassette | None, new: Cassette | None, settings: Settings
 ) -> CassetteDiff:
     """Compare two versions of a cassette, either of which may be missing."""
-    before, after = _accounts(old, new, settings)
+    before, after = _views(old, new, settings)
     if old is None or before is None:
         return CassetteDiff(name, "new" if after else "same", None, after)
     if new is None or after is None:
-        return CassetteDiff(name, "removed", before, None, _REMOVED)
+        return CassetteDiff(name, "removed", before, None, Comparison((_REMOVED,)))
     ports = loopback_ports((*old.interactions, *new.interactions))
     comparison = _compare(before, after, settings, ports)
     headers = settings.match_headers
@@ -127,35 +128,37 @@ def pair_renamed(versions: Sequence[Versions]) -> list[Versions]:
     return sorted(joined, key=lambda version: version[0])
 
 
-def _accounts(
+def _views(
     old: Cassette | None, new: Cassette | None, settings: Settings
-) -> tuple[Account | None, Account | None]:
+) -> tuple[CassetteView | None, CassetteView | None]:
     """Read both cassettes alike, since otherwise the way of reading would show as a change."""
     redactor = redactor_for(settings)
     if old and new:
         redactor.learn(new.interactions)
     tools = [tool for cassette in (old, new) if cassette for tool in cassette.output_tools]
-    before, after = (account_of(c, settings, redactor, tools) if c else None for c in (old, new))
+    before, after = (view_of(c, settings, redactor, tools) if c else None for c in (old, new))
     return before, after
 
 
-def _compare(old: Account, new: Account, settings: Settings, ports: set[str]) -> Comparison:
+def _compare(
+    old: CassetteView, new: CassetteView, settings: Settings, ports: set[str]
+) -> Comparison:
     normalizer = Normalizer(settings)
     rules = _model_rules((*old.interactions, *new.interactions), normalizer, ports)
-    before, after = in_step(old.steps, new.steps)
+    before, after = in_step(old.trace.steps, new.trace.steps)
     turns = turns_of(before, after)
     calls = Calls(*turns, rules)
 
     reads = Reads(settings.reads, normalizer.hosts)
-    old_requests = [_compared(request, normalizer, reads, ports) for request in old.requests]
-    new_requests = [_compared(request, normalizer, reads, ports) for request in new.requests]
+    old_requests = [_compared(request, normalizer, reads, ports) for request in old.trace.requests]
+    new_requests = [_compared(request, normalizer, reads, ports) for request in new.trace.requests]
     writes = changed_writes(old_requests, new_requests)
 
     matcher = Matcher(Wildcards(old.origin.stand_ins, str))
     matcher.ports = ports
     requests = RequestDiff(
-        ModelTraffic(old.interactions, old.entries, normalizer),
-        ModelTraffic(new.interactions, new.entries, normalizer),
+        ModelTraffic(old.interactions, entries_of(old.trace), normalizer),
+        ModelTraffic(new.interactions, entries_of(new.trace), normalizer),
         matcher,
     )
     found = [*causes.in_prompts(before, after, rules), *causes.in_results(calls.pairs, rules)]
@@ -201,8 +204,8 @@ def _compared(
 def _label(request: Request, operation: str) -> str:
     url = urls.without_loopback_port(request.url)
     label = f"{request.method} {url}"
-    if request.method == CALL:
-        label = f"{url.removeprefix(urls.FUNCTION)}()"
+    if request.is_function_call:
+        label = f"{request.function_name}()"
     if operation:
         label += f" ({operation})"
     return shorten(label, 160)

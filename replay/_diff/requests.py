@@ -124,11 +124,14 @@ class RequestDiff:
 
         body = new.setup.body
         for difference in self._matcher.differences(old.setup, new.setup):
-            is_read = False
-            if difference.part == "path":  # Some formats name the model there.
+            if not isinstance(body, dict):
+                is_read = False
+            elif difference.part == "path":  # Some formats name the model there.
                 is_read = read(body, old.setup.path) != read(body)
             elif difference.part == "body":
                 is_read = _changes_reading(body, difference.keys, difference, read)
+            else:
+                is_read = False
             self._note("parameter", difference, is_read)
 
     def _compare_history(
@@ -142,7 +145,7 @@ class RequestDiff:
         # Items that come and go shift the rest, whose differences would then mislead.
         is_shifted = len(before) != len(after)
         is_reworded = is_shifted and list(map(read, before)) != list(map(read, after))
-        indexes = list(max(new_items, old_items, key=len))
+        indexes = list(old_items if len(before) > len(after) else new_items)
         recorded = replace(new.setup, body=before, ignore=NO_PATHS)
         live = replace(recorded, body=after)
         for difference in self._matcher.differences(recorded, live):
@@ -214,7 +217,9 @@ def _extends(history: list[Any], earlier: list[Any]) -> bool:
 def _items_from(request: _StepRequest, start: int) -> _Items:
     """Return the history from index `start` on, without what the `ignore` setting names."""
     ignore = request.setup.ignore
-    if () in ignore or () in (ignore := jsonpath.follow(ignore, request.history_key)):
+    if () not in ignore:
+        ignore = jsonpath.follow(ignore, request.history_key)
+    if () in ignore:
         return {}
     items = {}
     for index in range(start, len(request.history)):

@@ -10,6 +10,7 @@ from replay._matching import normalize
 from replay._matching.json_diff import ABSENT, NO_PATHS, Difference, JsonDiff, Keys
 from replay._matching.normalize import NormalizedRequest, Rules, without_ignored
 from replay._matching.wildcards import Bindings, Wildcards
+from replay._providers.conventions import result_key
 from replay._redaction.scanner import MARKER
 
 
@@ -147,6 +148,6 @@ class _Comparison(JsonDiff):
 def _results_in_order(items: list[Any], start: int) -> list[Any]:
     """Sort each run of tool results from `start` on, since parallel tools finish in any order."""
     ordered = items[:start]
-    for _, run in groupby(items[start:], lambda i: normalize.result_key(i) is not None):
-        ordered += sorted(run, key=lambda item: normalize.result_key(item) or "")
+    for _, run in groupby(items[start:], lambda i: result_key(i) is not None):
+        ordered += sorted(run, key=lambda item: result_key(item) or "")
     return ordered

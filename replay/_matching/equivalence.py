@@ -2,26 +2,18 @@
 
 import json
 import re
-from base64 import b64decode
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
 
 from replay._interaction import bodies, streams
 from replay._interaction.json_body import NOT_JSON, Json, MessageCache, PartTexts, parse
 from replay._interaction.messages import Failure, Interaction, Request, Response
 from replay._matching.normalize import Normalizer, loopback_ports, without_ports
+from replay._providers.conventions import without_reply_metadata
+from replay._providers.payloads import unwrap_chunk
 from replay._settings import Settings
 
 # Clients quote ports in their own ways, and the addresses of their objects.
 _IN_ERRORS = re.compile(r"0x[0-9a-fA-F]+|(?<=port=)\d+|(?<=', )\d+")
-
-_OWN_FIELDS = frozenset(
-    {"id", "created", "created_at", "completed_at", "obfuscation"}  # OpenAI, Anthropic
-    | {"responseId", "createTime"}  # Gemini
-    | {"timings", "time_info"}  # llama.cpp, Cerebras
-    | {"total_duration", "load_duration", "prompt_eval_duration", "eval_duration"}  # Ollama
-    | {"metrics", "amazon-bedrock-invocationMetrics", "p"}  # Bedrock; "p" is random padding.
-)
 
 _encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True, check_circular=False).encode
 
@@ -90,7 +82,7 @@ class _Reducer:
         return sorted(kept, key=lambda header: header[0])
 
     def _body(self, message: Request | Response) -> list[str]:
-        body = self._without_ports(message.body.decode("latin-1"))
+        body = self._without_ports(bodies.decode_text(message.body, "latin-1"))
         boundary = bodies.boundary(message)
         if not boundary:
             return [body]
@@ -113,38 +105,17 @@ class _Reducer:
         if response.media_type == streams.AWS_EVENT_STREAM:
             return [self._frame(piece) for piece in streams.split_stream(response)]
         if response.media_type == streams.SSE:
-            lines = (line.partition(b"data:") for line in response.body.splitlines())
-            return [(before, field, self._payload(data)) for before, field, data in lines]
+            events = streams.SseText.split(bodies.decode_text(response.body, "latin-1"))
+            framing = [piece.encode("latin-1").splitlines() for piece in events.framing]
+            return framing, [self._payload(data.encode("latin-1")) for data in events.data]
         return [self._payload(piece) for piece in streams.split_stream(response)]
 
     def _frame(self, piece: bytes) -> object:
         if (frame := streams.read_frame(piece)) is None:
             return piece
-        match parse(frame.payload):
-            case {"bytes": str(wrapped)}:  # InvokeModel wraps the model's own event.
-                try:
-                    return frame.head, self._payload(b64decode(wrapped, validate=True))
-                except ValueError:
-                    return piece
-        return frame.head, self._payload(frame.payload)
+        return frame.head, self._payload(unwrap_chunk(parse(frame.payload)) or frame.payload)
 
     def _payload(self, data: bytes) -> object:
         if not data or (value := parse(data)) is NOT_JSON:
-            return self._without_ports(data.decode("latin-1"))
-        # Without alt=sse, Gemini streams one JSON array.
-        if isinstance(value, list):
-            value = list(map(_without_own_fields, value))
-        else:
-            value = _without_own_fields(value)
-        return self._without_ports(json.dumps(value))
-
-
-def _without_own_fields(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return {
-        # Anthropic's and the Responses API's events hold the response one level down.
-        name: _without_own_fields(item) if name in ("message", "response") else item
-        for name, item in value.items()
-        if name not in _OWN_FIELDS
-    }
+            return self._without_ports(bodies.decode_text(data, "latin-1"))
+        return self._without_ports(json.dumps(without_reply_metadata(value)))

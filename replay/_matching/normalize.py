@@ -15,17 +15,15 @@ from decimal import Decimal
 from typing import Any, Self
 
 from replay._interaction import bodies, jsonpath, urls
-from replay._interaction.json_body import DECODER, NOT_JSON, Json, MessageCache, parse
+from replay._interaction.json_body import DECODER, MessageCache
 from replay._interaction.messages import ALWAYS_MATCHED, Interaction, Lane, Request
 from replay._matching.mcp import PER_REQUEST_META
 from replay._providers import registry
+from replay._providers.conventions import GENERATED_TEXT
 from replay._settings import Settings
 
 # Put in place of ignored text, so that a date may change but not vanish.
 IGNORED = "\ufffc"
-
-# pydantic-ai invents ids for the calls of models that give none.
-GENERATED_TEXT = re.compile(r"pyd_ai_[0-9a-f]{32}")
 
 # openai-agents makes one up for each run, or hashes the id of its session or conversation.
 _CACHE_KEY = re.compile(r"agents-sdk:[a-z]+:[0-9a-f]{32}")
@@ -247,27 +245,6 @@ def is_for_aws(request: Request) -> bool:
     return (request.header("authorization") or "").startswith("AWS4-")
 
 
-def result_key(item: Any) -> str | None:
-    """What ties an item of a history to its call, if it is a tool's result.
-
-    Parallel tools finish in any order. Where a format has only the tool's name to go by, results of
-    one tool have equal keys, and so their order still counts.
-    """
-    if not isinstance(item, dict):
-        return None
-    if item.get("role") == "tool":
-        return str(item.get("tool_call_id") or item.get("tool_name") or "")
-    if item.get("type") == "tool_result":
-        return str(item.get("tool_use_id"))
-    if str(item.get("type")).endswith("_call_output"):
-        return str(item.get("call_id"))
-    if isinstance(result := item.get("toolResult"), dict):
-        return str(result.get("toolUseId"))
-    if isinstance(result := item.get("functionResponse") or item.get("function_response"), dict):
-        return f"{result.get('name')} {GENERATED_TEXT.sub('', str(result.get('id')))}"
-    return None
-
-
 def _without(fields: dict[str, Any], *names: str) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if key not in names}
 
@@ -289,24 +266,16 @@ def _applying(rules: list[tuple[urls.UrlPattern, list[Any]]], request: Request) 
 
 
 def _read_body(request: Request) -> tuple[str, Any]:
-    content = request.content
-    if isinstance(content, Json):
-        return "JSON", content.value
-    if not content:
-        return "text", ""
-    value = parse(content, _EXACT)
-    if isinstance(value, dict | list) or (value is not NOT_JSON and "json" in request.media_type):
-        return "JSON", value
-    if (parts := bodies.read_multipart(request)) is not None:
-        fields: dict[str, list[Any]] = {}
-        for part in parts:
-            fields.setdefault(part.name, []).append(_read_part(part))
-        return "multipart", {name: v[0] if len(v) == 1 else v for name, v in fields.items()}
-    text = _as_text(content)
+    kind, fields = bodies.read_fields(request, _EXACT)
+    if kind == "JSON":
+        return kind, fields
+    if kind == "multipart":
+        parts = {name: list(map(_read_part, named)) for name, named in fields.items()}
+        return kind, {name: v[0] if len(v) == 1 else v for name, v in parts.items()}
     # urllib calls any body a form, and reading other text as one would lose differences.
-    if request.media_type == bodies.FORM and all("=" in field for field in text.split("&")):
-        return "form", bodies.read_query(text)
-    return "text", text
+    if kind == "form" and all(b"=" in field for field in request.body.split(b"&")):
+        return kind, fields
+    return "text", _as_text(request.body)
 
 
 def _read_part(part: bodies.Part) -> Any:
@@ -316,7 +285,7 @@ def _read_part(part: bodies.Part) -> Any:
 
 
 def _as_text(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")  # Loses nothing, even of binary data.
+    return bodies.decode_text(data, errors="surrogateescape")  # Loses nothing of binary data.
 
 
 def _exact_number(digits: str) -> float | Decimal:

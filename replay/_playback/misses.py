@@ -14,13 +14,13 @@ from typing import Any
 
 from replay._interaction import jsonpath, urls
 from replay._interaction.json_body import to_text
-from replay._interaction.messages import CALL, Request
+from replay._interaction.messages import Request
 from replay._matching import classify
 from replay._matching.classify import operation_name
 from replay._matching.json_diff import ABSENT, Difference
 from replay._matching.normalize import NormalizedRequest, without_ignored
 from replay._playback.player import Miss, Player
-from replay._providers import registry
+from replay._providers import conventions, registry
 from replay._redaction.scanner import MARKER
 from replay._redaction.secrets import Redactor
 from replay._settings import ByUrl, LiveWorld, Mode, Settings
@@ -28,7 +28,6 @@ from replay._text import changed_lines, excerpts, plural, printable, shorten
 
 _MOST_DIFFERENCES = 3
 _MOST_LINES = 6
-_SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
 
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
@@ -254,7 +253,7 @@ class MissExplainer:
         url = urls.as_pattern(request.url).replace(f"{MARKER}@", "").replace(MARKER, "*")
         arguments = [json.dumps(request.method), json.dumps(url, ensure_ascii=False)]
         name = operation_name(request.fields)
-        if request.method == CALL and len(request.body) < 200:
+        if request.is_function_call and len(request.body) < 200:
             arguments.append(f"when={request.fields!r}")
         elif name and request.fields.get("method") == "tools/call":
             arguments.append(f"when={ {'params': {'name': name}}!r}")
@@ -337,7 +336,7 @@ def _name_in_prompt(keys: tuple[jsonpath.Key, ...], normalized: NormalizedReques
     provider = registry.provider_of(normalized.request)
     if provider is None:
         return None
-    if keys[0] in _SYSTEM_FIELDS:
+    if keys[0] in conventions.SYSTEM_FIELDS:
         return "system prompt"
     prompt = provider.read_prompt(normalized.body, urls.split(normalized.request.url).path)
     value: Any = normalized.body
@@ -425,8 +424,8 @@ def _literal(text: str) -> str:
 
 
 def _name(request: Request) -> str:
-    if request.method == CALL:
-        return f"the call of {request.url.removeprefix(urls.FUNCTION)}"
+    if request.is_function_call:
+        return f"the call of {request.function_name}"
     return shorten(f"{request.method} {request.url}", 200)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from replay._cassette.cassette import Account
+from replay._cassette.cassette import CassetteView
 from replay._diff.causes import Cause, changed_text
 from replay._diff.compare import CassetteDiff, Comparison
 from replay._matching.normalize import Rules
@@ -99,16 +99,16 @@ def wording(diff: CassetteDiff) -> list[str]:
         details += [text for hunk in hunks for text in hunk.shown(MOST_LINES)]
         if hidden:
             details.append(f"and {plural(hidden, 'more change')} in this answer")
-    if diff.old.usage != diff.new.usage:
+    if diff.old.trace.usage != diff.new.trace.usage:
         details.append(f"tokens: {tokens(diff.old, diff.new)}")
     if not details and diff.comparison == Comparison():
         details.append("the same answer and tokens; only other traffic differs")
     return details
 
 
-def tokens(old: Account, new: Account) -> str:
+def tokens(old: CassetteView, new: CassetteView) -> str:
     """Return the old and new counts of tokens, as one line."""
-    a, b = old.usage, new.usage
+    a, b = old.trace.usage, new.trace.usage
     sent = f"{a.input_tokens:,} -> {b.input_tokens:,} in"
     return f"{sent}, {a.output_tokens:,} -> {b.output_tokens:,} out"
 
