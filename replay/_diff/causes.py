@@ -55,7 +55,10 @@ def in_prompts(old: Steps, new: Steps, rules: Rules) -> Iterator[Cause]:
     ):
         for steps in (steps for at, steps in enumerate(side) if at not in paired):
             opening = steps[0].system or next(_inputs(steps), "")
-            yield Cause("conversation", f"{words}: {shorten(opening, 60)}" if opening else words)
+            subject = words
+            if opening:
+                subject += f": {shorten(opening, 60)}"
+            yield Cause("conversation", subject)
 
 
 def in_results(pairs: Iterable[Pair], rules: Rules) -> Iterator[Cause]:

@@ -26,7 +26,9 @@ from replay._matching.json_diff import ABSENT, NO_PATHS, Difference, Keys, finge
 from replay._matching.normalize import NormalizedRequest, Normalizer, without_paths
 from replay._providers import payloads, registry
 from replay._providers.base import Message, Provider
-from replay._trace.steps import Entry, Step, StepNode, WorldRequest
+from replay._text import plural, shorten
+from replay._trace.conversations import StepNode
+from replay._trace.steps import Entry, Step, WorldRequest
 
 # The items of a history, by their index in it.
 _Items = dict[int, Any]
@@ -116,6 +118,11 @@ class RequestDiff:
             old_seen = before.history
             new_seen = after.history
 
+        last = min(len(old), len(new)) - 1
+        if len(old) != len(new) and (old[last].place, new[last].place) in self._agreed:
+            subject = f"a conversation now has {plural(len(new), 'step')}, not {len(old):,}"
+            self._fallback.append(Cause("conversation", subject))
+
     def _compare_setup(self, old: _StepRequest, new: _StepRequest) -> None:
         def read(body: Any, path: str = new.setup.path) -> object:
             prompt = new.provider.read_prompt(body, path)
@@ -171,6 +178,15 @@ class RequestDiff:
                 if not self._is_echo(difference):
                     subject = f"model request to {new[j].path}, {_subject(difference)}"
                     self._fallback += in_value("input", subject, difference)
+        for side, paired, change in (
+            (old, set(partners), "gone"),
+            (new, set(partners.values()), "new"),
+        ):
+            for index, request in enumerate(side):
+                # A step that failed and was tried again is the provider's doing.
+                if index not in paired and not _provider_of(request):
+                    subject = f"a model request to {shorten(request.path)} is {change}"
+                    self._fallback.append(Cause("input", subject))
 
     def _note(self, kind: Kind, difference: Difference, is_read: bool) -> None:
         if self._is_echo(difference):

@@ -119,7 +119,7 @@ class _Comparison(JsonDiff):
         if MARKER in (old, new) and keys:
             return True
         if isinstance(old, str) and isinstance(new, str):
-            key = keys[-1] if keys else None
+            key = next(reversed(keys), None)
             return self._same_text(old, new) or normalize.is_generated(
                 self._live.request, key, old, new
             )

@@ -292,7 +292,9 @@ def _exact_number(digits: str) -> float | Decimal:
     """Parse a number as a float, or as a Decimal if a float would lose digits."""
     number = float(digits)
     exact = Decimal(digits)
-    return number if Decimal(repr(number)) == exact else exact
+    if Decimal(repr(number)) == exact:
+        return number
+    return exact
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

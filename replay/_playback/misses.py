@@ -420,7 +420,9 @@ def _extended(setting: ByUrl, more: list[str]) -> str:
 
 def _literal(text: str) -> str:
     is_raw = "\\" in text and '"' not in text and text.isprintable() and not text.endswith("\\")
-    return f'r"{text}"' if is_raw else json.dumps(text, ensure_ascii=False)
+    if is_raw:
+        return f'r"{text}"'
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _name(request: Request) -> str:

@@ -167,3 +167,11 @@ def test_the_ids_that_the_model_gave_its_calls_are_no_cause():
     old = scene(call("status", id=1), "Done.").interactions
     assert b"call_2" in old[1].request.body
     assert causes(old, list(map(renamed, old))) == []
+
+
+def test_a_model_request_that_only_one_side_makes_is_a_cause():
+    step = asked(BODIES[CHAT])
+    embedding = asked(BODIES["/v1/embeddings"], "/v1/embeddings")
+    assert causes([step], [step, embedding]) == [["a model request to /v1/embeddings is new"]]
+    steps = scene(call("status", id=1), "Done.").interactions
+    assert causes(steps, steps[:1]) == [["a conversation now has 1 step, not 2"]]
