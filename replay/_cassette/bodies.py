@@ -1,4 +1,9 @@
-"""A body in a document, in the most readable form that gives back the same bytes."""
+"""Bodies and headers in a cassette, in the most readable form that gives back the same bytes.
+
+A JSON body must survive an editor that sorts the file's keys. So the document has a table with one
+order for each set of keys. A body that departs from the table has a list of its own, with one order
+for each object that has such a set, as they come in the body.
+"""
 
 from binascii import a2b_base64
 from collections import deque
@@ -22,125 +27,8 @@ from replay._interaction.bodies import decode_text, is_charset
 from replay._interaction.json_body import MAX_DEPTH, STYLE, as_json, too_deep, writer
 from replay._interaction.messages import Headers, Request, Response
 
-# Getting a body's bytes back from a file whose keys an editor has sorted.
-#
-# The document has a table with one order for each set of keys. A body that departs from it has a
-# list of its own, with one order for each object that has such a set, as they come in the body.
-
-
 Order = tuple[str, ...]
 KeyOrderTable = dict[frozenset[str], Order]
-
-
-def note(value: Any, table: KeyOrderTable) -> list[Row]:
-    """Adds the value's orders to the table, and returns those that the body must carry itself."""
-    orders: list[Order] = []
-    _collect(value, orders)
-    departing = {
-        keys
-        for order in dict.fromkeys(orders)
-        if table.setdefault(keys := frozenset(order), order) != order
-    }
-    if not departing:
-        return []
-    own = [order for order in orders if frozenset(order) in departing]
-    # The last order of a set goes on applying, so a set with only one needs it only once.
-    distinct = dict.fromkeys(own)
-    return [Row(order) for order in (distinct if len(distinct) == len(departing) else own)]
-
-
-def _collect(value: Any, orders: list[Order]) -> None:
-    if type(value) is dict:
-        if len(value) > 1:
-            orders.append(tuple(value))
-        value = value.values()
-    for child in value:
-        if type(child) is dict or type(child) is list:
-            _collect(child, orders)
-
-
-def write_key_order(table: KeyOrderTable) -> list[Row]:
-    return [Row(order) for order in table.values()]
-
-
-def read_key_order(stored: object) -> list[Order]:
-    rows = expect(stored, list, "key_order")
-    return [tuple(dict.fromkeys(strings(row, "key_order", at))) for at, row in enumerate(rows)]
-
-
-def restore(value: Any, table: KeyOrderTable, own: list[Order]) -> Any:
-    waiting: dict[frozenset[str], deque[Order]] = {}
-    for order in own:
-        waiting.setdefault(frozenset(order), deque()).append(order)
-
-    def visit(node: Any) -> Any:
-        if type(node) is list:
-            return [visit(child) for child in node]
-        if type(node) is not dict:
-            return node
-        if queue := waiting.get(keys := frozenset(node)):
-            order = queue.popleft() if len(queue) > 1 else queue[0]
-        else:
-            order = table.get(keys) or tuple(node)
-        return {key: visit(node[key]) for key in order}
-
-    return visit(value)
-
-
-# Headers in a document: an object, with a list of values for a repeated name.
-
-
-def write_headers(headers: Headers) -> dict[str, Any] | list[list[str]]:
-    if len(plain := dict(headers)) == len(headers):
-        return plain
-    grouped = by_name(headers)
-    if [name for name, values in grouped.items() for _ in values] != [name for name, _ in headers]:
-        return [list(pair) for pair in headers]  # An object would lose how the names alternate.
-    return {name: values if len(values) > 1 else values[0] for name, values in grouped.items()}
-
-
-def by_name(headers: Headers) -> dict[str, list[str]]:
-    grouped: dict[str, list[str]] = {}
-    for name, value in headers:
-        grouped.setdefault(name, []).append(value)
-    return grouped
-
-
-def read_headers(stored: object) -> Headers:
-    if type(stored) is dict:
-        try:
-            return _read_usual(tuple(stored.items()))
-        except TypeError:  # A list of values cannot be hashed.
-            return _read_items(tuple(stored.items()))
-    if type(stored) is not list:
-        raise wrong_type(stored, "an object", "headers")
-    for index, pair in enumerate(stored):
-        if len(strings(pair, "headers", index)) != 2:
-            raise FormatError("expected a name and a value.", "headers", index)
-    return _read_items(tuple(stored))
-
-
-def _read_items(items: tuple[tuple[Any, Any], ...]) -> Headers:
-    headers = []
-    for name, values in items:
-        if type(name) is not str:
-            raise wrong_type(name, "a string as a name", "headers")
-        if type(values) not in (str, list):
-            raise wrong_type(values, "a string", "headers", name)
-        for value in [values] if type(values) is str else strings(values, "headers", name):
-            headers.append((on_the_wire(name.lower()), on_the_wire(value)))
-    return tuple(headers)
-
-
-# Most interactions of a cassette have the same headers.
-_read_usual = lru_cache(maxsize=128)(_read_items)
-
-
-def on_the_wire(text: str) -> str:
-    """Headers are held as Latin-1. What a person typed beyond that is sent as UTF-8."""
-    if text.isascii() or max(text) <= "\xff":
-        return text
-    return text.encode(errors="backslashreplace").decode("latin-1")
 
 
 # Each form, with the keys that may go with it.
@@ -159,6 +47,7 @@ _TERMINATORS = ("\n\n", "\r\n\r\n", "\n", "\r\n")
 def write_body(
     message: Request | Response, body: bytes, orders: KeyOrderTable, budget: Budget
 ) -> dict[str, Any]:
+    """The keys that store `body`, in the first form that gives back the same bytes."""
     if not body:
         return {}
     media_type = message.media_type
@@ -222,7 +111,7 @@ def _form(keys: tuple[str, ...]) -> str | None:
 def read_body(
     stored: dict[str, Any], key: str | None, orders: KeyOrderTable | None, budget: Budget
 ) -> bytes:
-    """`key` is the body's form, and `orders` is `None` unless the file's keys were sorted."""
+    """The bytes of a body stored under `key`. `orders` is `None` unless keys were sorted."""
     if key == "json":
         return _read_json(stored, orders, budget)
     if key == "events":
@@ -231,10 +120,13 @@ def read_body(
         return _encode(
             read_field(stored, key, str), read_field(stored, "charset", str, "utf-8"), key
         )
-    return _read_base64(stored[key]) if key == "base64" else b""
+    if key == "base64":
+        return _read_base64(stored[key])
+    return b""
 
 
 def read_style(stored: dict[str, Any], default: str = "") -> str:
+    """The checked `style` of a stored JSON body."""
     style = read_field(stored, "style", str, default)
     if style and not (STYLE.fullmatch(style) and style.count("indent=") <= 1):
         words = "spaced, indent=N (one, from 1 to 8), ascii, html, newline"
@@ -243,9 +135,10 @@ def read_style(stored: dict[str, Any], default: str = "") -> str:
 
 
 def _read_json(stored: dict[str, Any], orders: KeyOrderTable | None, budget: Budget) -> bytes:
-    value, style = stored["json"], read_style(stored)
+    value = stored["json"]
+    style = read_style(stored)
     budget.indent(value, style)
-    own = read_key_order(stored["key_order"]) if "key_order" in stored else []
+    own = read_key_order(stored.get("key_order", []))
     try:
         if orders is not None:
             value = restore(value, orders, own)
@@ -291,3 +184,121 @@ def _read_base64(stored: object) -> bytes:
         return a2b_base64("".join(stored.split()), strict_mode=True)
     except ValueError:
         raise FormatError("the text is not valid base64.", "base64") from None
+
+
+def write_headers(headers: Headers) -> dict[str, Any] | list[list[str]]:
+    """Headers as an object, with a list of values for a repeated name."""
+    plain = dict(headers)
+    if len(plain) == len(headers):
+        return plain
+    grouped = by_name(headers)
+    if [name for name, values in grouped.items() for _ in values] != [name for name, _ in headers]:
+        return [list(pair) for pair in headers]  # An object would lose how the names alternate.
+    return {name: values if len(values) > 1 else values[0] for name, values in grouped.items()}
+
+
+def by_name(headers: Headers) -> dict[str, list[str]]:
+    """The values of each header, by name."""
+    grouped: dict[str, list[str]] = {}
+    for name, value in headers:
+        grouped.setdefault(name, []).append(value)
+    return grouped
+
+
+def read_headers(stored: object) -> Headers:
+    """Headers from either form that `write_headers` gives."""
+    if type(stored) is dict:
+        try:
+            return _read_usual(tuple(stored.items()))
+        except TypeError:  # A list of values cannot be hashed.
+            return _read_items(tuple(stored.items()))
+    if type(stored) is not list:
+        raise wrong_type(stored, "an object", "headers")
+    for index, pair in enumerate(stored):
+        if len(strings(pair, "headers", index)) != 2:
+            raise FormatError("expected a name and a value.", "headers", index)
+    return _read_items(tuple(stored))
+
+
+def _read_items(items: tuple[tuple[Any, Any], ...]) -> Headers:
+    headers = []
+    for name, values in items:
+        if type(name) is not str:
+            raise wrong_type(name, "a string as a name", "headers")
+        if type(values) not in (str, list):
+            raise wrong_type(values, "a string", "headers", name)
+        for value in [values] if type(values) is str else strings(values, "headers", name):
+            headers.append((on_the_wire(name.lower()), on_the_wire(value)))
+    return tuple(headers)
+
+
+# Most interactions of a cassette have the same headers.
+_read_usual = lru_cache(maxsize=128)(_read_items)
+
+
+def on_the_wire(text: str) -> str:
+    """A header's text as Latin-1. What a person typed beyond Latin-1 is sent as UTF-8."""
+    if text.isascii() or max(text) <= "\xff":
+        return text
+    return text.encode(errors="backslashreplace").decode("latin-1")
+
+
+def note(value: Any, table: KeyOrderTable) -> list[Row]:
+    """Add the value's key orders to the table, and return those that the body must carry."""
+    orders: list[Order] = []
+    _collect(value, orders)
+    departing = set()
+    for order in dict.fromkeys(orders):
+        keys = frozenset(order)
+        if table.setdefault(keys, order) != order:
+            departing.add(keys)
+    if not departing:
+        return []
+    own = [order for order in orders if frozenset(order) in departing]
+    # The last order of a set goes on applying, so a set with only one needs it only once.
+    distinct = dict.fromkeys(own)
+    if len(distinct) == len(departing):
+        own = list(distinct)
+    return [Row(order) for order in own]
+
+
+def _collect(value: Any, orders: list[Order]) -> None:
+    if type(value) is dict:
+        if len(value) > 1:
+            orders.append(tuple(value))
+        value = value.values()
+    for child in value:
+        if type(child) is dict or type(child) is list:
+            _collect(child, orders)
+
+
+def write_key_order(table: KeyOrderTable) -> list[Row]:
+    """The table of key orders as the document's rows."""
+    return [Row(order) for order in table.values()]
+
+
+def read_key_order(stored: object) -> list[Order]:
+    """The key orders in stored rows."""
+    rows = expect(stored, list, "key_order")
+    return [tuple(dict.fromkeys(strings(row, "key_order", at))) for at, row in enumerate(rows)]
+
+
+def restore(value: Any, table: KeyOrderTable, own: list[Order]) -> Any:
+    """Copy a value with its keys back in order, by the body's `own` list or else the table."""
+    waiting: dict[frozenset[str], deque[Order]] = {}
+    for order in own:
+        waiting.setdefault(frozenset(order), deque()).append(order)
+
+    def visit(node: Any) -> Any:
+        if type(node) is list:
+            return [visit(child) for child in node]
+        if type(node) is not dict:
+            return node
+        keys = frozenset(node)
+        if queue := waiting.get(keys):
+            order = queue.popleft() if len(queue) > 1 else queue[0]
+        else:
+            order = table.get(keys) or tuple(node)
+        return {key: visit(node[key]) for key in order}
+
+    return visit(value)

@@ -29,8 +29,8 @@ _NAME = re.compile(rb'[;\s]name=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
 _NOT_CHARSETS = frozenset({"idna", "punycode", "raw-unicode-escape", "unicode-escape", "undefined"})
 
 MAX_DECODED_BYTES = 256 * 2**20
-_STEP = 2**20
-_SLICE = 2**14
+_STEP = 2**20  # The most output that a decompressor gives at once.
+_SLICE = 2**14  # The most input that zlib is given at once.
 
 
 def decode_text(data: bytes, charset: str = "utf-8", errors: str = "replace") -> str:
@@ -81,6 +81,7 @@ class Part:
 
     @property
     def name(self) -> str:
+        """The name of the form field, or an empty string."""
         found = _NAME.search(self.head)
         if found is None:
             return ""
@@ -96,10 +97,13 @@ def read_query(query: str) -> dict[str, str | list[str]]:
 
 
 def boundary(message: Request | Response) -> bytes | None:
+    """The boundary of a multipart message, or `None` for any other message."""
     if not message.media_type.startswith("multipart/"):
         return None
     found = _BOUNDARY.search(message.header("content-type") or "")
-    return (found[1] or found[2]).encode("latin-1", "replace") if found else None
+    if found is None:
+        return None
+    return (found[1] or found[2]).encode("latin-1", "replace")
 
 
 def read_multipart(message: Request | Response) -> list[Part] | None:
@@ -119,6 +123,7 @@ def read_multipart(message: Request | Response) -> list[Part] | None:
 
 
 def write_multipart(parts: list[Part], mark: bytes) -> bytes:
+    """Join `parts` into a multipart body with the boundary `mark`."""
     pieces = (
         b"--%s%s\r\n\r\n%s\r\n" % (mark, b"\r\n" + part.head if part.head else b"", part.content)
         for part in parts
@@ -151,12 +156,14 @@ def decode_content(headers: Headers, body: bytes) -> tuple[Headers, bytes]:
 
 
 def decompress(coding: str, data: bytes) -> bytes:
-    """Raises `ValueError` for data that is not in this coding, `ReplayError` past the limit."""
-    pieces, size = [], 0
+    """Undo one coding. Raise `ValueError` for bad data, and `ReplayError` past the limit."""
+    pieces = []
+    size = 0
     try:
         for piece in _DECODERS[coding](data):
             pieces.append(piece)
-            if (size := size + len(piece)) > MAX_DECODED_BYTES:
+            size += len(piece)
+            if size > MAX_DECODED_BYTES:
                 break
     except Exception as error:  # Each library has an error class of its own.
         raise ValueError(f"not valid {coding} data") from error
@@ -166,11 +173,13 @@ def decompress(coding: str, data: bytes) -> bytes:
 
 
 def _inflate(data: bytes, window: int) -> Iterator[bytes]:
-    """Fed in slices, since zlib copies all the input that it has not used at each call."""
-    stream, at = zlib.decompressobj(window), 0
+    """Decompress in slices, since zlib copies all its unused input at each call."""
+    stream = zlib.decompressobj(window)
+    at = 0
     while True:
         fed = data[at : at + _SLICE]
-        yield (piece := stream.decompress(fed, _STEP))
+        piece = stream.decompress(fed, _STEP)
+        yield piece
         at += len(fed) - len(stream.unused_data if stream.eof else stream.unconsumed_tail)
         if stream.eof and data.startswith(b"\x1f\x8b", at):
             stream = zlib.decompressobj(window)  # The next gzip member.
@@ -209,11 +218,12 @@ def _zstd(data: bytes) -> Iterator[bytes]:
         yield stream.decompress(data, _STEP)
         data = b""
         if stream.eof:
-            data, stream = stream.unused_data, zstd.ZstdDecompressor()
+            data = stream.unused_data
+            stream = zstd.ZstdDecompressor()
 
 
 def _first_installed(*names: str) -> Any:
-    """A client only asks for a coding that it has a library for, so one of these is there."""
+    """Import the first of `names` that exists. A client asks only for codings it can undo."""
     for name in names[:-1]:
         try:
             return import_module(name)

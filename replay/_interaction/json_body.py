@@ -7,6 +7,11 @@ A style is a string of words; none means compact UTF-8.
     ascii       other characters as \u escapes
     html        <, >, & and line separators as \u escapes, as Go writes them
     newline     a line feed at the end
+
+Each request of a conversation repeats all before it, so their total size is quadratic. A model
+request is therefore cut into parts (each top-level value, or each item of a top-level list), and a
+part is parsed or written once. Equal parts become the same object, which lets every later stage
+skip what it has seen by identity.
 """
 
 import json
@@ -16,44 +21,18 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NoReturn
 
-# The parts of a model request as text: each top-level value, or item of a top-level list.
-
-
+# The parts of a model request as text, by top-level field.
 Texts = dict[str, str | list[str]]
-
-
-class PartTexts:
-    """Writes each part of a shared history once. Equal texts are one object."""
-
-    def __init__(self, write: Callable[[Any], str]) -> None:
-        self._write = write
-        self._by_identity: dict[int, str] = {}
-        self._interned: dict[str, str] = {}
-        self._alive: list[Any] = []  # An id means one object only while that object lives.
-
-    def of(self, body: dict[str, Any]) -> Texts:
-        return {
-            name: self._texts(value) if isinstance(value, list) else self._texts([value])[0]
-            for name, value in body.items()
-        }
-
-    def _texts(self, values: list[Any]) -> list[str]:
-        texts: list[Any] = list(map(self._by_identity.get, map(id, values)))
-        if not all(texts):
-            for at in [at for at, text in enumerate(texts) if text is None]:
-                text = self._write(values[at])
-                texts[at] = self._interned.setdefault(text, text)
-                self._by_identity[id(values[at])] = texts[at]
-                self._alive.append(values[at])
-        return texts
 
 
 # Deeper bodies are treated as text, so that no walk over a value can exhaust the stack.
 MAX_DEPTH = 100
 
+# What `parse` returns for text that is not JSON, since `None` is a JSON value.
 NOT_JSON: Any = type("NotJson", (), {"__repr__": lambda _: "NOT_JSON"})()
 
 STYLE = re.compile(r"(?:(?:spaced|indent=[1-8]|ascii|html|newline)(?: |$))*")
+_FLAT_STYLES = ("", "spaced", "ascii", "spaced ascii")
 _HTML = {ord(char): f"\\u{ord(char):04x}" for char in "<>&\u2028\u2029"}
 _INDENT = re.compile(rb"[\[{]\n( {1,8})\S")
 _OPENS = re.compile(rb"\s*[\[{]")
@@ -61,7 +40,7 @@ _OPENS = re.compile(rb"\s*[\[{]")
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Json:
-    """Parts of `value` may be shared with other bodies, so it is never changed in place."""
+    """A JSON body as a value and a style. Bodies share parts, so never change `value`."""
 
     value: Any
     style: str = ""
@@ -84,11 +63,13 @@ def parse(source: bytes | str, decoder: json.JSONDecoder = DECODER) -> Any:
         value = decoder.decode(text)
     except (ValueError, ArithmeticError, RecursionError):
         return NOT_JSON
-    return NOT_JSON if too_deep(value, text) else value
+    if too_deep(value, text):
+        return NOT_JSON
+    return value
 
 
 def too_deep(value: Any, text: str | None = None, limit: int = MAX_DEPTH) -> bool:
-    """`text`, if the value came from one, spares the walk when it has too few brackets."""
+    """Whether `value` nests past `limit`. Its `text` spares the walk if it has few brackets."""
     if text is not None and text.count("{") + text.count("[") <= limit:
         return False
     level = [value]
@@ -106,16 +87,25 @@ def too_deep(value: Any, text: str | None = None, limit: int = MAX_DEPTH) -> boo
 
 @lru_cache(maxsize=64)
 def writer(style: str) -> Callable[[Any], bytes]:
+    """The function that spells a value as bytes in `style`."""
     words = style.split()
     indent = next((int(word[-1]) for word in words if word.startswith("indent=")), None)
-    separators = (",", ": ") if indent else (", ", ": ") if "spaced" in words else (",", ":")
+    if indent:
+        separators = (",", ": ")
+    elif "spaced" in words:
+        separators = (", ", ": ")
+    else:
+        separators = (",", ":")
     encode = json.JSONEncoder(
         ensure_ascii="ascii" in words, indent=indent, separators=separators, check_circular=False
     ).encode
-    html, end = "html" in words, b"\n" if "newline" in words else b""
+    html = "html" in words
+    end = b"\n" if "newline" in words else b""
 
     def write(value: Any) -> bytes:
-        text = encode(value).translate(_HTML) if html else encode(value)
+        text = encode(value)
+        if html:
+            text = text.translate(_HTML)
         # Half a surrogate pair has no UTF-8, and this spells it as the escape that JSON has for it.
         return text.encode("utf-8", "backslashreplace") + end
 
@@ -126,13 +116,19 @@ def as_json(body: bytes) -> Json | None:
     """The body as an object or array, if some style writes exactly these bytes again."""
     if not _OPENS.match(body) or (value := parse(body)) is NOT_JSON:
         return None
-    return next((Json(value, s) for s in _likely_styles(body) if writer(s)(value) == body), None)
+    for style in _likely_styles(body):
+        if writer(style)(value) == body:
+            return Json(value, style)
+    return None
 
 
 def _likely_styles(body: bytes) -> Iterator[str]:
-    indented = _INDENT.match(body)
-    layouts = [f"indent={len(indented[1])}"] if indented else ["", "spaced"]
-    escapes = ["ascii", "html", ""] if b"\\u" in body else [""]
+    layouts = ["", "spaced"]
+    if indented := _INDENT.match(body):
+        layouts = [f"indent={len(indented[1])}"]
+    escapes = [""]
+    if b"\\u" in body:
+        escapes = ["ascii", "html", ""]
     end = "newline" if body.endswith(b"\n") else ""
     for layout in layouts:
         for escape in escapes:
@@ -144,27 +140,19 @@ def to_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=repr)
 
 
-# Reading and writing model requests at the cost of what is new in them.
-#
-# Each request of a conversation repeats all before it, so their total size is quadratic. Here a
-# body is cut into parts (each top-level value, or each item of a top-level list), and a part is
-# parsed or written once. Equal parts become the same object, which lets every later stage skip what
-# it has seen by identity.
-
-
-_FLAT_STYLES = ("", "spaced", "ascii", "spaced ascii")
-
-
 class _Part:
+    """One parsed part of a model request, with the text that it came from."""
+
     __slots__ = ("next", "text", "value")
 
     def __init__(self, text: str, value: Any) -> None:
-        self.text, self.value = text, value
-        self.next: _Part | None = None  # What followed last time: the guess for next time.
+        self.text = text
+        self.value = value
+        self.next: _Part | None = None  # The part that followed last time, and so is predicted.
 
 
 class MessageCache:
-    """The parts seen in one run. Not safe for several threads at once."""
+    """A cache of the request parts seen in one run. Not safe for several threads at once."""
 
     def __init__(self) -> None:
         self._parts: dict[str, _Part] = {}
@@ -175,11 +163,12 @@ class MessageCache:
     def read(self, body: bytes) -> bytes | Json:
         """The body as a value that shares parts with earlier ones, or as it came."""
         try:
-            value, spaced = self._split(body.decode())
+            value, styles = self._split(body.decode())
         except (ValueError, IndexError, RecursionError):
             return as_json(body) or body
-        for style in ("spaced ascii", "spaced") if spaced else ("", "ascii"):
-            if self.write(shared := Json(value, style)) == body:
+        for style in styles:
+            shared = Json(value, style)
+            if self.write(shared) == body:
                 return shared
         return as_json(body) or body
 
@@ -190,7 +179,8 @@ class MessageCache:
         if content.style not in _FLAT_STYLES or not isinstance(content.value, dict):
             return bytes(content)
         comma, colon = (b", ", b": ") if "spaced" in content.style else (b",", b":")
-        written, write = self._written.setdefault(content.style, {}), writer(content.style)
+        written = self._written.setdefault(content.style, {})
+        write = writer(content.style)
         known = written.get
 
         def new(part: Any) -> bytes:
@@ -209,12 +199,13 @@ class MessageCache:
         pieces.append(b"}")
         return b"".join(pieces)
 
-    def _split(self, text: str) -> tuple[dict[str, Any], bool]:
-        """Takes the punctuation on trust, since `read` checks the result against the bytes."""
+    def _split(self, text: str) -> tuple[dict[str, Any], tuple[str, str]]:
+        """Return the fields and the likely styles. `read` checks the punctuation afterwards."""
         if not text.startswith('{"'):
             raise ValueError("not a flat object")
         fields: dict[str, Any] = {}
-        at, gap = 1, 1
+        at = 1
+        gap = 1  # The width of a comma or colon, with its space.
         while at < len(text):
             name, at = self._part(text, at)
             if not isinstance(key := name.value, str):
@@ -223,14 +214,17 @@ class MessageCache:
             at += gap
             before = self._starts.setdefault(key, _Part("", None))
             if text.startswith("[]", at):
-                fields[key], at = [], at + 2
+                fields[key] = []
+                at += 2
             elif text[at] == "[":
                 fields[key], at = self._items(text, at + 1, gap, before)
             else:
                 part, at = self._part(text, at)
                 fields[key] = part.value
             at += gap
-        return fields, gap == 2
+        if gap == 2:
+            return fields, ("spaced ascii", "spaced")
+        return fields, ("", "ascii")
 
     def _items(self, text: str, at: int, gap: int, before: _Part) -> tuple[list[Any], int]:
         items = []
@@ -240,12 +234,14 @@ class MessageCache:
                 at += len(part.text)
             else:
                 part, at = self._part(text, at)
-                # A number is no guess: 1 is also how 12 starts.
+                # The prediction is a prefix test, and `1` is a prefix of `12`, so only an item
+                # with a closing bracket or quote is predicted.
                 before.next = part if part.text[-1] in '}]"' else None
             items.append(part.value)
             if text[at] == "]":
                 return items, at + 1
-            at, before = at + gap, part
+            at += gap
+            before = part
 
     def _part(self, text: str, start: int) -> tuple[_Part, int]:
         value, end = DECODER.raw_decode(text, start)
@@ -256,3 +252,30 @@ class MessageCache:
                 raise ValueError("too deep")
             part = self._parts[source] = _Part(source, value)
         return part, end
+
+
+class PartTexts:
+    """A cache of the text of each part of a shared history. Equal texts are one object."""
+
+    def __init__(self, write: Callable[[Any], str]) -> None:
+        self._write = write
+        self._by_identity: dict[int, str] = {}
+        self._interned: dict[str, str] = {}
+        self._alive: list[Any] = []  # An id means one object only while that object lives.
+
+    def of(self, body: dict[str, Any]) -> Texts:
+        """The text of each part of `body`."""
+        return {
+            name: self._texts(value) if isinstance(value, list) else self._texts([value])[0]
+            for name, value in body.items()
+        }
+
+    def _texts(self, values: list[Any]) -> list[str]:
+        texts: list[Any] = list(map(self._by_identity.get, map(id, values)))
+        if not all(texts):
+            for at in [at for at, text in enumerate(texts) if text is None]:
+                text = self._write(values[at])
+                texts[at] = self._interned.setdefault(text, text)
+                self._by_identity[id(values[at])] = texts[at]
+                self._alive.append(values[at])
+        return texts

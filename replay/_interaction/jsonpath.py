@@ -18,6 +18,8 @@ _STEP = re.compile(
 
 
 class Step(NamedTuple):
+    """One step of a path: a key or index, and whether `..` came before it."""
+
     key: Key | None  # `None` for any.
     any_depth: bool
 
@@ -29,14 +31,24 @@ Paths = frozenset[Path]
 
 @lru_cache(maxsize=256)
 def parse(source: str) -> Path:
-    steps, at = [], 1
+    """Read a JSON path. Raise `ValueError` with the rest of a sentence about the setting."""
+    steps = []
+    at = 1
     while source.startswith("$") and (found := _STEP.match(source, at)):
         dots, star, index, *names = found.groups()
-        key = None if star else int(index) if index else next(n for n in names if n is not None)
+        key: Key | None
+        if star:
+            key = None
+        elif index:
+            key = int(index)
+        else:
+            key = next(name for name in names if name is not None)
         steps.append(Step(key, dots == ".."))
         at = found.end()
     if not source.startswith("$") or at < len(source):
-        example = f"$.{source}" if source.replace(".", "_").isidentifier() else "$.messages[*].name"
+        example = "$.messages[*].name"
+        if source.replace(".", "_").isidentifier():
+            example = f"$.{source}"
         raise ValueError(f"has {source!r}, which is not a JSON path such as {example!r}.")
     return tuple(steps)
 
@@ -51,9 +63,13 @@ def follow(paths: Paths, key: Key, length: int = 0) -> Paths:
 
 
 def write(keys: tuple[Key, ...]) -> str:
+    """Spell the JSON path that leads through `keys`."""
+
     def step(key: Key) -> str:
         if isinstance(key, int):
             return f"[{key}]"
-        return f".{key}" if re.fullmatch(r"[\w$-]+", key) else f"['{key}']"
+        if re.fullmatch(r"[\w$-]+", key):
+            return f".{key}"
+        return f"['{key}']"
 
     return "$" + "".join(map(step, keys))

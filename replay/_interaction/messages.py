@@ -1,7 +1,8 @@
-"""An interaction and its parts."""
+"""An interaction, its request and response, and which of their headers are worth storing."""
 
 import json
 import re
+import time
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -31,14 +32,37 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus} | {
     422: "Unprocessable Entity",
 }
 
+# Headers that say what is asked for, as a path does. GetItem and DeleteItem differ in nothing else.
+ALWAYS_MATCHED = frozenset({"x-amz-target", "soapaction", "x-http-method-override", "range"})
+
+# Headers that differ on every call, or describe the connection.
+_NOISE = re.compile(
+    r"""
+    accept-encoding | age | alt-svc | baggage | connection | content-length | date | expect
+    | expires | host | keep-alive | nel | proxy-.* | report-to | sentry-trace | server(-timing)?
+    | strict-transport-security | te | trace(parent|state|response) | trailer | transfer-encoding
+    | user-agent | vary | via | access-control-.* | content-security-policy.*
+    | .*(request|requestid|trace|correlation|invocation|transaction|generation)-?id | .*-requestid
+    | .*rate-?limit.* | .*idempotency-key | .*(processing|response|service)-(time|ms)
+    | .*-(organization|project)(-id)? | cf-.* | amz-sdk-.* | x-amz-(date|id-2|cf-.*|content-sha256)
+    | x-amzn-bedrock-invocation-latency | x-b3-.* | x-cache.* | x-cloud-trace-context
+    | x-content-type-options | x-datadog-.* | x-envoy-.* | x-frame-options | x-goog-api-client
+    | x-powered-by | x-robots-tag | x-runtime | x-served-by | x-stainless-.* | x-timer
+    | x-xss-protection
+    """,
+    re.VERBOSE,
+)
+_EXPIRES = re.compile(r";\s*expires=([^;]*)", re.IGNORECASE)
+
 
 class _Message:
-    """What requests and responses share. A body is always free of its content encoding."""
+    """The headers of a request or response. A body is always free of its content encoding."""
 
     __slots__ = ()
     headers: Headers
 
     def header(self, name: str) -> str | None:
+        """The first value of the header `name`, in any case, or `None`."""
         name = name.lower()
         for key, value in self.headers:
             if key == name:
@@ -47,6 +71,7 @@ class _Message:
 
     @property
     def media_type(self) -> str:
+        """The content type in lower case, without its parameters."""
         return (self.header("content-type") or "").partition(";")[0].strip().lower()
 
     @property
@@ -59,6 +84,14 @@ class _Message:
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
 class Request(_Message):
+    """An HTTP request, or a call of a frozen function.
+
+    Attributes:
+        method: The HTTP method, or "CALL" for a frozen function.
+        url: The whole URL, or `function:module.name`.
+        headers: Pairs of a lower-case name and a value, in order.
+    """
+
     method: str
     url: str
     headers: Headers = ()
@@ -67,10 +100,12 @@ class Request(_Message):
 
     @property
     def body(self) -> bytes:
+        """The body as bytes."""
         return bytes(self.content)
 
     @property
     def text(self) -> str:
+        """The body as text in its `charset`, with bad bytes replaced."""
         return decode_text(self.body, self.charset)
 
     def json(self) -> Any:
@@ -81,7 +116,9 @@ class Request(_Message):
     def fields(self) -> dict[str, Any]:
         """The body's JSON object, or `{}` if it is none. Shared: never change it."""
         kind, value = read_fields(self)
-        return value if kind == "JSON" and isinstance(value, dict) else {}
+        if kind == "JSON" and isinstance(value, dict):
+            return value
+        return {}
 
     @classmethod
     def for_function(cls, name: str, arguments: bytes) -> "Request":
@@ -115,6 +152,14 @@ class Request(_Message):
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Response(_Message):
+    """An HTTP response, or the outcome of a frozen function.
+
+    Attributes:
+        status: The status code.
+        headers: Pairs of a lower-case name and a value, in order.
+        body: The body, without its content encoding.
+    """
+
     status: int
     headers: Headers = ()
     body: bytes = b""
@@ -125,13 +170,16 @@ class Response(_Message):
 
     @property
     def text(self) -> str:
+        """The body as text in its `charset`, with bad bytes replaced."""
         return decode_text(self.body, self.charset)
 
     def json(self) -> Any:
+        """The parsed body. Raises `ValueError` if it is not JSON."""
         return json.loads(self.body)
 
     @property
     def phrase(self) -> str:
+        """The reason phrase of the status line."""
         return usual_phrase(self.status) if self.reason is None else self.reason
 
     def __repr__(self) -> str:
@@ -163,54 +211,37 @@ class Interaction:
 
 
 def usual_phrase(status: int) -> str:
+    """The standard reason phrase of `status`, or an empty string."""
     return _PHRASES.get(status, "")
 
 
-# Which headers matter. Those that differ on every call, or describe the connection, are noise.
-
-
-# These say what is asked for, as a path does. A GetItem and a DeleteItem differ in nothing else.
-ALWAYS_MATCHED = frozenset({"x-amz-target", "soapaction", "x-http-method-override", "range"})
-
-_NOISE = re.compile(
-    r"""
-    accept-encoding | age | alt-svc | baggage | connection | content-length | date | expect
-    | expires | host | keep-alive | nel | proxy-.* | report-to | sentry-trace | server(-timing)?
-    | strict-transport-security | te | trace(parent|state|response) | trailer | transfer-encoding
-    | user-agent | vary | via | access-control-.* | content-security-policy.*
-    | .*(request|requestid|trace|correlation|invocation|transaction|generation)-?id | .*-requestid
-    | .*rate-?limit.* | .*idempotency-key | .*(processing|response|service)-(time|ms)
-    | .*-(organization|project)(-id)? | cf-.* | amz-sdk-.* | x-amz-(date|id-2|cf-.*|content-sha256)
-    | x-amzn-bedrock-invocation-latency | x-b3-.* | x-cache.* | x-cloud-trace-context
-    | x-content-type-options | x-datadog-.* | x-envoy-.* | x-frame-options | x-goog-api-client
-    | x-powered-by | x-robots-tag | x-runtime | x-served-by | x-stainless-.* | x-timer
-    | x-xss-protection
-    """,
-    re.VERBOSE,
-)
-_EXPIRES = re.compile(r";\s*expires=([^;]*)", re.IGNORECASE)
-
-
 def without_noise(interaction: Interaction, keep: Collection[str] = ()) -> Interaction:
-    """`keep` names request headers that are stored regardless, because they are matched."""
-    request, response = interaction.request, interaction.response
+    """Drop the headers that are not stored, but for the request headers named in `keep`."""
+    request = interaction.request
+    response = interaction.response
     if response is not None:
         # The length of a body that was not sent, or not read, cannot be worked out again.
-        length = ("content-length",) if request.method == "HEAD" or response.abandoned else ()
-        response = replace(response, headers=_quiet(response.headers, length))
-    after = interaction.after and tuple(_quiet_request(write, keep) for write in interaction.after)
+        length = []
+        if request.method == "HEAD" or response.abandoned:
+            length.append("content-length")
+        response = replace(response, headers=_headers_without_noise(response.headers, length))
+    after = interaction.after and tuple(
+        _request_without_noise(write, keep) for write in interaction.after
+    )
     return replace(
-        interaction, request=_quiet_request(request, keep), response=response, after=after
+        interaction, request=_request_without_noise(request, keep), response=response, after=after
     )
 
 
-def _quiet_request(request: Request, keep: Collection[str]) -> Request:
-    return Request(request.method, request.url, _quiet(request.headers, keep), request.content)
+def _request_without_noise(request: Request, keep: Collection[str]) -> Request:
+    return Request(
+        request.method, request.url, _headers_without_noise(request.headers, keep), request.content
+    )
 
 
-def _quiet(headers: Headers, keep: Collection[str]) -> Headers:
+def _headers_without_noise(headers: Headers, keep: Collection[str]) -> Headers:
     return tuple(
-        (name, _EXPIRES.sub(_lasting, value) if name == "set-cookie" else value)
+        (name, _EXPIRES.sub(_without_future_expiry, value) if name == "set-cookie" else value)
         for name, value in headers
         if name in keep or not _is_noise(name)
     )
@@ -221,10 +252,12 @@ def _is_noise(name: str) -> bool:
     return bool(_NOISE.fullmatch(name))
 
 
-def _lasting(expires: re.Match[str]) -> str:
-    """A cookie that was alive when recorded must still be so on the day it is replayed."""
-    import time
+def _without_future_expiry(expires: re.Match[str]) -> str:
+    """Drop the expiry of a live cookie, which must still be alive on the day of a replay."""
+    # Imported here because it is slow to import and seldom needed.
     from http.cookiejar import http2time  # type: ignore[attr-defined]
 
-    moment = http2time(expires[1])
-    return "" if moment is None or moment > time.time() else expires[0]
+    expiry = http2time(expires[1])
+    if expiry is None or expiry > time.time():
+        return ""
+    return expires[0]

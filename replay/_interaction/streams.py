@@ -28,6 +28,7 @@ _EVENT_LINE = re.compile(r"(?:^\ufeff?|[\r\n])event(?:: ?|(?![^\r\n]))([^\r\n]*+
 
 _PRELUDE = struct.Struct(">III")
 _OVERHEAD = _PRELUDE.size + 4
+# The size of a frame header's value, by the code of its type.
 _FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 _STRING = 7
 
@@ -102,15 +103,24 @@ def read_sse(body: bytes) -> Iterator[tuple[str, str]]:
 
 @dataclass(frozen=True, slots=True)
 class Frame:
+    """One frame of an AWS event stream. `head` is its headers as sent."""
+
     head: bytes
     payload: bytes
 
     @property
     def headers(self) -> dict[str, str]:
-        """Those that hold strings, such as `:event-type`."""
-        head, at, found = self.head, 0, {}
-        while at < len(head) and (kind_at := at + 1 + head[at]) < len(head):
-            name, kind, at = head[at + 1 : kind_at], head[kind_at], kind_at + 1
+        """The headers whose values are strings, such as `:event-type`."""
+        head = self.head
+        found = {}
+        at = 0
+        while at < len(head):
+            kind_at = at + 1 + head[at]
+            if kind_at >= len(head):
+                break
+            name = head[at + 1 : kind_at]
+            kind = head[kind_at]
+            at = kind_at + 1
             if kind in _FIXED_SIZES:
                 at += _FIXED_SIZES[kind]
                 continue
@@ -127,12 +137,15 @@ class Frame:
 
 
 def split_frames(body: bytes) -> list[bytes]:
-    """Frame by frame; whatever is not a whole frame comes last, in one piece."""
-    pieces, at = [], 0
+    """Split an AWS event stream. Whatever is not a whole frame comes last, in one piece."""
+    pieces = []
+    at = 0
     while _OVERHEAD <= (size := int.from_bytes(body[at : at + 4])) <= len(body) - at:
         pieces.append(body[at : at + size])
         at += size
-    return pieces + ([body[at:]] if at < len(body) else [])
+    if at < len(body):
+        pieces.append(body[at:])
+    return pieces
 
 
 def read_frame(piece: bytes) -> Frame | None:

@@ -10,17 +10,6 @@ from urllib.parse import quote, unquote
 from replay._interaction.bodies import read_query
 from replay._interaction.messages import FUNCTION as FUNCTION
 
-
-def bare_url(url: str) -> str:
-    """Without userinfo and fragment, which are not sent as part of it."""
-    url = url.partition("#")[0]
-    if "@" not in url:
-        return url
-    scheme, separator, rest = url.partition("://")
-    authority = rest.partition("/")[0].partition("?")[0]
-    return scheme + separator + rest[authority.rfind("@") + 1 :]
-
-
 _URL = re.compile(r"(?:([a-zA-Z][\w+.-]*)://([^/?#]*))?([^?#]*)(?:\?([^#]*))?", re.DOTALL)
 _AUTHORITY = re.compile(r"(?:.*@)?(?:\[(.*)\]|(.*?))(?::(\d*))?", re.DOTALL)
 DEFAULT_PORTS = {"http": "80", "https": "443"}
@@ -33,6 +22,8 @@ LOOPBACK_PORT = re.compile(r"(localhost|127(?:\.\d{1,3}){3}|\[::1\]):(\d+)")
 
 
 class Url(NamedTuple):
+    """The parts of a URL, with the scheme and host in lower case."""
+
     scheme: str
     host: str
     port: str  # Empty for the scheme's default.
@@ -40,9 +31,19 @@ class Url(NamedTuple):
     query: str
 
 
+def bare_url(url: str) -> str:
+    """The URL without its userinfo and fragment, which are not sent as part of it."""
+    url = url.partition("#")[0]
+    if "@" not in url:
+        return url
+    scheme, separator, rest = url.partition("://")
+    authority = rest.partition("/")[0].partition("?")[0]
+    return scheme + separator + rest[authority.rfind("@") + 1 :]
+
+
 @lru_cache(maxsize=256)
 def split(url: str) -> Url:
-    """Never fails. The path is spelled one way, however the client chose to escape it."""
+    """Split any text as a URL. The path is spelled one way, however the client escaped it."""
     found = _URL.match(url)
     assert found
     scheme, authority, path, query = found.groups("")
@@ -52,7 +53,9 @@ def split(url: str) -> Url:
         path = _ESCAPES.sub(lambda run: unquote(run[0], errors="surrogateescape"), path)
         path = path.replace("%2f", "%2F")
     host, port = _host_and_port(authority)
-    return Url(scheme, host, "" if port == DEFAULT_PORTS.get(scheme) else port, path or "/", query)
+    if port == DEFAULT_PORTS.get(scheme):
+        port = ""
+    return Url(scheme, host, port, path or "/", query)
 
 
 @lru_cache(maxsize=256)
@@ -64,6 +67,7 @@ def _host_and_port(authority: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
+    """Whether `host` is `localhost` or a loopback address."""
     try:
         address = ip_address(host)
     except ValueError:
@@ -72,27 +76,35 @@ def is_loopback(host: str) -> bool:
 
 
 class Hosts:
-    """Names the origin of a URL so that origins which count as the same get the same name."""
+    """A table of host aliases, which gives one name to origins that count as the same."""
 
     def __init__(self, aliases: Mapping[str, str] | None = None) -> None:
         self._aliases: dict[tuple[str, str], str] = {}
         for alias, target in (aliases or {}).items():
-            name = self._aliases.setdefault(key := self._key(target), key[0])
+            key = self._key(target)
+            name = self._aliases.setdefault(key, key[0])
             self._aliases[self._key(alias)] = name
 
     @staticmethod
     def _key(origin: str) -> tuple[str, str]:
-        url = split(origin if "://" in origin else f"any://{origin}")
-        host = "localhost" if url.host in _LOCALHOST else url.host
-        return host, "" if is_loopback(host) or url.port in DEFAULT_PORTS.values() else url.port
+        if "://" not in origin:
+            origin = f"any://{origin}"
+        url = split(origin)
+        host = _canonical_host(url.host)
+        if is_loopback(host) or url.port in DEFAULT_PORTS.values():
+            return host, ""
+        return host, url.port
 
     def origin(self, url: Url) -> str:
-        host = "localhost" if url.host in _LOCALHOST else url.host
+        """The name of the origin of `url`. A loopback origin has no scheme or port."""
+        host = _canonical_host(url.host)
         if name := self._aliases.get((host, url.port)) or self._aliases.get((host, "")):
             return name
         if not host or is_loopback(host):
             return host
-        return f"{url.scheme}://{host}:{url.port}" if url.port else f"{url.scheme}://{host}"
+        if url.port:
+            return f"{url.scheme}://{host}:{url.port}"
+        return f"{url.scheme}://{host}"
 
 
 class UrlPattern:
@@ -106,21 +118,31 @@ class UrlPattern:
         self.source = pattern
         self._hosts = hosts or Hosts()
         method, _, rest = pattern.partition(" ")
-        self._method, pattern = (method, rest) if method.isupper() and rest else ("", pattern)
+        self._method = ""
+        if method.isupper() and rest:
+            self._method = method
+            pattern = rest
         pattern, _, query = pattern.partition("?")
         self._query = {
             name: [_compile(value, ".*") for value in _as_list(values)]
             for name, values in read_query(query).items()
         }
-        scheme, found, rest = pattern.partition("://")
-        self._scheme, rest = (scheme.lower(), rest) if found else ("", pattern)
+        scheme, has_scheme, rest = pattern.partition("://")
+        if not has_scheme:
+            scheme = ""
+            rest = pattern
+        self._scheme = scheme.lower()
         authority, slash, path = rest.partition("/")
-        self._origin = split(f"{self._scheme or 'any'}://{authority}") if authority else None
+        self._origin: Url | None = None
+        if authority:
+            self._origin = split(f"{self._scheme or 'any'}://{authority}")
         # "*/search", "*search*" and "function:tools.*" are globs over the whole URL.
-        is_glob = authority.startswith(("*", FUNCTION)) and not found
-        self._whole = _compile(rest) if is_glob else None
-        whole_host = not slash and (not found or authority.endswith("*"))
-        self._path = _compile("/*" if whole_host else split(f"/{path}").path)
+        self._whole: re.Pattern[str] | None = None
+        if authority.startswith(("*", FUNCTION)) and not has_scheme:
+            self._whole = _compile(rest)
+        if not slash and (not has_scheme or authority.endswith("*")):
+            path = "*"  # A bare host stands for all its paths.
+        self._path = _compile(split(f"/{path}").path)
 
     def match(self, method: str, url: str) -> dict[str, str] | None:
         """The named parts if the request fits, else `None`."""
@@ -129,12 +151,16 @@ class UrlPattern:
         parts = split(url)
         if self._whole:
             found = self._whole.fullmatch(url.partition("?")[0]) or self._whole.fullmatch(url)
+        elif self._fits_origin(parts):
+            found = self._path.fullmatch(parts.path)
         else:
-            found = self._path.fullmatch(parts.path) if self._fits_origin(parts) else None
+            return None
         if found is None:
             return None
         named = {name: unquote(value) for name, value in found.groupdict().items()}
-        query = read_query(parts.query) if self._query else {}
+        if not self._query:
+            return named
+        query = read_query(parts.query)
         for name, patterns in self._query.items():
             values = _as_list(query.get(name, []))
             matches = [p.fullmatch(value) for p, value in zip(patterns, values, strict=False)]
@@ -149,24 +175,34 @@ class UrlPattern:
         if origin is None:
             return True
         if self._scheme in ("", "*"):
-            default = origin.port == DEFAULT_PORTS.get(url.scheme)
-            origin = origin._replace(scheme=url.scheme, port="" if default else origin.port)
+            origin = origin._replace(scheme=url.scheme)
+            if origin.port == DEFAULT_PORTS.get(url.scheme):
+                origin = origin._replace(port="")
         if not self._scheme and not origin.port:
             origin = origin._replace(port=url.port)
         if _WILDCARD.search(origin.host):
-            host = f"{url.host}:{url.port}" if ":" in origin.host else url.host
+            host = url.host
+            if ":" in origin.host:
+                host += f":{url.port}"
             return origin.scheme == url.scheme and bool(_compile(origin.host).fullmatch(host))
         return self._hosts.origin(origin) == self._hosts.origin(url)
 
 
 def without_loopback_port(url: str) -> str:
+    """The URL without the port of its loopback address, which changes from run to run."""
     return LOOPBACK_PORT.sub(r"\1", url, count=1)
 
 
 def as_pattern(url: str) -> str:
     """A pattern for this very URL, without what changes from run to run."""
     literal = re.sub(r"[*{}]", lambda char: quote(char[0]), url)
-    return without_loopback_port(literal) if is_loopback(split(url).host) else literal
+    if is_loopback(split(url).host):
+        return without_loopback_port(literal)
+    return literal
+
+
+def _canonical_host(host: str) -> str:
+    return "localhost" if host in _LOCALHOST else host
 
 
 def _as_list(values: str | list[str]) -> list[str]:
@@ -175,14 +211,17 @@ def _as_list(values: str | list[str]) -> list[str]:
 
 @lru_cache(maxsize=256)
 def _compile(pattern: str, segment: str = "[^/]+") -> re.Pattern[str]:
-    pieces, seen = [], set()
+    pieces = []
+    seen = set()
     for index, piece in enumerate(_WILDCARD.split(pattern)):
         name = piece[1:-1]
         if index % 2 == 0:
             pieces.append(re.escape(piece))
         elif piece == "*":
             pieces.append(".*")
+        elif name in seen:
+            pieces.append(f"(?P={name})")
         else:
-            pieces.append(f"(?P={name})" if name in seen else f"(?P<{name}>{segment})")
+            pieces.append(f"(?P<{name}>{segment})")
             seen.add(name)
     return re.compile("".join(pieces), re.DOTALL)

@@ -1,4 +1,6 @@
-"""Traffic that is not the agent's: libraries send it when they see fit, so no case depends on it.
+"""Kinds of request: background traffic or the agent's own, and reads or possible writes.
+
+Libraries send background traffic when they see fit, so no case depends on it. Its kinds are:
 
 telemetry   traces, usage statistics, checks for new versions and prices. Never stored; answered
             here unless the whole run is live.
@@ -54,19 +56,25 @@ _GRANT = re.compile(
     r"client_credentials|refresh_token|urn:ietf:params:oauth:grant-type:(jwt-bearer|token-exchange)"
 )
 
+SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
+_GRAPHQL_NAME = re.compile(r"^\s*(?:query|mutation|subscription)\s+(\w+)", re.MULTILINE)
+
 
 def background_kind(request: Request) -> BackgroundKind | None:
+    """The kind of a background request, or `None` if the request is the agent's own."""
     if kind := _kind_by_url(request.url.partition("?")[0]):
         return kind
     if _is_trace_upload(request) or _is_otlp(request):
         return "telemetry"
-    if request.method == "POST":
-        return "token" if _is_token_exchange(request) else None
-    return "session" if is_session_upkeep(request) else None
+    if request.method == "POST" and _is_token_exchange(request):
+        return "token"
+    if is_session_upkeep(request):
+        return "session"
+    return None
 
 
 def is_vendor_telemetry(request: Request) -> bool:
-    """At a vendor's host, or from a vendor's client to wherever it has been pointed."""
+    """Whether a request is telemetry for a vendor's host, or from a vendor's client."""
     return _kind_by_url(request.url.partition("?")[0]) == "telemetry" or _is_trace_upload(request)
 
 
@@ -75,26 +83,28 @@ def _kind_by_url(url: str) -> BackgroundKind | None:
     parts = urls.split(url)
     if _VENDOR_TELEMETRY.fullmatch(parts.host + parts.path):
         return "telemetry"
-    return "download" if _DOWNLOAD.search(parts.path) else None
+    if _DOWNLOAD.search(parts.path):
+        return "download"
+    return None
 
 
 def _is_trace_upload(request: Request) -> bool:
-    """From openai-agents or LangSmith. LangSmith's datasets and prompts are the world's."""
+    """Whether openai-agents or LangSmith is sending traces, and not using datasets or prompts."""
     address = f"{request.method} {request.url.partition('?')[0]}"
     if address.endswith("/v1/traces/ingest"):
         return request.method == "POST"
-    return _agent(request).startswith("langsmith") and bool(_LANGSMITH.fullmatch(address))
+    return _user_agent(request).startswith("langsmith") and bool(_LANGSMITH.fullmatch(address))
 
 
 def _is_otlp(request: Request) -> bool:
     return (
         request.method == "POST"
         and bool(_OTLP.search(request.url.partition("?")[0]))
-        and (_agent(request).startswith("otel-otlp") or "x-protobuf" in request.media_type)
+        and (_user_agent(request).startswith("otel-otlp") or "x-protobuf" in request.media_type)
     )
 
 
-def _agent(request: Request) -> str:
+def _user_agent(request: Request) -> str:
     return (request.header("user-agent") or "").lower()
 
 
@@ -107,27 +117,24 @@ def _is_token_exchange(request: Request) -> bool:
 
 
 def local_answer(kind: BackgroundKind) -> Response:
+    """The response that a background request gets in place of a server's."""
     if kind == "session":
         return Response(405)  # How an MCP server says that it offers neither.
-    # It expires at once, so that credentials which outlive the run ask again when a call is live.
+    # The token expires at once, so credentials that outlive the run ask again for a live call.
     token = {"access_token": DUMMY_KEY, "token_type": "Bearer", "expires_in": 1}
     body = json.dumps(token if kind == "token" else {}).encode()
     return Response(200, (("content-type", "application/json"),), body)
 
 
-# Tells reads from writes.
-
-
-SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
-_GRAPHQL_NAME = re.compile(r"^\s*(?:query|mutation|subscription)\s+(\w+)", re.MULTILINE)
-
-
 class Reads:
+    """The requests that cannot change the world: safe methods, and those that the user named."""
+
     def __init__(self, named: Collection[str], hosts: urls.Hosts) -> None:
         self._names = frozenset(named)
         self._urls = [urls.UrlPattern(name, hosts) for name in named if re.search(r"[/*]", name)]
 
     def includes(self, request: Request) -> bool:
+        """Whether `request` is a read."""
         if request.method in SAFE_METHODS:
             return True
         if request.is_function_call:
@@ -150,5 +157,7 @@ def operation_name(fields: dict[str, Any]) -> str | None:
     if isinstance(name := fields.get("operationName"), str):
         return name
     query = fields.get("query")
-    names = _GRAPHQL_NAME.findall(query) if isinstance(query, str) else []
+    if not isinstance(query, str):
+        return None
+    names = _GRAPHQL_NAME.findall(query)
     return names[0] if len(names) == 1 else None

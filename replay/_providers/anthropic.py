@@ -28,35 +28,44 @@ _CLOUD_PATH = re.compile(
 )
 
 
-def claims(fields: Object) -> bool:
+def matches_request(fields: Object) -> bool:
+    """Whether a body sent to this format's path is a Messages request."""
     messages = fields.get("messages")
     is_chat = "role" in first(messages) or (messages == [] and "max_tokens" in fields)
     return is_chat and bool(string(fields.get("model")))
 
 
-def claims_in_a_cloud(fields: Object) -> bool:
+def matches_cloud_request(fields: Object) -> bool:
+    """Whether a body is a Messages request to Vertex or Bedrock."""
     return "anthropic_version" in fields and isinstance(fields.get("messages"), list)
 
 
-def resembles(fields: Object) -> bool:
+def looks_like(fields: Object) -> bool:
+    """Whether a model request to an unknown path looks like a Messages request."""
     own_fields = not fields.keys().isdisjoint(("system", "stop_sequences"))
     own_tools = "input_schema" in first(fields.get("tools"))
     return "messages" in fields and "max_tokens" in fields and (own_fields or own_tools)
 
 
 def read_prompt(fields: Object, path: str) -> Prompt:
+    """Read a Messages request."""
     tools: Object = {}
     hosted: Object = {}
     for tool in objs(fields.get("tools")):
         kind = string(tool.get("type")) or "custom"
         name = string(tool.get("name") or tool.get("mcp_server_name")) or kind
-        (tools if kind.startswith(_OWN) else hosted)[name] = tool
+        if kind.startswith(_OWN):
+            tools[name] = tool
+        else:
+            hosted[name] = tool
     servers = objs(fields.get("mcp_servers"))
     for server in servers:
         hosted.setdefault(string(server.get("name")), server)
-    in_path = _CLOUD_PATH.search(path)
+    model = string(fields.get("model")) or None
+    if model is None and (in_path := _CLOUD_PATH.search(path)):
+        model = in_path[1] or in_path[2]
     return Prompt(
-        model=string(fields.get("model")) or (in_path[1] or in_path[2] if in_path else None),
+        model=model,
         system=text_of(fields.get("system"), "\n"),
         history=seq(fields.get("messages")),
         tools=tools,
@@ -67,7 +76,9 @@ def read_prompt(fields: Object, path: str) -> Prompt:
 
 
 def read_message(item: object) -> Message:
-    role, content = obj(item).get("role"), obj(item).get("content")
+    """Read one item of a request's history."""
+    role = obj(item).get("role")
+    content = obj(item).get("content")
     if role == "assistant":
         return Message("assistant", text_of(content), _calls(objs(content)))
     if role == "system":
@@ -75,17 +86,21 @@ def read_message(item: object) -> Message:
     results = tuple(
         Result(result_text(block.get("content")), string(block.get("tool_use_id")) or None)
         for block in objs(content)
-        # One that is still running only holds the place of a result that comes later.
+        # A result that is still running only holds the place of a result that comes later.
         if block.get("type") == "tool_result" and block.get("status") != "running"
     )
     return Message("user", text_of(content), results=results)
 
 
 def assemble(payloads: list[Object]) -> Reply:
-    message, used, finished = Object(), Object(), False
+    """Put a reply together from a whole response or from a stream's events."""
+    message = Object()
+    used = Object()
+    finished = False
     drafts: dict[int, _Draft] = {}
     for event in payloads:
-        kind, index = event.get("type"), count(event.get("index"))
+        kind = event.get("type")
+        index = count(event.get("index"))
         if kind == "message_start" or "content" in event:
             message = obj(event.get("message")) or event
             drafts = dict(enumerate(map(_Draft, objs(message.get("content")))))
@@ -112,6 +127,8 @@ def assemble(payloads: list[Object]) -> Reply:
 
 @dataclass
 class _Draft:
+    """A content block that a stream's deltas are still adding to."""
+
     block: Object
     pieces: list[str] = field(default_factory=list)
 
@@ -126,7 +143,9 @@ class _Draft:
         added = "".join(self.pieces)
         if self.block.get("type") == "text":
             return self.block | {"text": string(self.block.get("text")) + added}
-        return self.block | {"input": added} if added else self.block
+        if added:
+            return self.block | {"input": added}
+        return self.block
 
 
 def _call(block: Object) -> Call:
@@ -150,15 +169,18 @@ def _hosted_calls(blocks: list[Object]) -> tuple[Call, ...]:
 PROVIDER = Provider(
     name="anthropic",
     path=re.compile(r"/v1/messages/?$"),
-    claims=claims,
-    resembles=resembles,
+    matches_request=matches_request,
+    looks_like=looks_like,
     read_prompt=read_prompt,
     read_message=read_message,
     reply_keys=("content", "message", "content_block"),
     assemble=assemble,
 )
 
-# There the model is in the path, and other vendors' models share the path's shape.
+# On Vertex and Bedrock the model is in the path, and other vendors' models share the path's shape.
 CLOUD_PROVIDER = replace(
-    PROVIDER, path=_CLOUD_PATH, claims=claims_in_a_cloud, resembles=claims_in_a_cloud
+    PROVIDER,
+    path=_CLOUD_PATH,
+    matches_request=matches_cloud_request,
+    looks_like=matches_cloud_request,
 )

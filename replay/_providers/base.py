@@ -1,4 +1,4 @@
-"""What a model was asked and what it said, in no provider's terms."""
+"""The `Provider` interface, and the prompts and replies that every provider's reader returns."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +12,8 @@ from replay._providers.fields import Object, error_text
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """A model's call of a tool."""
+
     name: str
     # Parsed JSON; the text as the model wrote it if that is not valid JSON.
     args: Any = field(hash=False)
@@ -40,7 +42,7 @@ class Message:
 
     @property
     def is_input(self) -> bool:
-        """From the user, and not a tool's result in the user's name."""
+        """Whether the user wrote the message, and it holds no tool's result."""
         return self.role == "user" and not self.results
 
 
@@ -51,7 +53,7 @@ class Prompt:
     model: str | None = None
     # From the format's own field for it. System messages in the history stay there.
     system: str = ""
-    # As sent, and not copied: `Wire.read_message` reads each item once, when it is new.
+    # As sent, and not copied: `Provider.read_message` reads each item once, when it is new.
     history: Sequence[Any] = ()
     # The definition of each tool that the agent runs, and of each that the provider runs, by name.
     tools: Mapping[str, Any] = field(default_factory=dict)
@@ -66,7 +68,7 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Input includes cached tokens, and output includes reasoning."""
+    """Counts of tokens. Input includes cached tokens, and output includes reasoning."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -87,21 +89,21 @@ class Reply:
     finished: bool = True
 
 
-# What the trace needs to know about a wire format.
-
-
 @dataclass(frozen=True, slots=True)
 class Provider:
-    """The readers take whatever a server or a hand edit may hold, and never raise."""
+    """One API format: how to recognize its requests, and how to read them and their replies.
+
+    The readers take whatever a server or a hand edit may hold, and never raise.
+    """
 
     name: str
     # Searched for in the path of a POST.
     path: re.Pattern[str]
     # Whether the request's JSON object is this format's. A shop's own `POST /v1/messages` must not
     # pass for a model, or re-recording would send it live.
-    claims: Callable[[Object], bool]
+    matches_request: Callable[[Object], bool]
     # Whether a request that is known to go to a model, at an unknown path, is in this format.
-    resembles: Callable[[Object], bool]
+    looks_like: Callable[[Object], bool]
     # Takes the request's JSON object and its path, where some formats name the model.
     read_prompt: Callable[[Object, str], Prompt]
     read_message: Callable[[object], Message]
@@ -111,7 +113,7 @@ class Provider:
     assemble: Callable[[list[Object]], Reply]
 
     def read_reply(self, response: Response) -> Reply:
-        """Takes a response with a 2xx status, streamed or not."""
+        """Read a response with a 2xx status, streamed or not."""
         found, streamed = payloads.read_payloads(response)
         error = next(filter(None, (error_text(payload.get("error")) for payload in found)), None)
         if not any(key in payload for payload in found for key in self.reply_keys):

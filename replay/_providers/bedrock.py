@@ -22,25 +22,32 @@ _PATH = re.compile(r"/model/(.+)/converse(?:-stream)?$")
 _INPUT_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 
 
-def claims(fields: Object) -> bool:
+def matches_request(fields: Object) -> bool:
+    """Whether a body sent to this format's path is a Converse request."""
     return isinstance(fields.get("messages"), list) or "promptVariables" in fields
 
 
-def resembles(fields: Object) -> bool:
+def looks_like(fields: Object) -> bool:
+    """Whether a model request to an unknown path looks like a Converse request."""
     untyped = first(first(fields.get("messages")).get("content")).keys() == {"text"}
-    return claims(fields) and (untyped or "inferenceConfig" in fields or "toolConfig" in fields)
+    return matches_request(fields) and (
+        untyped or "inferenceConfig" in fields or "toolConfig" in fields
+    )
 
 
 def read_prompt(fields: Object, path: str) -> Prompt:
+    """Read a Converse request."""
     config = obj(fields.get("toolConfig"))
 
     def tools(kind: str) -> Object:
         found = objs([tool.get(kind) for tool in objs(config.get("tools"))])
         return {string(definition.get("name")): definition for definition in found}
 
-    in_path = _PATH.search(path)
+    model = None
+    if in_path := _PATH.search(path):
+        model = in_path[1].replace("%2F", "/")
     return Prompt(
-        model=in_path[1].replace("%2F", "/") if in_path else None,
+        model=model,
         system=_text(objs(fields.get("system")), "\n"),
         history=seq(fields.get("messages")),
         tools=tools("toolSpec"),
@@ -51,7 +58,9 @@ def read_prompt(fields: Object, path: str) -> Prompt:
 
 
 def read_message(item: object) -> Message:
-    role, blocks = obj(item).get("role"), objs(obj(item).get("content"))
+    """Read one item of a request's history."""
+    role = obj(item).get("role")
+    blocks = objs(obj(item).get("content"))
     if role == "assistant":
         return Message("assistant", _text(blocks), _calls(blocks, hosted=False))
     if role == "system":
@@ -60,7 +69,10 @@ def read_message(item: object) -> Message:
 
 
 def assemble(payloads: list[Object]) -> Reply:
-    blocks, used, finished = list[Object](), Object(), False
+    """Put a reply together from a whole response or from a stream's events."""
+    blocks = list[Object]()
+    used = Object()
+    finished = False
     drafts: dict[int, _Draft] = {}
     for payload in payloads:
         blocks += objs(obj(obj(payload.get("output")).get("message")).get("content"))
@@ -81,6 +93,8 @@ def assemble(payloads: list[Object]) -> Reply:
 
 @dataclass
 class _Draft:
+    """A content block that a stream's deltas are still adding to."""
+
     start: Object = field(default_factory=dict)
     deltas: list[Object] = field(default_factory=list)
 
@@ -114,7 +128,8 @@ def _calls(blocks: list[Object], *, hosted: bool) -> tuple[Call, ...]:
     calls = []
     for use in objs([block.get("toolUse") for block in blocks]):
         if (use.get("type") == "server_tool_use") == hosted:
-            name, id = string(use.get("name")), string(use.get("toolUseId")) or None
+            name = string(use.get("name"))
+            id = string(use.get("toolUseId")) or None
             calls.append(Call(name, arguments(use.get("input")), id, results.get(id)))
     return tuple(calls)
 
@@ -129,8 +144,8 @@ def _results(blocks: list[Object]) -> tuple[Result, ...]:
 PROVIDER = Provider(
     name="bedrock-converse",
     path=_PATH,
-    claims=claims,
-    resembles=resembles,
+    matches_request=matches_request,
+    looks_like=looks_like,
     read_prompt=read_prompt,
     read_message=read_message,
     reply_keys=("output", "messageStart", "contentBlockStart", "contentBlockDelta", "messageStop"),

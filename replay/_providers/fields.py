@@ -12,56 +12,66 @@ _MEDIA = re.compile(r"image|audio|video|file|document|cachePoint")
 
 
 def obj(value: Any) -> Object:
+    """The value if it is an object, or else an empty one."""
     return value if isinstance(value, dict) else {}
 
 
 def objs(value: Any) -> list[Object]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    """The objects in a list."""
+    return [item for item in seq(value) if isinstance(item, dict)]
 
 
 def seq(value: Any) -> list[Any]:
+    """The value if it is a list, or else an empty one."""
     return value if isinstance(value, list) else []
 
 
 def first(value: Any) -> Object:
-    return obj(value[0]) if seq(value) else {}
+    """The first item of a list, as an object."""
+    return obj(next(iter(seq(value)), None))
 
 
 def string(value: Any) -> str:
+    """The value if it is a string, or else an empty one."""
     return value if isinstance(value, str) else ""
 
 
 def count(value: Any) -> int:
+    """The value if it is an integer, or else 0."""
     return value if type(value) is int else 0
 
 
 def others(fields: Object, *known: str) -> Object:
+    """The fields that are not named in `known`."""
     return {name: value for name, value in fields.items() if name not in known}
 
 
 def present(value: Any) -> Object:
-    """Without nulls, so that a later event does not wipe out what an earlier one reported."""
+    """An object without its nulls, which would wipe out what an earlier event reported."""
     return {name: item for name, item in obj(value).items() if item is not None}
 
 
 def arguments(value: Any) -> Any:
     """A call's arguments, which come as JSON text or already parsed. Bad JSON stays text."""
-    if not isinstance(value, str):
-        return {} if value is None else value
-    if not value.strip():
-        return {}
-    parsed = parse(value)
-    return value if parsed is NOT_JSON else {} if parsed is None else parsed
+    if isinstance(value, str):
+        if not value.strip():
+            return {}
+        parsed = parse(value)
+        if parsed is NOT_JSON:
+            return value
+        value = parsed
+    return {} if value is None else value
 
 
 def error_text(error: Any) -> str | None:
+    """The message of an error in any provider's form, or `None` if there is no error."""
     if not error:
         return None
     return string(error) or string(obj(error).get("message")) or to_text(error)
 
 
 def text_of(content: Any, separator: str = "") -> str:
-    """Of content that is a string or a list of parts."""
+    """The text of content that is a string or a list of parts."""
     if isinstance(content, str):
         return content
     return separator.join(string(part.get("text")) for part in objs(content) if _is_text(part))
@@ -81,7 +91,9 @@ def _part_text(part: Object) -> str:
     if _is_text(part):
         return string(part.get("text"))
     kind = string(part.get("type")) or next(iter(part), "")
-    return "" if _MEDIA.search(kind) else to_text(part.get("json", part))
+    if _MEDIA.search(kind):
+        return ""
+    return to_text(part.get("json", part))
 
 
 def _is_text(part: Object) -> bool:

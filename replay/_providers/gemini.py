@@ -30,19 +30,27 @@ def _fields(value: Any) -> Object:
 
 
 def _list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if isinstance(value, list):
+        return value
+    if value is None:
+        return []
+    return [value]
 
 
 def _parts(content: Any) -> list[Object]:
-    parts = [content] if isinstance(content, str) else _list(obj(content).get("parts"))
+    if isinstance(content, str):
+        return [{"text": content}]
+    parts = _list(obj(content).get("parts"))
     return [{"text": part} if isinstance(part, str) else _fields(part) for part in parts]
 
 
-def claims(fields: Object) -> bool:
+def matches_request(fields: Object) -> bool:
+    """Whether a body sent to this format's path is a Gemini request."""
     return "contents" in fields
 
 
 def read_prompt(fields: Object, path: str) -> Prompt:
+    """Read a Gemini request."""
     request = _fields(fields)
     tools: Object = {}
     hosted: Object = {}
@@ -50,11 +58,16 @@ def read_prompt(fields: Object, path: str) -> Prompt:
         declared = objs(_list(tool.pop("function_declarations", None)))
         tools |= {string(definition.get("name")): definition for definition in declared}
         for name, definition in tool.items():
-            (tools if name == "computer_use" else hosted)[name] = definition
-    in_path = _PATH.search(path)
+            if name == "computer_use":
+                tools[name] = definition
+            else:
+                hosted[name] = definition
+    model = string(request.get("model")) or None
+    if in_path := _PATH.search(path):
+        model = in_path[1]
     read = ("model", "contents", "tools", "systemInstruction", "system_instruction")
     return Prompt(
-        model=in_path[1] if in_path else string(request.get("model")) or None,
+        model=model,
         system=_text(_parts(request.get("system_instruction")), "\n"),
         history=_list(request.get("contents")),
         tools=tools,
@@ -65,7 +78,9 @@ def read_prompt(fields: Object, path: str) -> Prompt:
 
 
 def read_message(item: object) -> Message:
-    role, parts = string(obj(item).get("role")).lower(), _parts(item)
+    """Read one item of a request's history."""
+    role = string(obj(item).get("role")).lower()
+    parts = _parts(item)
     if role in ("model", "assistant"):
         return Message("assistant", _text(parts), _calls(parts))
     results = tuple(
@@ -74,12 +89,18 @@ def read_message(item: object) -> Message:
         )
         for sent in objs([part.get("function_response") for part in parts])
     )
-    return Message("system" if role == "system" else "user", _text(parts), results=results)
+    if role == "system":
+        return Message("system", _text(parts), results=results)
+    return Message("user", _text(parts), results=results)
 
 
 def assemble(payloads: list[Object]) -> Reply:
-    parts, used, grounding = list[Object](), Object(), Object()
-    id, finished = "", False
+    """Put a reply together from a whole response or from a stream's events."""
+    parts = list[Object]()
+    used = Object()
+    grounding = Object()
+    id = ""
+    finished = False
     for chunk in map(_fields, payloads):
         id = id or string(chunk.get("response_id"))
         used |= _fields(chunk.get("usage_metadata"))
@@ -108,7 +129,9 @@ def _text(parts: list[Object], separator: str = "") -> str:
 
 def _response_text(sent: Object) -> str:
     response = sent.get("response", "")
-    return response if isinstance(response, str) else to_text(response)
+    if isinstance(response, str):
+        return response
+    return to_text(response)
 
 
 def _calls(parts: list[Object]) -> tuple[Call, ...]:
@@ -119,23 +142,31 @@ def _calls(parts: list[Object]) -> tuple[Call, ...]:
             # A copy, since pieces are added in place and a history's items are shared.
             args = deepcopy(arguments(call.get("args")))
             calls.append(Call(name, args, string(call.get("id")) or None))
-        for piece in objs(call.get("partial_args")) if calls else ():
+        if not calls:
+            continue
+        for piece in objs(call.get("partial_args")):
             _add_piece(calls[-1].args, _fields(piece))
     return tuple(calls)
 
 
 def _add_piece(args: Any, piece: Object) -> None:
+    """Put one streamed piece of a call's arguments at its JSON path in `args`."""
     found = _STEP.findall(string(piece.get("json_path")))[:MAX_DEPTH]
     steps = [int(index) if index else name or quoted for name, quoted, index in found]
     kinds = ("string_value", "number_value", "bool_value")
     value = next((deepcopy(piece[kind]) for kind in kinds if kind in piece), None)
     node = args
     for step, following in zip(steps, [*steps[1:], None], strict=False):
-        empty: Any = None if following is None else [] if isinstance(following, int) else {}
+        empty: Any = None
+        if isinstance(following, int):
+            empty = []
+        elif following is not None:
+            empty = {}
         if isinstance(node, dict) and isinstance(step, str):
             node.setdefault(step, empty)
         elif isinstance(node, list) and isinstance(step, int) and step <= len(node):
-            node.extend([empty] if step == len(node) else [])
+            if step == len(node):
+                node.append(empty)
         else:
             return
         slots: Any = node
@@ -154,8 +185,10 @@ def _hosted_calls(parts: list[Object], grounding: Object) -> tuple[Call, ...]:
             calls.append(Call("code_execution", others(code, "id"), string(code.get("id")) or None))
         elif call := _fields(part.get("tool_call")):
             kind = string(call.get("tool_type")).lower()
-            name = "google_search" if kind.startswith("google_search") else kind
-            name, id = string(call.get("tool_name")) or name, string(call.get("id")) or None
+            if kind.startswith("google_search"):
+                kind = "google_search"
+            name = string(call.get("tool_name")) or kind
+            id = string(call.get("id")) or None
             calls.append(Call(name, arguments(call.get("args")), id))
         elif outcome := obj(part.get("code_execution_result") or part.get("tool_response")):
             id = string(outcome.get("id")) or None
@@ -168,7 +201,7 @@ def _hosted_calls(parts: list[Object], grounding: Object) -> tuple[Call, ...]:
 
 
 def _implied_calls(grounding: Object) -> list[Call]:
-    """Unless asked to show its own calls, Gemini only says what the answer rests on."""
+    """The hosted calls that a reply's sources imply. Gemini shows its calls only if asked."""
     sources = [_fields(chunk) for chunk in objs(grounding.get("grounding_chunks"))]
     calls = []
     for name, kind, queries in (
@@ -179,7 +212,9 @@ def _implied_calls(grounding: Object) -> list[Call]:
         found = [source[kind] for source in sources if kind in source]
         # Pages that `url_context` fetched are listed as sources from the web too.
         if queries or (found and not (kind == "web" and "url_metadata" in grounding)):
-            args = {"queries": queries} if queries else {}
+            args = {}
+            if queries:
+                args["queries"] = queries
             calls.append(Call(name, args, result=to_text(found) if found else None))
     if fetched := objs(grounding.get("url_metadata")):
         urls = [_fields(page).get("retrieved_url") for page in fetched]
@@ -190,8 +225,8 @@ def _implied_calls(grounding: Object) -> list[Call]:
 PROVIDER = Provider(
     name="gemini",
     path=_PATH,
-    claims=claims,
-    resembles=claims,
+    matches_request=matches_request,
+    looks_like=matches_request,
     read_prompt=read_prompt,
     read_message=read_message,
     reply_keys=("candidates", "promptFeedback", "prompt_feedback", "usageMetadata"),

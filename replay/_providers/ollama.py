@@ -16,7 +16,8 @@ _GENERATE = _SAMPLING | {"prompt", "suffix", "system", "template", "context", "r
 _EMBED = _COMMON | {"input", "prompt", "dimensions"}
 
 
-def claims(fields: Object) -> bool:
+def matches_request(fields: Object) -> bool:
+    """Whether a body sent to this format's path is an Ollama chat request."""
     return _fits(fields, _CHAT) and isinstance(fields.get("messages"), list)
 
 
@@ -33,11 +34,15 @@ def _fits(fields: Object, known: set[str]) -> bool:
     return bool(string(fields.get("model"))) and fields.keys() <= known
 
 
-def resembles(fields: Object) -> bool:
-    return claims(fields) and not fields.keys().isdisjoint(("options", "keep_alive", "think"))
+def looks_like(fields: Object) -> bool:
+    """Whether a model request to an unknown path looks like an Ollama chat request."""
+    return matches_request(fields) and not fields.keys().isdisjoint(
+        ("options", "keep_alive", "think")
+    )
 
 
 def read_message(item: object) -> Message:
+    """Read one item of a request's history."""
     message = openai_chat.read_message(item)
     if name := string(obj(item).get("tool_name")):
         return replace(message, results=tuple(replace(r, name=name) for r in message.results))
@@ -45,6 +50,7 @@ def read_message(item: object) -> Message:
 
 
 def assemble(payloads: list[Object]) -> Reply:
+    """Put a reply together from a whole response or from a stream's events."""
     messages = [obj(payload.get("message")) for payload in payloads]
     text = "".join(string(message.get("content")) for message in messages)
     last = next((payload for payload in payloads if payload.get("done")), {})
@@ -58,15 +64,16 @@ def assemble(payloads: list[Object]) -> Reply:
 
 def _call(call: Object) -> Call:
     """A call always comes whole, in a stream too."""
-    function, id = obj(call.get("function")), string(call.get("id")) or None
+    function = obj(call.get("function"))
+    id = string(call.get("id")) or None
     return Call(string(function.get("name")), arguments(function.get("arguments")), id)
 
 
 PROVIDER = Provider(
     name="ollama",
     path=re.compile(r"/api/chat/?$"),
-    claims=claims,
-    resembles=resembles,
+    matches_request=matches_request,
+    looks_like=looks_like,
     read_prompt=openai_chat.read_prompt,
     read_message=read_message,
     reply_keys=("message", "done"),

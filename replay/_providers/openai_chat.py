@@ -22,12 +22,16 @@ from replay._providers.fields import (
 )
 from replay._providers.payloads import DONE
 
+_THINK = re.compile(r"\s*<think>")
 
-def claims(fields: Object) -> bool:
+
+def matches_request(fields: Object) -> bool:
+    """Whether a body sent to this format's path is a chat completions request."""
     return isinstance(fields.get("messages"), list)
 
 
 def read_prompt(fields: Object, path: str) -> Prompt:
+    """Read a chat completions request."""
     tools = {string(tool.get("name")): tool for tool in objs(fields.get("functions"))}
     hosted = {}
     for tool in objs(fields.get("tools")):
@@ -48,10 +52,13 @@ def read_prompt(fields: Object, path: str) -> Prompt:
 
 
 def read_message(item: object) -> Message:
+    """Read one item of a request's history."""
     message = obj(item)
-    role, content = message.get("role"), message.get("content")
+    role = message.get("role")
+    content = message.get("content")
     if role in ("tool", "function"):
-        id, name = string(message.get("tool_call_id")), string(message.get("name"))
+        id = string(message.get("tool_call_id"))
+        name = string(message.get("name"))
         return Message("tool", results=(Result(result_text(content), id or None, name or None),))
     if role == "assistant":
         turn = _Turn()
@@ -63,17 +70,23 @@ def read_message(item: object) -> Message:
 
 
 def assemble(payloads: list[Object]) -> Reply:
-    turn, used = _Turn(), Object()
-    id, error, finished = "", None, False
+    """Put a reply together from a whole response or from a stream's events."""
+    turn = _Turn()
+    used = Object()
+    id = ""
+    error = None
+    finished = False
     for payload in payloads:
         id = id or string(payload.get("id"))
         used |= present(payload.get("usage") or obj(payload.get("x_groq")).get("usage"))
         choice = next((c for c in objs(payload.get("choices")) if not count(c.get("index"))), {})
         error = error or error_text(choice.get("error"))
-        message, delta = obj(choice.get("message")), choice.get("delta")
+        message = obj(choice.get("message"))
+        delta = choice.get("delta")
         # Some servers send both, streamed or not, and some end a stream with the whole message.
         if message and (len(payloads) == 1 or delta is None):
-            turn, finished = _Turn(), True
+            turn = _Turn()
+            finished = True
             turn.add(message, whole=True)
         else:
             turn.add(obj(delta), whole=False)
@@ -83,26 +96,28 @@ def assemble(payloads: list[Object]) -> Reply:
 
 
 def without_thinking(text: str) -> str:
-    """Servers of open models leave their reasoning at the start of the text."""
+    """The text without the `<think>` blocks that servers of open models leave at its start."""
     at = 0
     while opening := _THINK.match(text, at):
         if (end := text.find("</think>", opening.end())) < 0:
             return ""
         at = end + len("</think>")
-    return text[at:].lstrip() if at else text
-
-
-_THINK = re.compile(r"\s*<think>")
+    if at == 0:
+        return text
+    return text[at:].lstrip()
 
 
 def _usage(used: Object) -> Usage:
-    """Where a server leaves reasoning or cached tokens out of a count, its total gives it away."""
-    sent, made = count(used.get("prompt_tokens")), count(used.get("completion_tokens"))
+    """Read the usage, and add reasoning or cached tokens that only the total includes."""
+    sent = count(used.get("prompt_tokens"))
+    made = count(used.get("completion_tokens"))
     reasoning = count(obj(used.get("completion_tokens_details")).get("reasoning_tokens"))
     cached = count(obj(used.get("prompt_tokens_details")).get("cached_tokens"))
     left_out = count(used.get("total_tokens")) - sent - made
     if left_out <= 0 or "prompt_tokens" not in used:
-        return Usage(sent, made + reasoning if reasoning > made else made)
+        if reasoning > made:
+            made += reasoning
+        return Usage(sent, made)
     if left_out == cached != reasoning:
         return Usage(sent + cached, made)
     return Usage(sent, made + left_out)
@@ -110,6 +125,8 @@ def _usage(used: Object) -> Usage:
 
 @dataclass
 class _Draft:
+    """A tool call that a stream's deltas are still adding to."""
+
     id: str = ""
     name: str = ""
     pieces: list[str] = field(default_factory=list)
@@ -136,7 +153,7 @@ class _Draft:
 
 
 class _Turn:
-    """Puts the assistant's turn together from a whole message or from a stream's deltas."""
+    """The assistant's turn, put together from a whole message or from a stream's deltas."""
 
     def __init__(self) -> None:
         self.hosted: dict[int | None, Call] = {}
@@ -159,22 +176,30 @@ class _Turn:
         for delta in objs(message.get("tool_calls")) or legacy:
             self._add_call(delta, whole)
         for position, run in enumerate(objs(message.get("executed_tools"))):  # Groq's
-            name, output = string(run.get("name") or run.get("type")), run.get("output")
+            name = string(run.get("name") or run.get("type"))
+            output = run.get("output")
             result = None if output is None else result_text(output)
             index = count(run.get("index", position))
             self.hosted[index] = Call(name, arguments(run.get("arguments")), result=result)
         if any(note.get("type") == "url_citation" for note in objs(message.get("annotations"))):
-            self.hosted[None] = Call("web_search", {})  # The only sign of it.
+            self.hosted[None] = Call("web_search", {})  # A citation is a search's only sign.
 
     def _add_call(self, delta: Object, whole: bool) -> None:
         function = obj(delta.get("function") or delta.get("custom"))
-        id, name = string(delta.get("id")), string(function.get("name"))
-        given = function.get("arguments", function.get("input"))
-        piece = "" if given is None else given if isinstance(given, str) else to_text(given)
+        id = string(delta.get("id"))
+        name = string(function.get("name"))
+        piece = function.get("arguments", function.get("input"))
+        if piece is None:
+            piece = ""
+        elif not isinstance(piece, str):
+            piece = to_text(piece)
         index = delta.get("index")
-        draft = None if whole else self._find(index, id)
+        draft = None
+        if not whole:
+            draft = self._find(index, id)
         if draft is None or draft.is_followed_by(id, name, piece):
-            self._drafts.append(draft := _Draft())
+            draft = _Draft()
+            self._drafts.append(draft)
         self._by_key[index if isinstance(index, int) else id] = draft
         draft.id = draft.id or id
         if name != draft.name:
@@ -185,14 +210,16 @@ class _Turn:
     def _find(self, index: Any, id: str) -> _Draft | None:
         if isinstance(index, int):
             return self._by_key.get(index)
-        return (self._by_key.get(id) if id else None) or next(reversed(self._drafts), None)
+        if id and id in self._by_key:
+            return self._by_key[id]
+        return next(reversed(self._drafts), None)
 
 
 PROVIDER = Provider(
     name="openai-chat",
     path=re.compile(r"/chat/completions/?$"),
-    claims=claims,
-    resembles=claims,
+    matches_request=matches_request,
+    looks_like=matches_request,
     read_prompt=read_prompt,
     read_message=read_message,
     reply_keys=("choices",),

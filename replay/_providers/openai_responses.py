@@ -29,9 +29,17 @@ _CLOSING = ("response.completed", "response.incomplete", "response.failed", "err
 _OUTCOME = ("output", "outputs", "result", "results", "tools", "error")
 _ENVELOPE = ("type", "id", "call_id", "status", "execution", "caller", "created_by", "environment")
 _VERSION = re.compile(r"(?:_use)?(?:_preview)?(?:_\d{4}_\d\d_\d\d)?$")
+# The field of an item that each kind of delta adds to.
+_DELTAS = {
+    "response.output_text.delta": "content",
+    "response.function_call_arguments.delta": "arguments",
+    "response.mcp_call_arguments.delta": "arguments",
+    "response.custom_tool_call_input.delta": "input",
+}
 
 
-def claims(fields: Object) -> bool:
+def matches_request(fields: Object) -> bool:
+    """Whether a body sent to this format's path is a Responses request."""
     if string(obj(fields.get("prompt")).get("id")).startswith("pmpt_"):
         return True  # A stored prompt names the model.
     agent = obj(fields.get("agent_reference") or fields.get("agent"))  # So does one of Azure's.
@@ -42,16 +50,21 @@ def claims(fields: Object) -> bool:
     )
 
 
-def resembles(fields: Object) -> bool:
-    """A model and a text for `input` are not enough, since an embedding has them too."""
+def looks_like(fields: Object) -> bool:
+    """Whether a model request to an unknown path looks like a Responses request.
+
+    A model and a text for `input` are not enough, since an embedding has them too.
+    """
     signs = ("instructions", "tools", "previous_response_id", "max_output_tokens", "stream")
     items = "role" in first(fields.get("input"))
     return "input" in fields and (items or any(name in fields for name in signs))
 
 
 def read_prompt(fields: Object, path: str) -> Prompt:
-    given = fields.get("input")
-    history = [{"role": "user", "content": given}] if isinstance(given, str) else seq(given)
+    """Read a Responses request."""
+    history = seq(fields.get("input"))
+    if isinstance(fields.get("input"), str):
+        history = [{"role": "user", "content": fields["input"]}]
     adding = [item for item in history if type(item) is dict and "tools" in item]
     holders = [fields, *(item for item in adding if item.get("type") in _ADDING_TOOLS)]
     offered = [tool for holder in holders for tool in objs(holder.get("tools"))]
@@ -62,7 +75,10 @@ def read_prompt(fields: Object, path: str) -> Prompt:
         kind = _VERSION.sub("", string(tool.get("type")), count=1)
         if kind != "namespace":
             name = string(tool.get("name") or tool.get("server_label")) or kind
-            (tools if _agent_runs(kind, tool) else hosted)[name] = tool
+            if _agent_runs(kind, tool):
+                tools[name] = tool
+            else:
+                hosted[name] = tool
     read = ("model", "instructions", "input", "tools", "previous_response_id", "conversation")
     return Prompt(
         model=string(fields.get("model")) or None,
@@ -86,22 +102,25 @@ def _references(fields: Object, history: list[Any]) -> Iterator[Any]:
 
 
 def _agent_runs(kind: str, item: Object) -> bool:
-    """`item` is a tool's definition or a call of it."""
+    """Whether the agent runs the tool that `item` defines or calls."""
     if kind == "shell":
         return obj(item.get("environment")).get("type") in (None, "local")
     return kind in _OWN or item.get("execution") == "client"
 
 
 def read_message(entry: object) -> Message:
+    """Read one item of a request's history."""
     item = obj(entry)
-    role, kind = item.get("role"), string(item.get("type"))
+    role = item.get("role")
+    kind = string(item.get("type"))
     if role in ("system", "developer"):
         return Message("system", text_of(item.get("content"), "\n"))
     if role == "user":
         return Message("user", text_of(item.get("content")))
     if kind.endswith("_output"):
         # A local shell's output has the call's id as its own.
-        id, name = string(item.get("call_id") or item.get("id")), string(item.get("name"))
+        id = string(item.get("call_id") or item.get("id"))
+        name = string(item.get("name"))
         return Message("tool", results=(Result(_outcome(item) or "", id or None, name or None),))
     if kind == "mcp_approval_response":
         return Message("user")
@@ -109,12 +128,16 @@ def read_message(entry: object) -> Message:
 
 
 def assemble(payloads: list[Object]) -> Reply:
-    response, stream = Object(), _Stream()
-    error, finished = None, False
+    """Put a reply together from a whole response or from a stream's events."""
+    response = Object()
+    stream = _Stream()
+    error = None
+    finished = False
     for payload in payloads:
         kind = payload.get("type")
         if "output" in payload and kind in (None, "response"):
-            response, finished = payload, True
+            response = payload
+            finished = True
             if payload.get("status") in ("queued", "in_progress"):
                 error = "it runs in the background, and a polled response is not read"
         elif kind == "error":
@@ -123,7 +146,9 @@ def assemble(payloads: list[Object]) -> Reply:
         stream.add(payload)
         finished = finished or kind in _CLOSING
     # Some servers leave the items out of the closing event.
-    items = (objs(response.get("output")) if finished else []) or stream.items()
+    items = objs(response.get("output"))
+    if not (finished and items):
+        items = stream.items()
     used = obj(response.get("usage"))
     return Reply(
         _text(items) or None,
@@ -141,20 +166,22 @@ def _text(items: list[Object]) -> str:
 
 
 def _calls(items: list[Object]) -> tuple[tuple[Call, ...], tuple[Call, ...]]:
-    """Those for the agent to run, and those that the provider ran."""
+    """The calls for the agent to run, and the calls that the provider ran."""
     outputs = {
         string(item.get("call_id")): _outcome(item)
         for item in items
         if string(item.get("type")).endswith("_output") and item.get("call_id")
     }
-    own, hosted = [], []
+    own = []
+    hosted = []
     for item in items:
         kind = string(item.get("type"))
         # A call that waits for approval was asked for, which is what `assert_not_called` forbids.
         if not kind.endswith("_call") and kind not in ("program", "mcp_approval_request"):
             continue
         kind = kind.removesuffix("_call")
-        name, id = string(item.get("name")) or kind, string(item.get("call_id") or item.get("id"))
+        name = string(item.get("name")) or kind
+        id = string(item.get("call_id") or item.get("id"))
         if _agent_runs(kind, item) and not (kind == "shell" and id in outputs):
             own.append(Call(name, _arguments(item), id or None))
         else:
@@ -182,7 +209,8 @@ class _Stream:
         self._pieces: dict[int, tuple[str, list[str]]] = {}
 
     def add(self, event: Object) -> None:
-        kind, index = string(event.get("type")), count(event.get("output_index"))
+        kind = string(event.get("type"))
+        index = count(event.get("output_index"))
         if kind in ("response.output_item.added", "response.output_item.done"):
             self._items[index] = obj(event.get("item"))
             self._pieces.pop(index, None)
@@ -195,19 +223,11 @@ class _Stream:
         return [item | grown.get(index, {}) for index, item in self._items.items()]
 
 
-# The field of an item that each kind of delta adds to.
-_DELTAS = {
-    "response.output_text.delta": "content",
-    "response.function_call_arguments.delta": "arguments",
-    "response.mcp_call_arguments.delta": "arguments",
-    "response.custom_tool_call_input.delta": "input",
-}
-
 PROVIDER = Provider(
     name="openai-responses",
     path=re.compile(r"/responses/?$"),
-    claims=claims,
-    resembles=resembles,
+    matches_request=matches_request,
+    looks_like=looks_like,
     read_prompt=read_prompt,
     read_message=read_message,
     reply_keys=("output", "response", "output_index"),

@@ -55,7 +55,9 @@ def _event(name: str, data: str) -> Any:
         return {DONE: True}
     payload = parse(data)
     if name == "error" and not (isinstance(payload, dict) and payload.get("error")):
-        return {"error": data if payload is NOT_JSON else payload}
+        if payload is NOT_JSON:
+            return {"error": data}
+        return {"error": payload}
     return payload
 
 
@@ -123,7 +125,7 @@ def _from_frame(frame: streams.Frame) -> Object:
 
 
 def _salvage(body: bytes) -> list[Object]:
-    """Lengths and checksums do not survive decoding as UTF-8 or an edit, but the JSON does."""
+    """Read a damaged event stream, whose lengths and checksums are lost but whose JSON is not."""
     pieces = _TYPE_HEADER.split(body)[1:]
     found = zip(pieces[::3], pieces[1::3], map(_object_in, pieces[2::3]), strict=True)
     return [

@@ -1,4 +1,4 @@
-"""The wire formats, and so which requests are in the model lane."""
+"""The table of providers and endpoints, which decides what is in the model lane."""
 
 import re
 from collections.abc import Callable
@@ -11,34 +11,34 @@ from replay._providers import anthropic, bedrock, gemini, ollama, openai_chat, o
 from replay._providers.base import Provider
 from replay._providers.fields import string
 
-# Requests that are in the model lane but are no turn, and so add nothing to the trace.
-#
-# Each row must tell the provider's endpoint from a shop's own of the same name. Where that cannot
-# be done there is no row, since re-recording sends the model lane live.
-
-
-Claims = Callable[[Request], bool]
+RequestTest = Callable[[Request], bool]
 
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """An API in the model lane that gives no turn. A `pure` one always answers alike."""
+
     methods: tuple[str, ...]
     path: re.Pattern[str]
-    claims: Claims
+    matches_request: RequestTest
     pure: bool
 
 
-def _at(
-    path: str, claims: Claims = lambda _: True, *, methods: str = "POST", pure: bool = False
+def _endpoint(
+    path: str,
+    matches_request: RequestTest = lambda _: True,
+    *,
+    methods: str = "POST",
+    pure: bool = False,
 ) -> Endpoint:
-    return Endpoint(tuple(methods.split()), re.compile(f"(?:{path})/?$"), claims, pure)
+    return Endpoint(tuple(methods.split()), re.compile(f"(?:{path})/?$"), matches_request, pure)
 
 
-def _with(*names: str) -> Claims:
+def _with(*names: str) -> RequestTest:
     return lambda request: not request.fields.keys().isdisjoint(names)
 
 
-def _with_model_and(*names: str) -> Claims:
+def _with_model_and(*names: str) -> RequestTest:
     return lambda request: bool(string(request.fields.get("model"))) and _with(*names)(request)
 
 
@@ -47,7 +47,7 @@ def _is_moderation(request: Request) -> bool:
 
 
 def _is_at_openai(request: Request) -> bool:
-    """A new conversation's body is often just `{}`, which tells nothing."""
+    """Go by the address, since a new conversation's body is often just `{}`."""
     url = urls.split(request.url)
     return f".{url.host}".endswith(".api.openai.com") or "/openai/" in url.path
 
@@ -59,34 +59,42 @@ _AZURE = r"/openai/deployments/[^/]+"
 # Longer than a UUID, which is what a shop would put after the same prefix.
 _OPENAI_ID = r"[0-9a-f]{48,}"
 
+# Requests that are in the model lane but are no turn, and so add nothing to the trace.
+#
+# Each row must tell the provider's endpoint from a shop's own of the same name. Where that cannot
+# be done there is no row, since re-recording sends the model lane live.
 ENDPOINTS = (
     # Embeddings
-    _at(r"/embeddings", _with_model_and("input"), pure=True),
-    _at(rf"{_AZURE}/embeddings", _with("input"), pure=True),
-    _at(r"/api/embed(?:dings)?", lambda request: ollama.is_embedding(request.fields), pure=True),
-    _at(r"/v[12]/embed", _with_model_and("texts", "inputs"), pure=True),
-    _at(rf"{_GOOGLE}:(?:embedContent|batchEmbedContents)", pure=True),
-    _at(r"/publishers/google/models/[^/]*embedding[^/]*:predict", pure=True),
-    _at(rf"{_BEDROCK}.*embed.*/invoke", pure=True),
+    _endpoint(r"/embeddings", _with_model_and("input"), pure=True),
+    _endpoint(rf"{_AZURE}/embeddings", _with("input"), pure=True),
+    _endpoint(
+        r"/api/embed(?:dings)?", lambda request: ollama.is_embedding(request.fields), pure=True
+    ),
+    _endpoint(r"/v[12]/embed", _with_model_and("texts", "inputs"), pure=True),
+    _endpoint(rf"{_GOOGLE}:(?:embedContent|batchEmbedContents)", pure=True),
+    _endpoint(r"/publishers/google/models/[^/]*embedding[^/]*:predict", pure=True),
+    _endpoint(rf"{_BEDROCK}.*embed.*/invoke", pure=True),
     # Counts of tokens
-    _at(r"/v1/messages/count_tokens", _with_model_and("messages"), pure=True),
-    _at(r"/publishers/anthropic/models/count-tokens:rawPredict", pure=True),
-    _at(r"/responses/input_tokens", _with("model", "input", "conversation"), pure=True),
-    _at(rf"{_GOOGLE}:(?:countTokens|computeTokens)", pure=True),
-    _at(rf"{_BEDROCK}.+/count-tokens", pure=True),
+    _endpoint(r"/v1/messages/count_tokens", _with_model_and("messages"), pure=True),
+    _endpoint(r"/publishers/anthropic/models/count-tokens:rawPredict", pure=True),
+    _endpoint(r"/responses/input_tokens", _with("model", "input", "conversation"), pure=True),
+    _endpoint(rf"{_GOOGLE}:(?:countTokens|computeTokens)", pure=True),
+    _endpoint(rf"{_BEDROCK}.+/count-tokens", pure=True),
     # Generation in formats that the trace does not read
-    _at(r"/completions|/v1/complete", _with_model_and("prompt")),
-    _at(rf"{_AZURE}/completions", _with("prompt")),
-    _at(r"/api/generate", lambda request: ollama.is_generation(request.fields)),
-    _at(rf"{_BEDROCK}.+/invoke(?:-with-response-stream)?"),
-    _at(r"/publishers/[^/]+/models/[^/]+:(?:rawPredict|streamRawPredict)"),
-    _at(r"/v1/moderations", _is_moderation),
+    _endpoint(r"/completions|/v1/complete", _with_model_and("prompt")),
+    _endpoint(rf"{_AZURE}/completions", _with("prompt")),
+    _endpoint(r"/api/generate", lambda request: ollama.is_generation(request.fields)),
+    _endpoint(rf"{_BEDROCK}.+/invoke(?:-with-response-stream)?"),
+    _endpoint(r"/publishers/[^/]+/models/[^/]+:(?:rawPredict|streamRawPredict)"),
+    _endpoint(r"/v1/moderations", _is_moderation),
     # State that OpenAI keeps
-    _at(r"/responses/compact", _with_model_and("input", "previous_response_id")),
-    _at(r"/responses/resp_[0-9a-f]{32,}(?:/input_items)?", methods="GET"),
-    _at(rf"/responses/resp_{_OPENAI_ID}(?:/cancel)?", methods="POST DELETE"),
-    _at(r"/v1/conversations", _is_at_openai),
-    _at(rf"/conversations/conv_{_OPENAI_ID}(?:/items(?:/[^/]+)?)?", methods="GET POST DELETE"),
+    _endpoint(r"/responses/compact", _with_model_and("input", "previous_response_id")),
+    _endpoint(r"/responses/resp_[0-9a-f]{32,}(?:/input_items)?", methods="GET"),
+    _endpoint(rf"/responses/resp_{_OPENAI_ID}(?:/cancel)?", methods="POST DELETE"),
+    _endpoint(r"/v1/conversations", _is_at_openai),
+    _endpoint(
+        rf"/conversations/conv_{_OPENAI_ID}(?:/items(?:/[^/]+)?)?", methods="GET POST DELETE"
+    ),
 )
 
 
@@ -103,14 +111,16 @@ PROVIDERS = (
 
 
 def may_be_model(request: Request) -> bool:
-    """By method and path alone, so cheap. True of every request that `is_model` is true of."""
+    """A cheap test by method and path, true of every request that `is_model` is true of."""
     return any(_candidates(request.method, urls.split(request.url).path))
 
 
 def provider_of(request: Request) -> Provider | None:
     """The format of a request that asks a model for its next turn."""
-    wires, _ = _candidates(request.method, urls.split(request.url).path)
-    return next((wire for wire in wires if wire.claims(request.fields)), None)
+    providers, _ = _candidates(request.method, urls.split(request.url).path)
+    return next(
+        (provider for provider in providers if provider.matches_request(request.fields)), None
+    )
 
 
 def is_model(request: Request) -> bool:
@@ -129,19 +139,21 @@ def provider_by_shape(request: Request) -> Provider | None:
     if request.method != "POST":
         return None
     fields = request.fields
-    if request.header("anthropic-version") and anthropic.PROVIDER.claims(fields):
+    if request.header("anthropic-version") and anthropic.PROVIDER.matches_request(fields):
         return anthropic.PROVIDER  # A plain request to it could as well be a chat completion.
-    return next((wire for wire in PROVIDERS if wire.resembles(fields)), None)
+    return next((provider for provider in PROVIDERS if provider.looks_like(fields)), None)
 
 
 def _endpoint_of(request: Request) -> Endpoint | None:
     _, endpoints = _candidates(request.method, urls.split(request.url).path)
-    return next((endpoint for endpoint in endpoints if endpoint.claims(request)), None)
+    return next((endpoint for endpoint in endpoints if endpoint.matches_request(request)), None)
 
 
 @lru_cache(maxsize=1024)
 def _candidates(method: str, path: str) -> tuple[tuple[Provider, ...], tuple[Endpoint, ...]]:
     return (
-        tuple(wire for wire in PROVIDERS if method == "POST" and wire.path.search(path)),
+        tuple(
+            provider for provider in PROVIDERS if method == "POST" and provider.path.search(path)
+        ),
         tuple(e for e in ENDPOINTS if method in e.methods and e.path.search(path)),
     )

@@ -1,4 +1,8 @@
-"""Applies rules to every part of an interaction. What needs no change stays the same object."""
+"""The walk that applies redaction rules to every part of an interaction.
+
+It finds the text in each kind of body, and puts it back as it was encoded. Whatever needs no change
+stays the same object.
+"""
 
 import codecs
 import json
@@ -16,127 +20,20 @@ from replay._providers.payloads import rewrap_chunk, unwrap_chunk
 from replay._redaction import streamed_text
 from replay._redaction.scanner import Regex, Rules, apply, scan
 
-# Finds the text in each kind of body, and puts it back as it was encoded.
-
-
 _MAX_MULTIPART_DEPTH = 4
 # Character sets whose bad bytes may be below 128, which `surrogateescape` cannot carry.
 _NO_SURROGATE_ESCAPE = ("utf-16", "utf-32", "utf-7", "iso2022", "hz", "cp424")
 _CONTENT_TYPE = Regex(r"(?im)^content-type:[ \t]*([^\r\n]*)")
 
-
-def rewrite_body(message: Request | Response, body: bytes, rules: Rules, depth: int = 0) -> bytes:
-    """The very same object if there is nothing to change."""
-    if not body:
-        return body
-    media_type = message.media_type
-    if media_type == streams.AWS_EVENT_STREAM:
-        edited = _frames(body, rules)
-    elif depth < _MAX_MULTIPART_DEPTH and (parts := bodies.read_multipart(message)):
-        edited = _multipart(body, parts, rules, depth)
-    else:
-        edited = _encoded(body, message.charset, media_type, rules)
-    return body if edited == body else edited
-
-
-def _encoded(body: bytes, charset: str, media_type: str, rules: Rules) -> bytes:
-    is_lossy = codecs.lookup(charset).name.startswith(_NO_SURROGATE_ESCAPE)
-    errors = "replace" if is_lossy else "surrogateescape"
-    text = bodies.decode_text(body, charset, errors)
-    if "\0" in text:
-        edited = apply(text, rules.in_binary(text))
-    elif media_type == streams.SSE or text.startswith(("data:", "event:")):
-        edited = _sse(text, rules)
-    elif media_type in streams.JSON_LINES:
-        edited = "\n".join(streamed_text.rewrite(text.split("\n"), rules))
-    elif _holds_fragments(text):
-        [edited] = streamed_text.rewrite([text], rules)
-    else:
-        edited = apply(text, scan(text, rules))
-    return body if edited is text else edited.encode(charset, errors)
-
-
-def _holds_fragments(text: str) -> bool:
-    """Log probabilities list a reply token by token; Gemini streams a JSON array if not asked."""
-    return '"logprob"' in text or (text.startswith("[") and '"candidates"' in text)
-
-
-def _sse(text: str, rules: Rules) -> str:
-    events = streams.SseText.split(text)
-    edited = {piece: apply(piece, scan(piece, rules)) for piece in dict.fromkeys(events.framing)}
-    framing = [edited[piece] for piece in events.framing]
-    return replace(events, framing=framing, data=streamed_text.rewrite(events.data, rules)).join()
-
-
-def _multipart(body: bytes, parts: list[bodies.Part], rules: Rules, depth: int) -> bytes:
-    pieces: list[bytes] = []
-    at = 0
-    for part in parts:
-        whole = part.head + b"\r\n\r\n" + part.content
-        start = body.index(whole, at)
-        head = _text(part.head)
-        pieces += body[at:start], _bytes(apply(head, scan(head, rules))), b"\r\n\r\n"
-        pieces.append(_part(part, head, rules, depth))
-        at = start + len(whole)
-    return b"".join(pieces) + body[at:]
-
-
-def _part(part: bodies.Part, head: str, rules: Rules, depth: int) -> bytes:
-    content = _text(part.content)
-    if edits := list(rules.in_named(part.name, content, "query")):
-        return _bytes(apply(content, edits))
-    declared = _CONTENT_TYPE.compiled.search(head)
-    inner = Response(200, (("content-type", declared[1]),) if declared else (), part.content)
-    return rewrite_body(inner, part.content, rules, depth + 1)
-
-
-def _frames(body: bytes, rules: Rules) -> bytes:
-    pieces = streams.split_frames(body)
-    frames = [streams.read_frame(piece) for piece in pieces]
-    payloads = [
-        frame.payload if frame else piece for frame, piece in zip(frames, pieces, strict=True)
-    ]
-    wrapped = [unwrap_chunk(parse(payload)) for payload in payloads]
-    events = [_text(event or payload) for event, payload in zip(wrapped, payloads, strict=True)]
-    for number, edited in enumerate(streamed_text.rewrite(events, rules)):
-        if edited == events[number]:
-            payload = payloads[number]
-        elif wrapped[number]:
-            payload = rewrap_chunk(payloads[number], _bytes(edited))
-        else:
-            payload = _bytes(edited)
-        if frame := frames[number]:
-            payload = bytes(replace(frame, head=_frame_head(frame, rules), payload=payload))
-        pieces[number] = payload
-    return b"".join(pieces)
-
-
-def _frame_head(frame: streams.Frame, rules: Rules) -> bytes:
-    head = frame.head
-    for value in frame.headers.values():
-        if (edited := apply(value, scan(value, rules))) is not value:
-            old, new = _bytes(value), _bytes(edited)[:0xFFFF]
-            head = head.replace(len(old).to_bytes(4)[2:] + old, len(new).to_bytes(2) + new)
-    return head
-
-
-def _text(data: bytes) -> str:
-    return bodies.decode_text(data, errors="surrogateescape")
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
-
-
 _T = TypeVar("_T")
 
-# A body cannot be read without these.
+# A body cannot be read without these headers.
 _FRAMING = frozenset({"content-type", "content-length", "content-encoding", "transfer-encoding"})
 _dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=repr).encode
 
 
 class Rewriter:
-    """Safe for several threads."""
+    """A set of rules, with a cache of what they changed. Safe for several threads."""
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
@@ -152,34 +49,40 @@ class Rewriter:
         self._sources: list[tuple[dict[int, Any], Any, str]] = []
 
     def learn(self, interactions: Iterable[Interaction]) -> None:
+        """Show the rules the values in `interactions`, and discard the rewritten copies."""
         with self._lock:
             for interaction in interactions:
                 self._interaction(interaction)
             self._requests.clear()
 
     def interactions(self, interactions: Iterable[Interaction]) -> list[Interaction]:
-        return self._settled(self._interaction, list(interactions))
+        """Rewrite interactions together, so that a value found in one is replaced in all."""
+        return self._until_stable(self._interaction, list(interactions))
 
     def request(self, request: Request) -> Request:
-        return self._settled(self._request, [request])[0]
+        """Rewrite one request."""
+        return self._until_stable(self._request, [request])[0]
 
     def text(self, text: str) -> str:
-        return self._settled(self._text, [text])[0]
+        """Rewrite plain text."""
+        return self._until_stable(self._text, [text])[0]
 
     def value(self, value: Any) -> Any:
-        return self._settled(self._value, [value])[0]
+        """Rewrite a value by way of its JSON text."""
+        return self._until_stable(self._value, [value])[0]
 
-    def _settled(self, rewrite: Callable[[_T], _T], originals: list[_T]) -> list[_T]:
-        """Rewrites each, and again if the rules have learned of a value since it was begun."""
+    def _until_stable(self, rewrite: Callable[[_T], _T], originals: list[_T]) -> list[_T]:
+        """Rewrite each item, and again if the rules have learned a new value since."""
         with self._lock:
-            results, knew = list(originals), [-1] * len(originals)
+            results = list(originals)
+            knew = [-1] * len(originals)  # How much the rules had learned at each rewrite.
             while stale := [n for n, count in enumerate(knew) if count != self._rules.learned]:
                 self._forget_outdated()
                 for number in stale:
                     knew[number] = self._learned
                     results[number] = rewrite(originals[number])
                     if number == stale[0]:
-                        self._forget_outdated()  # As a rule the first one shows the only key.
+                        self._forget_outdated()  # Usually the first item reveals the only key.
             self._requests.clear()
             return results
 
@@ -204,7 +107,7 @@ class Rewriter:
         error = old.error
         if error and (message := self._text(error.message)) is not error.message:
             error = replace(error, message=message)
-        after = old.after and _kept(old.after, tuple(map(self._request, old.after)))
+        after = old.after and _old_if_same(old.after, tuple(map(self._request, old.after)))
         same = request is old.request and response is old.response
         if same and error is old.error and after is old.after:
             return old
@@ -213,22 +116,27 @@ class Rewriter:
     def _request(self, old: Request) -> Request:
         if seen := self._requests.get(id(old)):
             return seen[1]
-        headers, url = self._all_headers(old.headers), self._text(old.url)
-        content: bytes | Json
+        headers = self._all_headers(old.headers)
+        url = self._text(old.url)
+        content = old.content
         if isinstance(old.content, Json):
             value = self._shared(old.content.value)
-            content = old.content if value is old.content.value else Json(value, old.content.style)
+            if value is not old.content.value:
+                content = Json(value, old.content.style)
         else:
             content = rewrite_body(old, old.content, self._rules)
         if content is not old.content:
             headers = _with_length(headers, content)
         same = headers is old.headers and url is old.url and content is old.content
-        new = old if same else Request(old.method, url, headers, content)
+        new = old
+        if not same:
+            new = Request(old.method, url, headers, content)
         self._requests[id(old)] = old, new
         return new
 
     def _response(self, old: Response) -> Response:
-        headers, reason = self._all_headers(old.headers), old.reason and self._text(old.reason)
+        headers = self._all_headers(old.headers)
+        reason = old.reason and self._text(old.reason)
         body = rewrite_body(old, old.body, self._rules)
         if body is not old.body:
             headers = _with_length(headers, body)
@@ -257,7 +165,9 @@ class Rewriter:
         except (TypeError, ValueError, RecursionError):  # Odd keys, or it contains itself.
             text = _dump(repr(value))
         edited = self._text(text)
-        return value if edited is text else json.loads(edited)
+        if edited is text:
+            return value
+        return json.loads(edited)
 
     def _shared(self, value: Any) -> Any:
         if not isinstance(value, dict):
@@ -265,7 +175,7 @@ class Rewriter:
         fields = {}
         for name, old in value.items():
             if isinstance(old, list) and not self._rules.claims(name):
-                new = _kept(old, self._shared_parts(name, old, listed=True))
+                new = _old_if_same(old, self._shared_parts(name, old, listed=True))
             else:
                 [new] = self._shared_parts(name, [old], listed=False)
             fields[self._name(name)] = new
@@ -298,12 +208,118 @@ class Rewriter:
         return results
 
 
-def _kept(old: Any, new: Any) -> Any:
+def rewrite_body(message: Request | Response, body: bytes, rules: Rules, depth: int = 0) -> bytes:
+    """Apply `rules` to a body. Return the very same object if nothing changes."""
+    if not body:
+        return body
+    media_type = message.media_type
+    if media_type == streams.AWS_EVENT_STREAM:
+        edited = _rewrite_frames(body, rules)
+    elif depth < _MAX_MULTIPART_DEPTH and (parts := bodies.read_multipart(message)):
+        edited = _rewrite_multipart(body, parts, rules, depth)
+    else:
+        edited = _rewrite_text(body, message.charset, media_type, rules)
+    return body if edited == body else edited
+
+
+def _rewrite_text(body: bytes, charset: str, media_type: str, rules: Rules) -> bytes:
+    is_lossy = codecs.lookup(charset).name.startswith(_NO_SURROGATE_ESCAPE)
+    errors = "replace" if is_lossy else "surrogateescape"
+    text = bodies.decode_text(body, charset, errors)
+    if "\0" in text:
+        edited = apply(text, rules.in_binary(text))
+    elif media_type == streams.SSE or text.startswith(("data:", "event:")):
+        edited = _rewrite_sse(text, rules)
+    elif media_type in streams.JSON_LINES:
+        edited = "\n".join(streamed_text.rewrite(text.split("\n"), rules))
+    elif _holds_fragments(text):
+        [edited] = streamed_text.rewrite([text], rules)
+    else:
+        edited = apply(text, scan(text, rules))
+    if edited is text:
+        return body
+    return edited.encode(charset, errors)
+
+
+def _holds_fragments(text: str) -> bool:
+    """Whether one JSON body holds a text in pieces: log probabilities, or Gemini's array."""
+    return '"logprob"' in text or (text.startswith("[") and '"candidates"' in text)
+
+
+def _rewrite_sse(text: str, rules: Rules) -> str:
+    events = streams.SseText.split(text)
+    edited = {piece: apply(piece, scan(piece, rules)) for piece in dict.fromkeys(events.framing)}
+    framing = [edited[piece] for piece in events.framing]
+    return replace(events, framing=framing, data=streamed_text.rewrite(events.data, rules)).join()
+
+
+def _rewrite_multipart(body: bytes, parts: list[bodies.Part], rules: Rules, depth: int) -> bytes:
+    pieces: list[bytes] = []
+    at = 0
+    for part in parts:
+        whole = part.head + b"\r\n\r\n" + part.content
+        start = body.index(whole, at)
+        head = _text(part.head)
+        pieces += body[at:start], _bytes(apply(head, scan(head, rules))), b"\r\n\r\n"
+        pieces.append(_rewrite_part(part, head, rules, depth))
+        at = start + len(whole)
+    return b"".join(pieces) + body[at:]
+
+
+def _rewrite_part(part: bodies.Part, head: str, rules: Rules, depth: int) -> bytes:
+    content = _text(part.content)
+    if edits := list(rules.in_named(part.name, content, "query")):
+        return _bytes(apply(content, edits))
+    declared = _CONTENT_TYPE.compiled.search(head)
+    inner = Response(200, (("content-type", declared[1]),) if declared else (), part.content)
+    return rewrite_body(inner, part.content, rules, depth + 1)
+
+
+def _rewrite_frames(body: bytes, rules: Rules) -> bytes:
+    pieces = streams.split_frames(body)
+    frames = [streams.read_frame(piece) for piece in pieces]
+    payloads = [
+        frame.payload if frame else piece for frame, piece in zip(frames, pieces, strict=True)
+    ]
+    wrapped = [unwrap_chunk(parse(payload)) for payload in payloads]
+    events = [_text(event or payload) for event, payload in zip(wrapped, payloads, strict=True)]
+    for number, edited in enumerate(streamed_text.rewrite(events, rules)):
+        if edited == events[number]:
+            payload = payloads[number]
+        elif wrapped[number]:
+            payload = rewrap_chunk(payloads[number], _bytes(edited))
+        else:
+            payload = _bytes(edited)
+        if frame := frames[number]:
+            payload = bytes(replace(frame, head=_rewrite_frame_head(frame, rules), payload=payload))
+        pieces[number] = payload
+    return b"".join(pieces)
+
+
+def _rewrite_frame_head(frame: streams.Frame, rules: Rules) -> bytes:
+    head = frame.head
+    for value in frame.headers.values():
+        if (edited := apply(value, scan(value, rules))) is not value:
+            old = _bytes(value)
+            new = _bytes(edited)[:0xFFFF]
+            head = head.replace(len(old).to_bytes(4)[2:] + old, len(new).to_bytes(2) + new)
+    return head
+
+
+def _text(data: bytes) -> str:
+    return bodies.decode_text(data, errors="surrogateescape")
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def _old_if_same(old: Any, new: Any) -> Any:
     return old if all(map(is_, old, new)) else new
 
 
 def _with_length(headers: Headers, content: bytes | Json) -> Headers:
-    """Writing out a shared body just to measure it would cost what sharing saves."""
+    """Correct `content-length`, or drop it for a shared body, which is costly to measure."""
     if isinstance(content, Json):
         return tuple(header for header in headers if header[0] != "content-length")
     return tuple((n, str(len(content)) if n == "content-length" else v) for n, v in headers)

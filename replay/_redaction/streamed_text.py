@@ -1,8 +1,8 @@
 """Values that a stream splits between its events.
 
-No wire format is known here. The strings at one JSON path, across all events, are taken as the
-fragments of one text. That text is scanned, and a replacement goes whole into the fragment where
-the value began, so every event stays in place and valid.
+No provider's format is known here. The strings at one JSON path, across all events, are taken as
+the fragments of one text. That text is scanned, and a replacement goes whole into the fragment
+where the value began, so every event stays in place and valid.
 """
 
 import json
@@ -42,20 +42,22 @@ _DECODER = json.JSONDecoder(object_pairs_hook=tuple)
 
 
 class _Fragment(NamedTuple):
+    """One string of an event, which may be a piece of a longer text."""
+
     event: int
     ordinal: int  # Among the event's strings, keys included; `_PLAIN` if the event is no JSON.
     text: str
 
 
 def rewrite(events: Sequence[str], rules: Rules) -> list[str]:
-    """The data of each event, rewritten."""
+    """Apply `rules` to the data of a stream's events, and return each event's new data."""
     joined: list[dict[int, list[Edit]]] = [{} for _ in events]
     words: list[set[int]] = [set() for _ in events]
     paths = _fragments(events)
     for path, fragments in paths.items():
         if not _may_be_one_text(path, fragments, streamed=len(events) > 1):
             continue
-        share = _in_text if _is_text(path) else _in_doubt
+        share = _edits_in_text if _is_text(path) else _edits_in_records
         label = str(path[-1]) if path else ""
         for fragment, edits in zip(fragments, share(fragments, label, rules), strict=True):
             joined[fragment.event][fragment.ordinal] = edits
@@ -86,7 +88,7 @@ def _fragments(events: Sequence[str]) -> dict[_Path, list[_Fragment]]:
 
 
 def _collect(node: Any, path: _Path, strings: list[tuple[_Path, str] | None]) -> None:
-    """Lists every string in the order written, with `None` for a key."""
+    """List every string in the order written, with `None` for a key."""
     if isinstance(node, str):
         strings.append((path, node))
     elif isinstance(node, tuple):
@@ -114,15 +116,23 @@ def _may_be_one_text(path: _Path, fragments: list[_Fragment], *, streamed: bool)
     return differ and (streamed or path[-1:] == ("tokens",))
 
 
-def _in_text(fragments: list[_Fragment], label: str, rules: Rules) -> Iterator[list[Edit]]:
-    """A long fragment may be a message of its own, with a value that its neighbours disguise."""
+def _edits_in_text(fragments: list[_Fragment], label: str, rules: Rules) -> Iterator[list[Edit]]:
+    """The edits of each fragment of a field that is known to hold streamed text.
+
+    A long fragment is also scanned alone, since its neighbours may disguise a value in it.
+    """
     for fragment, edits in zip(fragments, _share_out(fragments, rules), strict=True):
-        alone = not edits and len(fragment.text) > _LONGEST_WORD
-        yield scan(fragment.text, rules, label) if alone else edits
+        if not edits and len(fragment.text) > _LONGEST_WORD:
+            yield scan(fragment.text, rules, label)
+        else:
+            yield edits
 
 
-def _in_doubt(fragments: list[_Fragment], label: str, rules: Rules) -> Iterator[list[Edit]]:
-    """A feed of records has whole values, and joining would run them into the next record."""
+def _edits_in_records(fragments: list[_Fragment], label: str, rules: Rules) -> Iterator[list[Edit]]:
+    """The edits of each fragment of a field that may hold a whole value in each record.
+
+    Whole values are kept apart, since joining would run them into the next record.
+    """
     alone = [(fragment, scan(fragment.text, rules, label)) for fragment in fragments]
     for is_whole, run in groupby(alone, lambda pair: _is_whole(*pair)):
         if is_whole:
@@ -143,18 +153,26 @@ def _share_out(fragments: list[_Fragment], rules: Rules) -> list[list[Edit]]:
     for start, end, text in scan("".join(fragment.text for fragment in fragments), rules):
         number = bisect_right(starts, start) - 1
         while starts[number] < end:
-            low, high = starts[number], starts[number + 1]
+            low = starts[number]
+            high = starts[number + 1]
             shares[number].append(Edit(max(start, low) - low, min(end, high) - low, text))
-            number, text = number + 1, ""
+            number += 1
+            text = ""  # The whole replacement went into the first fragment.
     return shares
 
 
 def _edits(
     event: str, joined: dict[int, list[Edit]], words: set[int], rules: Rules
 ) -> Iterator[Edit]:
-    """`words` are a model's tokens, which are no credentials though their field is `token`."""
-    if not joined or _PLAIN in joined:
-        yield from joined[_PLAIN] if joined else scan(event, rules)
+    """All the edits of one event.
+
+    `words` are a model's tokens, which are no credentials though their field is `token`.
+    """
+    if not joined:
+        yield from scan(event, rules)
+        return
+    if _PLAIN in joined:
+        yield from joined[_PLAIN]
         return
     suspect = rules.suspects(event)
     if not suspect and not any(joined.values()):

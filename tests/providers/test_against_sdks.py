@@ -214,15 +214,15 @@ def test_we_read_what_the_sdk_reads(ask, turn, stream):
 def test_we_read_what_the_sdk_sends(ask):
     _, request, *_ = exchange(ask, "Hello!", stream=True)
 
-    wire = registry.provider_of(request)
-    prompt = wire.read_prompt(request.fields, request.url.partition("?")[0])
-    *system, question = map(wire.read_message, prompt.history)
+    provider = registry.provider_of(request)
+    prompt = provider.read_prompt(request.fields, request.url.partition("?")[0])
+    *system, question = map(provider.read_message, prompt.history)
     assert (prompt.model, list(prompt.tools)) == ("scripted", ["status"])
     assert (prompt.system or system[0].text) == "Be kind."
     assert (question.role, question.text) == ("user", "Where?")
     if ask is not ollama:  # Without options, its request is also a chat completion.
         elsewhere = Request("POST", "https://gateway.test/llm", request.headers, request.content)
-        assert registry.provider_by_shape(elsewhere).name == wire.name
+        assert registry.provider_by_shape(elsewhere).name == provider.name
 
 
 @EACH_FORMAT

@@ -30,7 +30,7 @@ def request(target, body):
         ("/api/chat", CHAT, "ollama"),
     ],
 )
-def test_turns(target, body, name):
+def test_a_request_for_a_turn_names_its_provider(target, body, name):
     sent = request(target, body)
     assert registry.provider_of(sent).name == name
     assert registry.may_be_model(sent) and registry.is_model(sent) and not registry.is_pure(sent)

@@ -62,7 +62,7 @@ DELTAS = {
 
 
 @pytest.mark.parametrize(("events", "expected"), DELTAS.values(), ids=DELTAS)
-def test_chat_deltas(events, expected):
+def test_chat_deltas_are_assembled_into_calls(events, expected):
     assert [(call.name, call.args) for call in streamed(openai_chat, *events).calls] == expected
 
 
@@ -110,7 +110,7 @@ def test_chat_custom_and_hosted_tools():
     assert reply.hosted_calls == (Call("search", {"q": 1}, result="found"),)
 
 
-@pytest.mark.parametrize("wire", registry.PROVIDERS, ids=lambda wire: wire.name)
+@pytest.mark.parametrize("provider", registry.PROVIDERS, ids=lambda provider: provider.name)
 @pytest.mark.parametrize(
     ("body", "error"),
     [
@@ -122,8 +122,8 @@ def test_chat_custom_and_hosted_tools():
     ],
     ids=["json", "event", "frame", "html", "foreign"],
 )
-def test_an_error_inside_a_200(wire, body, error):
-    assert error in wire.read_reply(Response(200, (), body)).error
+def test_an_error_inside_a_200(provider, body, error):
+    assert error in provider.read_reply(Response(200, (), body)).error
 
 
 ROWS = [{"type": "text", "text": "paid"}, {"type": "image", "source": {}}]
@@ -157,7 +157,7 @@ ROWS = [{"type": "text", "text": "paid"}, {"type": "image", "source": {}}]
         ),
     ],
 )
-def test_results(module, item, result):
+def test_tool_results_are_read_from_each_format(module, item, result):
     assert module.PROVIDER.read_message(item).results == (result,)
 
 
@@ -178,7 +178,7 @@ def test_responses_tells_who_runs_each_tool_and_what_the_provider_keeps():
     assert prompt.history is items
 
 
-def test_responses_calls():
+def test_responses_items_are_read_as_calls():
     output = [
         {"type": "computer_call", "call_id": "1", "action": {"type": "click"}},
         {"type": "custom_tool_call", "call_id": "2", "name": "sql", "input": "SELECT"},
@@ -303,13 +303,13 @@ def places(value):
 
 def read_every_way(value):
     before = deepcopy(value)
-    for wire in registry.PROVIDERS:
+    for provider in registry.PROVIDERS:
         if isinstance(value, dict):
-            wire.claims(value), wire.resembles(value)
-            for item in wire.read_prompt(value, "/").history:
-                hash(wire.read_message(item))
-        hash(wire.read_message(value))
-        reply = wire.read_reply(Response(200, (), json.dumps([value, value]).encode()))
+            provider.matches_request(value), provider.looks_like(value)
+            for item in provider.read_prompt(value, "/").history:
+                hash(provider.read_message(item))
+        hash(provider.read_message(value))
+        reply = provider.read_reply(Response(200, (), json.dumps([value, value]).encode()))
         assert reply.text is None or (isinstance(reply.text, str) and reply.text)
         assert all(isinstance(call.name, str) for call in reply.calls + reply.hosted_calls)
     assert value == before
@@ -334,8 +334,8 @@ def test_readers_take_any_type_in_any_place(sound):
     st.binary(max_size=40), st.sampled_from([b"", b"[", b"data: ", frame("chunk", {"bytes": 1})])
 )
 def test_readers_take_any_bytes(noise, start):
-    for wire in registry.PROVIDERS:
-        assert wire.read_reply(Response(200, (), start + noise)).calls == ()
+    for provider in registry.PROVIDERS:
+        assert provider.read_reply(Response(200, (), start + noise)).calls == ()
 
 
 def test_a_result_that_is_still_running_has_not_reached_the_model():
