@@ -4,7 +4,6 @@ It finds the text in each kind of body, and puts it back as it was encoded. What
 stays the same object.
 """
 
-import codecs
 import json
 import threading
 from collections import defaultdict
@@ -21,8 +20,6 @@ from replay._redaction import streamed_text
 from replay._redaction.scanner import Regex, Rules, apply, scan
 
 _MAX_MULTIPART_DEPTH = 4
-# Character sets whose bad bytes may be below 128, which `surrogateescape` cannot carry.
-_NO_SURROGATE_ESCAPE = ("utf-16", "utf-32", "utf-7", "iso2022", "hz", "cp424")
 _CONTENT_TYPE = Regex(r"(?im)^content-type:[ \t]*([^\r\n]*)")
 
 _T = TypeVar("_T")
@@ -218,14 +215,28 @@ def rewrite_body(message: Request | Response, body: bytes, rules: Rules, depth: 
     elif depth < _MAX_MULTIPART_DEPTH and (parts := bodies.read_multipart(message)):
         edited = _rewrite_multipart(body, parts, rules, depth)
     else:
-        edited = _rewrite_text(body, message.charset, media_type, rules)
+        edited = _rewrite_text(body, _charset_of(body, message.charset), media_type, rules)
     return body if edited == body else edited
 
 
+def _charset_of(body: bytes, declared: str) -> str:
+    """The character set to scan a body in. A byte order mark outranks the header."""
+    charset = json.detect_encoding(body)
+    if charset in ("utf-16", "utf-32"):
+        # There is a byte order mark. Naming the order keeps the mark as it is.
+        charset += "-le" if body[0] == 0xFF else "-be"
+    elif declared in ("utf-16", "utf-32"):
+        charset = declared + ("-be" if body[0] == 0 else "-le")
+    else:
+        charset = declared
+    # Binary data can start as wide text does, and a secret in it stands as plain bytes.
+    if charset != "utf-8" and bodies.decode_text(body, charset).encode(charset, "replace") == body:
+        return charset
+    return "utf-8"
+
+
 def _rewrite_text(body: bytes, charset: str, media_type: str, rules: Rules) -> bytes:
-    is_lossy = codecs.lookup(charset).name.startswith(_NO_SURROGATE_ESCAPE)
-    errors = "replace" if is_lossy else "surrogateescape"
-    text = bodies.decode_text(body, charset, errors)
+    text = bodies.decode_text(body, charset, "surrogateescape")
     if "\0" in text:
         edited = apply(text, rules.in_binary(text))
     elif media_type == streams.SSE or text.startswith(("data:", "event:")):
@@ -238,7 +249,7 @@ def _rewrite_text(body: bytes, charset: str, media_type: str, rules: Rules) -> b
         edited = apply(text, scan(text, rules))
     if edited is text:
         return body
-    return edited.encode(charset, errors)
+    return edited.encode(charset, "surrogateescape")
 
 
 def _holds_fragments(text: str) -> bool:

@@ -66,3 +66,15 @@ def test_records_do_not_run_into_each_other(make):
         {"a": "y", "b": "none", "phone": "", "text": "."},
     ]
     assert records(after(make(), feed(*rows))) == make().value(rows) != rows
+
+
+@pytest.mark.parametrize("charset", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_marked_wide_text_is_redacted_though_undeclared(charset):
+    clean = after(Redactor(), received(f"\ufeffUse {KEY}".encode(charset), "text/plain"))
+    assert clean.response.body == f"\ufeffUse {MARKER}".encode(charset)
+
+
+def test_binary_data_that_starts_like_wide_text_is_redacted():
+    start = b"\xff\xfe\x00\xdc "
+    clean = after(Redactor(), received(start + KEY.encode(), "application/octet-stream"))
+    assert clean.response.body == start + MARKER.encode()
