@@ -221,7 +221,7 @@ def rewrite_body(message: Request | Response, body: bytes, rules: Rules, depth: 
 
 def _charset_of(body: bytes, declared: str) -> str:
     """The character set to scan a body in. A byte order mark outranks the header."""
-    charset = json.detect_encoding(body)
+    charset: str = json.detect_encoding(body)
     if charset in ("utf-16", "utf-32"):
         # There is a byte order mark. Naming the order keeps the mark as it is.
         charset += "-le" if body[0] == 0xFF else "-be"
