@@ -1,4 +1,8 @@
-"""One capture's traffic as it passes. All of this is on the request's path, so it only appends."""
+"""A capture in memory: its traffic, its input and tags, and the recorder's counters.
+
+This code runs on the path of the service's requests, so it only copies and appends, within
+limits. Decoding, redaction and writing come later, in `writer.py`.
+"""
 
 import dataclasses
 import logging
@@ -12,81 +16,230 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, Literal
 
 from replay._adapters import function_values
 from replay._engine.handler import RecordingTap
 from replay._errors import ReplayError
 from replay._interaction.messages import Failure, Headers, Request
 
-# What a recorder has done, and what has gone wrong.
-
-
 _log = logging.getLogger("replay")
 _SECONDS_BETWEEN_WARNINGS = 60
 
+# The approximate size of a request's or a response's headers, in bytes.
+_OVERHEAD = 1024
 
-@dataclass(frozen=True, slots=True)
-class Stats:
-    """Counts for this process. Each capture that has ended is in one of the first four."""
-
-    written: int = 0
-    skipped: int = 0  # Not sampled, not kept, and nothing was raised.
-    dropped: int = 0  # The queue was full, or the process ended first.
-    failed: int = 0  # It could not be redacted or stored.
-    cut_short: int = 0  # Written, with some of its traffic missing.
-    keep_errors: int = 0
-    unsupported: int = 0  # Calls of frozen functions with values that cannot be recorded.
-    uncaptured: int = 0  # Requests from a bare thread, or from work that outlived its capture.
-
-
-def error_location(error: BaseException) -> str:
-    """Without its message, which may quote the conversation."""
-    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
-    return f"{type(error).__name__} at {frame.f_code.co_filename}:{line}"
-
-
-class Counters:
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        # The garbage collector may end a generator's capture while this thread holds the lock.
-        self._lock = threading.RLock()
-        self._counts = Counter[str]()
-        self._warned: dict[str, float] = {}
-
-    def add(self, name: str, warning: str = "", *, count: int = 1, always: bool = False) -> None:
-        """A fault tends to hit every capture, so each kind is logged only now and then."""
-        with self._lock:
-            self._counts[name] += count
-            if not warning or (time.monotonic() < self._warned.get(name, 0) and not always):
-                return
-            self._warned[name] = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
-        with suppress(Exception):  # The service's own filters and handlers run here.
-            _log.warning("%s (recorder.stats.%s is %d)", warning, name, self._counts[name])
-
-    def stats(self) -> Stats:
-        with self._lock:
-            return Stats(**self._counts)
-
-
-# Copies of what the service hands to a capture, at a bounded cost and whatever it is.
-
-
+# The limits on what is copied of a capture's input and exception.
 _DEEPEST = 40
 _MOST_VALUES = 20_000
 _MOST_BITS = 14_000  # Python refuses to write much more in decimal.
 _LONGEST_EXCEPTION = 100_000
 _BYTES_A_VALUE = 16
 
+StatName = Literal[
+    "written",
+    "skipped",
+    "dropped",
+    "failed",
+    "cut_short",
+    "keep_errors",
+    "unsupported",
+    "uncaptured",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """A recorder's counts for this process.
+
+    Each capture that has ended is counted in one of `written`, `skipped`, `dropped` and `failed`,
+    once the recorder has dealt with it. Call `Recorder.flush` first for final figures.
+    """
+
+    written: int = 0
+    """Captures that are in the store."""
+    skipped: int = 0
+    """Captures with no reason to be kept, and those made inside `replay.use` or a test's run."""
+    dropped: int = 0
+    """Captures that met a full queue, or were still unwritten when the process ended."""
+    failed: int = 0
+    """Captures that could not be redacted or stored. They are not tried again."""
+    cut_short: int = 0
+    """Written captures that lack something. Each one's `origin.cut_short` says why."""
+    keep_errors: int = 0
+    """Times that the `keep` function raised. The capture is then skipped."""
+    unsupported: int = 0
+    """Calls of frozen functions with a value that cannot be recorded."""
+    uncaptured: int = 0
+    """Requests that outlived their block, or came from a bare thread while a block was open."""
+
+
+class Counters:
+    """The running counts behind `Stats`, and the warnings that go with them. Thread-safe."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Start from zero with a new lock, as a forked child must."""
+        # The garbage collector may end a generator's capture while this thread holds the lock.
+        self._lock = threading.RLock()
+        self._counts = Counter[StatName]()
+        self._quiet_until: dict[StatName, float] = {}
+
+    def add(
+        self, name: StatName, warning: str = "", *, count: int = 1, always: bool = False
+    ) -> None:
+        """Add to a count, and log `warning` if there is one.
+
+        A fault tends to hit every capture, so each kind is logged once a minute unless `always`.
+        """
+        with self._lock:
+            self._counts[name] += count
+            if not warning or (time.monotonic() < self._quiet_until.get(name, 0) and not always):
+                return
+            self._quiet_until[name] = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+        with suppress(Exception):  # The service's own filters and handlers run here.
+            _log.warning("%s (recorder.stats.%s is %d)", warning, name, self._counts[name])
+
+    def stats(self) -> Stats:
+        """Return the counts as they are now."""
+        with self._lock:
+            counts = self._counts.copy()
+        return Stats(
+            written=counts["written"],
+            skipped=counts["skipped"],
+            dropped=counts["dropped"],
+            failed=counts["failed"],
+            cut_short=counts["cut_short"],
+            keep_errors=counts["keep_errors"],
+            unsupported=counts["unsupported"],
+            uncaptured=counts["uncaptured"],
+        )
+
+
+class Capture:
+    """The traffic and metadata of one `recorder.capture` block.
+
+    It is a passive `Handler`: it observes requests and never answers them.
+    """
+
+    passive = True
+
+    def __init__(self, id: str, limit: int, counters: Counters) -> None:
+        self.id = id
+        self.counters = counters
+        self.input: Any = None
+        self.tags: dict[str, str] = {}
+        self.exception: str | None = None
+        self.started = time.time()
+        self.pid = os.getpid()
+        self.exchanges: list[BoundedTap] = []
+        self.size = _OVERHEAD + len(id)
+        self.is_in_run = False
+        self.gaps: dict[str, None] = {}  # Why the capture is cut short, as an ordered set.
+        self._limit = limit
+        self._is_full = False
+
+    def begin(self, request: Request) -> "BoundedTap | None":
+        """Return a tap for the request, or None if the capture is full."""
+        if not self.reserve_traffic(len(request.body) + _OVERHEAD):
+            return None
+        exchange = BoundedTap(request, self)
+        self.exchanges.append(exchange)
+        return exchange
+
+    async def abegin(self, request: Request) -> "BoundedTap | None":
+        """Do as `begin` does, for an async client."""
+        return self.begin(request)
+
+    def fault(self, error: ReplayError) -> None:
+        """Note that a frozen function's call cannot be recorded."""
+        self.gaps["a call of a frozen function had a value that cannot be recorded"] = None
+        self.counters.add("unsupported", str(error))
+
+    def reserve_metadata(self, size: int, what: str) -> bool:
+        """Reserve `size` bytes for the input or tags, or note a gap and return False.
+
+        A refusal here does not stop traffic from being captured.
+        """
+        if self.size + size > self._limit:
+            self.gaps[f"{what} too large"] = None
+            return False
+        self.size += size
+        return True
+
+    def reserve_traffic(self, size: int) -> bool:
+        """Reserve `size` bytes for traffic, or note a gap and return False.
+
+        After one refusal all later ones fail too, so a truncated capture has no holes.
+        """
+        if self._is_full or self.size + size > self._limit:
+            self._is_full = True
+            self.gaps[f"it reached max_capture_bytes ({self._limit:,})"] = None
+            return False
+        self.size += size
+        return True
+
+    def seal(self) -> list["BoundedTap"]:
+        """Detach and return the exchanges. Those still in progress record nothing more."""
+        exchanges = self.exchanges
+        self.exchanges = []
+        for exchange in exchanges:
+            exchange.capture = None
+        return exchanges
+
+
+class BoundedTap(RecordingTap):
+    """A tap that records one exchange for as long as its capture is unsealed and has room."""
+
+    __slots__ = ("capture", "is_lost", "is_over", "upload")
+
+    def __init__(self, request: Request, capture: Capture) -> None:
+        super().__init__(request, "world")
+        self.capture: Capture | None = capture
+        self.upload: list[bytes] = []
+        self.is_over = self.is_lost = False
+
+    def sent(self, chunk: bytes) -> None:
+        if self._fits(len(chunk)):
+            self.upload.append(bytes(chunk))  # The client may use its buffer again.
+
+    def head(self, status: int, headers: Headers, reason: str) -> None:
+        if self._fits(_OVERHEAD):
+            super().head(status, headers, reason)
+
+    def chunk(self, data: bytes) -> None:
+        if self._fits(len(data)):
+            super().chunk(bytes(data))
+
+    def end(self) -> None:
+        if self.capture:
+            super().end()
+            self.is_over = True
+
+    def fail(self, failure: Failure) -> None:
+        if self.capture:
+            super().fail(failure)
+            self.is_over = True
+
+    def _fits(self, size: int) -> bool:
+        if (capture := self.capture) is None:
+            return False
+        if not capture.reserve_traffic(size):
+            self.is_over = self.is_lost = True
+        return not self.is_lost
+
 
 class TooLarge(Exception):
-    pass
+    """A value that is too big or too deep for a `Snapshot`."""
 
 
 class Snapshot:
-    """`value` is plain JSON data. What has no such form is its class's name in angle brackets."""
+    """A copy of any value as plain JSON data, made at a bounded cost.
+
+    An object with no such form becomes its class's name in angle brackets.
+    """
 
     def __init__(self, original: Any) -> None:
         self.size = self._count = 0
@@ -121,122 +274,32 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
         return value
     if dataclasses.is_dataclass(type(value)):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return dict(value) if hasattr(type(value), "model_fields") else None
+    if hasattr(type(value), "model_fields"):  # A pydantic model.
+        return dict(value)
+    return None
 
 
-def snapshot_tags(given: Any) -> dict[str, str]:
-    """A tag from a list has an empty value."""
-    if isinstance(given, Mapping):
-        return {str(name): str(value) for name, value in given.items()}
-    return dict.fromkeys(map(str, [given] if isinstance(given, str) else given or ()), "")
+def snapshot_tags(tags: Any) -> dict[str, str]:
+    """Copy tags as text. A tag that is only a name gets an empty value."""
+    if isinstance(tags, Mapping):
+        return {str(name): str(value) for name, value in tags.items()}
+    if isinstance(tags, str):
+        return {str(tags): ""}
+    return dict.fromkeys(map(str, tags or ()), "")
 
 
-def exception(error: BaseException) -> str:
-    """Text, since the exception itself would keep every frame of its traceback alive."""
+def snapshot_exception(error: BaseException) -> str:
+    """Copy an exception as text, since the object would keep its traceback's frames alive."""
     name = function_values.full_name(type(error)).removeprefix("builtins.")
     try:
         message = str(error)
     except Exception:
         message = ""
-    # Left out and not cut, because half a secret is not recognised.
+    # A long message is left out whole, because redaction would not recognise half a secret.
     return f"{name}: {message}" if 0 < len(message) <= _LONGEST_EXCEPTION else name
 
 
-# About what a request's or a response's headers take.
-_OVERHEAD = 1024
-
-
-class Capture:
-    """A `Handler`."""
-
-    passive = True
-
-    def __init__(self, id: str, limit: int, tally: Counters) -> None:
-        self.id, self.tally = id, tally
-        self.input: Any = None
-        self.tags: dict[str, str] = {}
-        self.exception: str | None = None
-        self.started = time.time()
-        self.pid = os.getpid()
-        self.exchanges: list[BoundedTap] = []
-        self.size = _OVERHEAD + len(id)
-        self.is_in_run = False
-        self.gaps: dict[str, None] = {}  # Why it is cut short.
-        self._limit = limit
-        self._is_full = False
-
-    def begin(self, request: Request) -> "BoundedTap | None":
-        if not self.has_room(len(request.body) + _OVERHEAD):
-            return None
-        self.exchanges.append(exchange := BoundedTap(request, self))
-        return exchange
-
-    async def abegin(self, request: Request) -> "BoundedTap | None":
-        return self.begin(request)
-
-    def fault(self, error: ReplayError) -> None:
-        self.gaps["a call of a frozen function had a value that cannot be recorded"] = None
-        self.tally.add("unsupported", str(error))
-
-    def take_room(self, size: int, what: str) -> bool:
-        """For what the service says about the capture. The traffic can do without it."""
-        if self.size + size > self._limit:
-            self.gaps[f"{what} too large"] = None
-            return False
-        self.size += size
-        return True
-
-    def has_room(self, size: int) -> bool:
-        """Takes the room if it has. Once full it stays so, which leaves a whole beginning."""
-        if self._is_full or self.size + size > self._limit:
-            self._is_full = True
-            self.gaps[f"it reached max_capture_bytes ({self._limit:,})"] = None
-            return False
-        self.size += size
-        return True
-
-    def seal(self) -> list["BoundedTap"]:
-        """Hands the exchanges over. Those that are still under way hear no more."""
-        exchanges, self.exchanges = self.exchanges, []
-        for exchange in exchanges:
-            exchange.capture = None
-        return exchanges
-
-
-class BoundedTap(RecordingTap):
-    __slots__ = ("capture", "is_lost", "is_over", "upload")
-
-    def __init__(self, request: Request, capture: Capture) -> None:
-        super().__init__(request, "world")
-        self.capture: Capture | None = capture
-        self.upload: list[bytes] = []
-        self.is_over = self.is_lost = False
-
-    def sent(self, chunk: bytes) -> None:
-        if self._fits(len(chunk)):
-            self.upload.append(bytes(chunk))  # The client may use its buffer again.
-
-    def head(self, status: int, headers: Headers, reason: str) -> None:
-        if self._fits(_OVERHEAD):
-            super().head(status, headers, reason)
-
-    def chunk(self, data: bytes) -> None:
-        if self._fits(len(data)):
-            super().chunk(bytes(data))
-
-    def end(self) -> None:
-        if self.capture:
-            super().end()
-            self.is_over = True
-
-    def fail(self, failure: Failure) -> None:
-        if self.capture:
-            super().fail(failure)
-            self.is_over = True
-
-    def _fits(self, size: int) -> bool:
-        if (capture := self.capture) is None:
-            return False
-        if not capture.has_room(size):
-            self.is_over = self.is_lost = True
-        return not self.is_lost
+def error_location(error: BaseException) -> str:
+    """Name an error's class and line, without its message, which may quote the conversation."""
+    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+    return f"{type(error).__name__} at {frame.f_code.co_filename}:{line}"

@@ -8,7 +8,6 @@ is on the stack. Work that leaves the stack, for a task or a pool, is given the 
 """
 
 import inspect
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -40,12 +39,12 @@ class Scope:
     def __init__(self, capture: Capture, frame: FrameType | None) -> None:
         # Contexts outlive the block, and must not keep its traffic in memory.
         self.capture: Capture | None = capture
-        self.tally = capture.tally
+        self.counters = capture.counters
         self.within = _anchored()
         self.has_warned = False
-        self._frame = _generator(frame)
+        self._frame = _generator_frame(frame)
         if self._frame:
-            _follow_work()
+            _hook_schedulers()
             self._outer = _anchors.get(self._frame)
             _anchors[self._frame] = self
         else:
@@ -53,9 +52,12 @@ class Scope:
         _open[self] = capture
 
     def close(self) -> None:
-        capture, self.capture = self.capture, None
+        """End the scope, and restore the one around it."""
+        capture = self.capture
+        self.capture = None
         _open.pop(self, None)
-        frame, self._frame = self._frame, None
+        frame = self._frame
+        self._frame = None
         if frame is None:
             try:
                 _SCOPE.reset(self._token)
@@ -68,54 +70,22 @@ class Scope:
             _anchors.pop(frame, None)
 
 
-def _generator(frame: FrameType | None) -> FrameType | None:
-    """The frame of the generator whose block this is, seen through wrapping context managers."""
-
-    def wraps(frame: FrameType | None) -> bool:
-        return frame is not None and (
-            frame.f_code.co_name in _ENTERING or frame.f_globals.get("__name__") == "contextlib"
-        )
-
-    while frame:
-        is_generator = frame.f_code.co_flags & _GENERATOR
-        if not (wraps(frame) or (is_generator and wraps(frame.f_back))):
-            return frame if is_generator else None
-        frame = frame.f_back
-    return None
-
-
-def _anchored() -> Scope | None:
-    if not _anchors:
-        return None
-    # `Runner.run` makes its task before the loop runs, and that task is its caller's.
-    is_running = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
-    floor = _LOOPS if is_running and is_running() else ()
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_qualname not in floor:
-        if scope := _anchors.get(frame):
-            return scope
-        frame = frame.f_back
-    return None
-
-
-def _innermost() -> Scope | None:
-    anchored, scope = _anchored(), _SCOPE.get()
-    return scope if anchored is None or (scope and scope.within is anchored) else anchored
-
-
 def current() -> Capture | None:
+    """Return the capture of the running code, and count a request that just misses one."""
     if scope := _innermost():
         if scope.capture is None:
-            scope.tally.add("uncaptured", "" if scope.has_warned else _TOO_LATE)
+            warning = "" if scope.has_warned else _TOO_LATE
+            scope.counters.add("uncaptured", warning)
             scope.has_warned = True
         return scope.capture
     if _open and threading.current_thread() is not threading.main_thread():
-        for tally in {capture.tally for capture in _open.copy().values()}:
-            tally.add("uncaptured")
+        for counters in {capture.counters for capture in _open.copy().values()}:
+            counters.add("uncaptured")
     return None
 
 
 def hand_over(work: Callable[[], Any]) -> Callable[[], Any]:
+    """Wrap `work` so that it belongs to the current capture, in whichever thread it runs."""
     scope = _innermost()
     # The work may enter a context that was copied in a generator, and so lacks the variable.
     anchor = scope if scope is not _SCOPE.get() else None
@@ -134,8 +104,56 @@ def hand_over(work: Callable[[], Any]) -> Callable[[], Any]:
     return run
 
 
-def _follow_work() -> None:
-    """Hooks that a service needs only once it captures in a generator."""
+def reset_after_fork() -> None:
+    """Detach a forked child from the captures that were open, which the parent will write."""
+    for scope in _open:
+        scope.capture = None
+        scope.has_warned = True
+    _open.clear()
+
+
+def _generator_frame(frame: FrameType | None) -> FrameType | None:
+    """Return the frame of the generator that holds the block, looking past context managers."""
+
+    def wraps(frame: FrameType | None) -> bool:
+        return frame is not None and (
+            frame.f_code.co_name in _ENTERING or frame.f_globals.get("__name__") == "contextlib"
+        )
+
+    while frame:
+        is_generator = frame.f_code.co_flags & _GENERATOR
+        if not (wraps(frame) or (is_generator and wraps(frame.f_back))):
+            return frame if is_generator else None
+        frame = frame.f_back
+    return None
+
+
+def _anchored() -> Scope | None:
+    """Return the scope of the nearest anchor on the stack."""
+    if not _anchors:
+        return None
+    # `Runner.run` makes its task before the loop runs, and that task is its caller's.
+    running_loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    floor = _LOOPS if running_loop and running_loop() else ()
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_qualname not in floor:
+        if scope := _anchors.get(frame):
+            return scope
+        frame = frame.f_back
+    return None
+
+
+def _innermost() -> Scope | None:
+    """Return the inner of two scopes: the anchor's and the context variable's."""
+    anchored = _anchored()
+    scope = _SCOPE.get()
+    if anchored is None or (scope and scope.within is anchored):
+        return scope
+    return anchored
+
+
+def _hook_schedulers() -> None:
+    """Carry anchors into tasks and workers. Only a capture in a generator needs these hooks."""
     for module, owner in (("asyncio", "BaseEventLoop"), ("uvloop", "Loop")):
         if loop := getattr(sys.modules.get(module), owner, None):
             hooks.patch(loop, "create_task", _create_task)
@@ -166,7 +184,7 @@ def _create_task(create: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _call_soon(call: Callable[..., Any]) -> Callable[..., Any]:
-    """The way to an event loop in another thread, as for `run_coroutine_threadsafe`."""
+    """Carry the scope to an event loop in another thread, as for `run_coroutine_threadsafe`."""
 
     def call_soon_threadsafe(*args: Any, **kwargs: Any) -> Any:
         if not _anchors:
@@ -187,14 +205,3 @@ def _run_sync(run: Callable[..., Any]) -> Callable[..., Any]:
         return await run(hand_over(partial(func, *args)), **options)
 
     return run_sync
-
-
-def _disown() -> None:
-    """What was open at a fork is the parent's."""
-    for scope in _open:
-        scope.capture, scope.has_warned = None, True
-    _open.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)

@@ -1,4 +1,4 @@
-"""`replay.Recorder`."""
+"""`replay.Recorder`, which captures the conversations of a service in production."""
 
 import inspect
 import os
@@ -18,10 +18,11 @@ from replay._captures.capture import (
     Stats,
     TooLarge,
     error_location,
-    exception,
+    snapshot_exception,
     snapshot_tags,
 )
-from replay._captures.writer import Saver, WriteQueue
+from replay._captures.write_queue import WriteQueue, install_process_hooks
+from replay._captures.writer import Saver
 from replay._errors import ReplayError
 from replay._redaction.stand_ins import StandIns
 from replay._settings import Settings, read_rate, validate_settings
@@ -29,12 +30,45 @@ from replay._trace.trace import Trace
 
 _WHERE = "replay.Recorder"
 
+# Modules that saving a capture would otherwise import in the queue's thread. A fork in the middle
+# of an import leaves the child with the module's lock held, and its own saving would hang.
+_IMPORTED_BY_SAVING = ("msgpack", "encodings.utf_8_sig", "http.cookiejar")
+
 
 class Recorder:
-    """Captures a service's conversations to a folder or an fsspec URL.
+    """A recorder of a service's conversations, which writes them to a folder or an fsspec URL.
 
-    A capture is kept if its id is in the `sample`, or `keep(trace)` is true, or its block raised.
-    A wrong argument raises here; nothing that happens later reaches the service.
+        recorder = replay.Recorder("captures", sample=0.01)
+
+        with recorder.capture(conversation_id, input=message):
+            reply = agent(message)
+
+    A capture is kept if its id is in the sample, if `keep` says so, or if its block raised.
+    Secrets are removed and personal data is replaced before it is written, in a background
+    thread. Once made, a recorder never raises, alters a response or waits for the store: faults
+    are counted in `stats` and logged as warnings on the `replay` logger.
+
+    The recorder reads no `pyproject.toml` and no `REPLAY_*` variable.
+
+    Args:
+        store: A folder, or a URL such as `s3://bucket/captures`, which needs the extra `stores`.
+        sample: The share of ids to keep, from 0 to 1. Every process picks the same ids, so a
+            conversation is kept whole.
+        keep: A function of the trace, called before redaction and in the background thread. A
+            true result keeps a capture that is not in the sample.
+        personal: More personal data to replace with stand-ins: regexes, and functions that
+            return the values found in a text.
+        redact: More names of headers, query parameters and fields whose values are secret.
+        redact_text: Regexes for secrets in any text.
+        model_urls: URLs of more endpoints to count as a model's.
+        output_tools: Names of tools whose calls are the agent's answer, and not tool calls.
+        max_capture_bytes: The traffic held for one capture. Past it, the capture keeps its
+            beginning and is marked as cut short.
+        max_queue_bytes: The traffic of ended captures that may wait for the store. Past it, new
+            captures are dropped.
+
+    Raises:
+        ReplayError: An argument is wrong, or the store's package is not installed.
     """
 
     __module__ = "replay"
@@ -53,27 +87,24 @@ class Recorder:
         max_capture_bytes: int = 32 * 2**20,
         max_queue_bytes: int = 128 * 2**20,
     ) -> None:
-        _check(store, sample, keep, personal)
+        _check_arguments(store, sample, keep, personal)
         _check_sizes(max_capture_bytes=max_capture_bytes, max_queue_bytes=max_queue_bytes)
-        given = {
+        options = {
             "redact": redact,
             "redact_text": redact_text,
             "model_urls": model_urls,
             "output_tools": output_tools,
         }
-        settings = Settings(**validate_settings(given, _WHERE))
+        settings = Settings(**validate_settings(options, _WHERE))
         self._limit = min(max_capture_bytes, max_queue_bytes)
-        self._tally = Counters()
+        self._counters = Counters()
         self._saver = Saver(
-            stores.open_store(store), settings, sample, keep, tuple(personal), self._tally
+            stores.open_store(store), settings, sample, keep, tuple(personal), self._counters
         )
-        self._backlog = WriteQueue(self._saver.save, max_queue_bytes, self._tally)
-        # A fork while the queue's thread imported these would leave the child their locks.
-        for module in (
-            "msgpack",
-            "encodings.utf_8_sig",
-        ):
+        self._queue = WriteQueue(self._saver.save, max_queue_bytes, self._counters)
+        for module in _IMPORTED_BY_SAVING:
             import_module(module)
+        install_process_hooks()
         routing.install()
         routing.follow_captures(routing.CaptureSource(context.current, context.hand_over))
 
@@ -84,30 +115,55 @@ class Recorder:
         input: Any = None,
         tags: Mapping[str, Any] | Iterable[str] | None = None,
     ) -> "_Block":
-        """For `with` or `async with`, around one turn of the conversation `id`."""
+        """Return a `with` or `async with` block that captures one turn of a conversation.
+
+        The block's HTTP requests and `@replay.frozen` calls make one file, if the capture is kept.
+        An exception from the block is noted and passes on. In a streaming endpoint, put the block
+        inside the generator. Inside `replay.use` or a test's run, nothing is captured.
+
+        Args:
+            id: The conversation's id, taken as text. Turns with one id are sampled together,
+                and `replay promote --id` joins them.
+            input: What the user sent, which a promoted test passes to the agent. It is copied
+                as JSON data on entry, dataclasses and pydantic models included.
+            tags: A mapping or a list of names, for `replay find --tag`.
+        """
         return _Block(self, id, input, tags)
 
     def flush(self, timeout: float | None = 30) -> bool:
-        """Wait until each capture that has ended is dealt with. False if the time ran out."""
-        return self._backlog.flush(timeout)
+        """Wait until every capture that has ended is written, skipped or counted as failed.
+
+        A response that is still arriving is not waited for, and its capture is cut short. The
+        recorder flushes by itself, for up to 10 seconds, when the process exits. Call this before
+        `os._exit`, or where the platform may freeze the process between requests.
+
+        Args:
+            timeout: The longest wait in seconds, or None for no limit.
+
+        Returns:
+            False if the time ran out, and otherwise True. `stats` tells whether writing failed.
+        """
+        return self._queue.flush(timeout)
 
     @property
     def stats(self) -> Stats:
-        return self._tally.stats()
+        """The counts of captures and faults in this process so far, as an immutable snapshot."""
+        return self._counters.stats()
 
     def _open(self, id: object, input: Any, tags: Any) -> Capture:
-        capture = Capture(str(id), self._limit, self._tally)
+        """Start a capture, with copies of its input and tags."""
+        capture = Capture(str(id), self._limit, self._counters)
         # A run takes every request, and a test must not write to production's store.
         capture.is_in_run = routing.has_open_run()
         try:
             copied = snapshot_tags(tags)
-            if capture.take_room(sum(map(len, [*copied, *copied.values()])), "its tags are"):
+            if capture.reserve_metadata(sum(map(len, [*copied, *copied.values()])), "its tags are"):
                 capture.tags = copied
         except Exception:
             capture.gaps["its tags could not be read"] = None
         try:
             copy = Snapshot(input)
-            if capture.take_room(copy.size, "its input is"):
+            if capture.reserve_metadata(copy.size, "its input is"):
                 capture.input = copy.value
         except TooLarge:
             capture.gaps["its input is too large"] = None
@@ -116,22 +172,26 @@ class Recorder:
         return capture
 
     def _close(self, capture: Capture, error: BaseException | None) -> None:
+        """Queue an ended capture, or discard it if it cannot be wanted."""
         if capture.pid != os.getpid():
             return
         if isinstance(error, GeneratorExit):
             capture.gaps["its generator was closed before the end"] = None
         elif error is not None:
-            capture.exception = exception(error)
+            capture.exception = snapshot_exception(error)
         if not capture.is_in_run and self._saver.may_keep(capture):
-            self._backlog.add(capture)
+            self._queue.add(capture)
         else:
             capture.seal()
-            self._tally.add("skipped")
+            self._counters.add("skipped")
 
 
 class _Block:
+    """The context manager that `Recorder.capture` returns. No fault of its own escapes it."""
+
     def __init__(self, recorder: Recorder, id: object, input: Any, tags: Any) -> None:
-        self._recorder, self._told = recorder, (id, input, tags)
+        self._recorder = recorder
+        self._arguments = (id, input, tags)
         self._entered: list[tuple[Capture, context.Scope] | None] = []
 
     def __enter__(self) -> None:
@@ -142,11 +202,11 @@ class _Block:
 
     def _enter(self, caller: FrameType) -> None:
         try:
-            capture = self._recorder._open(*self._told)
+            capture = self._recorder._open(*self._arguments)
             self._entered.append((capture, context.Scope(capture, caller)))
         except Exception as error:
             self._entered.append(None)
-            self._lose(error)
+            self._count_loss(error)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
@@ -155,16 +215,16 @@ class _Block:
                 scope.close()
                 self._recorder._close(capture, error)
         except Exception as fault:
-            self._lose(fault)
+            self._count_loss(fault)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
 
-    def _lose(self, error: Exception) -> None:
-        self._recorder._tally.add("failed", f"A capture was lost to {error_location(error)}.")
+    def _count_loss(self, error: Exception) -> None:
+        self._recorder._counters.add("failed", f"A capture was lost to {error_location(error)}.")
 
 
-def _check(store: Any, sample: Any, keep: Any, personal: Any) -> None:
+def _check_arguments(store: Any, sample: Any, keep: Any, personal: Any) -> None:
     if not isinstance(store, str | os.PathLike) or not os.fspath(store):
         raise ReplayError(f"{_WHERE} takes a folder or a URL, not {store!r}.")
     try:
@@ -175,7 +235,7 @@ def _check(store: Any, sample: Any, keep: Any, personal: Any) -> None:
         raise ReplayError(f"{_WHERE}: keep must be a plain function of a trace, not {keep!r}.")
     if not isinstance(personal, list | tuple):
         raise ReplayError(f"{_WHERE}: personal must be a list of regexes and functions.")
-    StandIns(personal, key=bytes(32))
+    StandIns(personal, key=bytes(32))  # Raises for a pattern that is not valid.
 
 
 def _check_sizes(**sizes: Any) -> None:

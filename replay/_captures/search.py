@@ -1,11 +1,16 @@
-"""Picking captures out of a store by their names, and reading them."""
+"""Searching a store: picking captures by their names, reading them, and testing them on a query.
+
+A search reads as little as its query allows. File names answer `--id` and `--since`. A capture's
+origin answers `--tag` and `--failed`, and the model's replies answer `--called`. Only `--text`
+needs the whole trace.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import groupby
 from typing import Any, TypeVar
 
 import msgpack
@@ -14,9 +19,10 @@ from replay._captures import stores
 from replay._captures.stores import Store
 from replay._cassette import files
 from replay._cassette.cassette import Cassette, Origin, with_settings
-from replay._cassette.document import FORMAT, read_origin
-from replay._cassette.validation import FormatError
+from replay._cassette.document import FORMAT, from_document, read_origin
+from replay._cassette.validation import FormatError, NewerFormatError, expect
 from replay._errors import ReplayError, did_you_mean
+from replay._providers import registry
 from replay._settings import Settings
 from replay._text import plural
 from replay._trace.assertions import replies_of
@@ -27,21 +33,79 @@ from replay._trace.timeline import last_input
 _READERS = 16
 _BATCH = 128
 
+# So many of the newest captures are read whole. That checks their every field, and tells which
+# tools are on offer, for the note on a misspelt one.
+_READ_WHOLE = 250
+
+_SKIMMING_ERRORS = (
+    FormatError,
+    ValueError,
+    TypeError,
+    KeyError,
+    RecursionError,
+    msgpack.UnpackException,
+)
+
+# The sort key of a capture that does not say when it was made.
+END_OF_TIME = datetime.max.replace(tzinfo=UTC)
+
 _Read = TypeVar("_Read")
 
 
-def list_captures(store: Store) -> list[str]:
-    """Oldest first, whichever folders they are in. Renamed files come last."""
+@dataclass(frozen=True, slots=True)
+class FoundCapture:
+    """A capture that fits a query. Redact it with the project's settings before showing it."""
 
-    def order(path: str) -> tuple[str, str]:
-        name = stores.parse_name(path)
-        return name.stamp if name else "~", path
+    file: str
+    id: str | None
+    time: datetime | None
+    tags: dict[str, str]
+    input: Any
+    tools: tuple[str, ...]
+    exception: str | None
+    cut_short: str | None
 
-    return sorted(store.captures(), key=order)
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """The filters of `replay find`. A capture must pass all of them."""
+
+    since: datetime | None = None
+    tags: Sequence[str] = ()
+    called: Sequence[str] = ()
+    not_called: Sequence[str] = ()
+    text: re.Pattern[str] | None = None
+    failed: bool = False
+
+    def fits_origin(self, origin: Origin) -> bool:
+        """Test `failed`, `since` and `tags`."""
+        time = origin.recorded_at
+        if self.failed and origin.exception is None:
+            return False
+        if self.since is not None and (time is None or time < self.since):
+            return False
+        return all(_has_tag(origin.tags, tag) for tag in self.tags)
+
+    def fits_tools(self, tools: Sequence[str]) -> bool:
+        """Test `called` and `not_called`."""
+        return set(self.called).issubset(tools) and set(self.not_called).isdisjoint(tools)
+
+    def names_tools(self) -> bool:
+        """Return whether the query asks about any tool."""
+        return bool(self.called or self.not_called)
+
+    def is_only_text(self) -> bool:
+        """Return whether `text` is the only filter that could rule out a file once it is read."""
+        others = (self.tags, self.called, self.not_called, self.failed)
+        return self.text is not None and not any(others)
+
+    def fits_text(self, origin: Origin, steps: Sequence[Step]) -> bool:
+        """Test `text`."""
+        return self.text is None or any(map(self.text.search, _searched_texts(origin, steps)))
 
 
 class ConversationFilter:
-    """Knows the captures of one id, given as the service knew it or as `find` shows it."""
+    """A test for the captures of one id, given as the service knew it or as `find` shows it."""
 
     def __init__(self, store: Store, id: str) -> None:
         # What the user should be told about how far the id could be sought.
@@ -54,92 +118,155 @@ class ConversationFilter:
         self._marks = stores.marks(id, keys)
 
     def may_hold(self, path: str) -> bool:
+        """Return whether a file may be of the conversation, judging by its name."""
         name = stores.parse_name(path)
         return name is None or name.mark in self._marks
 
     def holds(self, path: str, origin: Origin) -> bool:
+        """Return whether a file is of the conversation. A renamed one is judged by its origin."""
         if name := stores.parse_name(path):
             return name.mark in self._marks
         return origin.id is not None and not self._marks.isdisjoint(stores.marks(origin.id))
 
 
+class Search:
+    """One search of a store. `paths` lists the files that `run` will read."""
+
+    def __init__(
+        self,
+        store: Store,
+        id: str | None,
+        query: Query,
+        settings: Settings,
+        read_whole: int = _READ_WHOLE,
+    ) -> None:
+        self._store = store
+        self._query = query
+        self._settings = settings
+        self._faults: list[str] = []
+        self._tools_seen: set[str] = set()
+        self.paths = list_captures(store)
+        self._stored = len(self.paths)
+        self._conversation: ConversationFilter | None = None
+        if id is not None:
+            self._conversation = ConversationFilter(store, id)
+            self.paths = list(filter(self._conversation.may_hold, self.paths))
+        if query.since:
+            first = stores.stamp(query.since)
+            self.paths = [path for path in self.paths if not _is_named_before(path, first)]
+        self._to_skim: set[str] = set()
+        # `model_urls` may move any request to the model lane, and a text is sought everywhere.
+        if not settings.model_urls and not query.is_only_text():
+            self._to_skim = set(self.paths[:-read_whole])
+
+    def run(self, advance: Callable[[], None]) -> list[FoundCapture]:
+        """Return the captures that fit, oldest first. Call `advance` after each file."""
+        found = []
+        for _, result in read_each(self._store, self.paths, self._examine):
+            advance()
+            if isinstance(result, ReplayError):
+                self._faults.append(str(result))
+            elif result:
+                found.append(result)
+        return sorted(found, key=lambda capture: capture.time or END_OF_TIME)
+
+    def remarks(self, count: int) -> Iterator[str]:
+        """Yield the notes for the user after a run that found `count` captures."""
+        if self._conversation:
+            yield from self._conversation.notes
+        yield from (f"Skipped: {fault}" for fault in self._faults)
+        for tool in (*self._query.called, *self._query.not_called):
+            if self._tools_seen and tool not in self._tools_seen:
+                yield f"No tool named {tool} was seen.{did_you_mean(tool, self._tools_seen)}"
+        skipped = f"; {len(self._faults):,} skipped" if self._faults else ""
+        if self._stored:
+            yield f"{count:,} of {plural(self._stored, 'capture')}{skipped}."
+        else:
+            yield f"{self._store.address()} holds no capture."
+
+    def _examine(self, store: Store, path: str) -> FoundCapture | None:
+        data = store.read(path)
+        if path in self._to_skim:
+            # Reading the file whole, below, either succeeds or says what is wrong with it.
+            with suppress(*_SKIMMING_ERRORS):
+                found = self._skim(path, data)
+                if found is None or self._query.text is None:
+                    return found
+        cassette = _parse(data, store.address(path))
+        steps = steps_of(cassette, self._settings)
+        self._tools_seen.update(offered_in(steps))
+        if not self._query.fits_text(cassette.origin, steps):
+            return None
+        return self._match(path, cassette.origin, [call.name for call in calls_of(steps)])
+
+    def _skim(self, path: str, data: bytes) -> FoundCapture | None:
+        """Test a capture on all but `text`, without its world traffic or its trace."""
+        document = msgpack.unpackb(data)
+        interactions = expect(document["interactions"], list)
+        model_lane = [stored for stored in interactions if stored["lane"] == "model"]
+        # A query that names a tool reads on, so that the tool counts as seen wherever it is.
+        may_stop = document["format"] == FORMAT and not self._query.names_tools()
+        if may_stop and not self._query.fits_origin(read_origin(document["origin"])):
+            return None
+        cassette = from_document(document | {"interactions": model_lane})
+        tools = tools_called(with_settings(cassette, self._settings))
+        self._tools_seen.update(tools)
+        return self._match(path, cassette.origin, tools)
+
+    def _match(self, path: str, origin: Origin, tools: Sequence[str]) -> FoundCapture | None:
+        if self._conversation and not self._conversation.holds(path, origin):
+            return None
+        if not (self._query.fits_origin(origin) and self._query.fits_tools(tools)):
+            return None
+        return FoundCapture(
+            file=self._store.address(path),
+            id=origin.id,
+            time=origin.recorded_at,
+            tags=dict(origin.tags),
+            input=origin.input,
+            tools=tuple(tools),
+            exception=origin.exception,
+            cut_short=origin.cut_short,
+        )
+
+
+def list_captures(store: Store) -> list[str]:
+    """List a store's captures oldest first, across its folders. Renamed files come last."""
+
+    def order(path: str) -> tuple[str, str]:
+        name = stores.parse_name(path)
+        if name is None:
+            return "~", path  # This sorts after every digit.
+        return name.stamp, path
+
+    return sorted(store.captures(), key=order)
+
+
 def load_capture(store: Store, path: str) -> Cassette:
-    return files.loads(store.read(path), store.address(path))
+    """Read a capture whole, or raise `ReplayError`."""
+    return _parse(store.read(path), store.address(path))
 
 
 def read_each(
     store: Store, paths: Sequence[str], read: Callable[[Store, str], _Read]
 ) -> Iterator[tuple[str, _Read | ReplayError]]:
-    """In the order given, each with what `read` makes of it, or why it cannot be had."""
+    """Yield each path in order, with the result of `read` or the error that it raised."""
 
-    def attempt(path: str) -> tuple[str, _Read | ReplayError]:
+    def read_one(path: str) -> tuple[str, _Read | ReplayError]:
         try:
             return path, read(store, path)
         except ReplayError as error:
             return path, error
 
     if not store.is_remote:
-        yield from map(attempt, paths)
+        yield from map(read_one, paths)
         return
     pool = ThreadPoolExecutor(_READERS)
     try:
         for start in range(0, len(paths), _BATCH):
-            yield from pool.map(attempt, paths[start : start + _BATCH])
+            yield from pool.map(read_one, paths[start : start + _BATCH])
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def describe_error(error: ReplayError) -> str:
-    """Without the advice for a cassette, since nobody can record a capture again."""
-    message, _, advice = str(error).partition("\n")
-    return f"{message} {advice}" if advice.startswith("Upgrade") else message
-
-
-@dataclass(frozen=True, slots=True)
-class FoundCapture:
-    """Not yet redacted by this project's settings, which is done only to what is shown."""
-
-    file: str
-    id: str | None
-    time: datetime | None
-    tags: dict[str, str]
-    input: Any
-    tools: tuple[str, ...]
-    exception: str | None
-    cut_short: str | None
-
-
-# What `replay find` asks of a capture.
-
-
-@dataclass(frozen=True, slots=True)
-class Query:
-    """Every part must hold."""
-
-    since: datetime | None = None
-    tags: Sequence[str] = ()
-    called: Sequence[str] = ()
-    not_called: Sequence[str] = ()
-    text: re.Pattern[str] | None = None
-    failed: bool = False
-
-    def fits(self, origin: Origin, tools: Sequence[str]) -> bool:
-        """All but `text`, which needs the whole trace."""
-        time = origin.recorded_at
-        return (
-            (not self.failed or origin.exception is not None)
-            and (self.since is None or (time is not None and time >= self.since))
-            and all(_has_tag(origin.tags, tag) for tag in self.tags)
-            and all(tool in tools for tool in self.called)
-            and not any(tool in tools for tool in self.not_called)
-        )
-
-    def is_only_text(self) -> bool:
-        others = (self.tags, self.called, self.not_called, self.failed)
-        return self.text is not None and not any(others)
-
-    def fits_text(self, origin: Origin, steps: Sequence[Step]) -> bool:
-        return self.text is None or any(map(self.text.search, _said(origin, steps)))
 
 
 def steps_of(cassette: Cassette, settings: Settings) -> list[Step]:
@@ -148,7 +275,7 @@ def steps_of(cassette: Cassette, settings: Settings) -> list[Step]:
 
 
 def calls_of(steps: Sequence[Step]) -> list[ToolCall]:
-    """With those that the provider ran. Parallel calls have no order, so they are put in one."""
+    """Return the tool calls, hosted ones included. Parallel calls are sorted by name."""
     return [
         call
         for step in steps
@@ -156,18 +283,57 @@ def calls_of(steps: Sequence[Step]) -> list[ToolCall]:
     ]
 
 
+def tools_called(cassette: Cassette) -> list[str]:
+    """Return the names of `calls_of` the cassette's steps, from the model's replies alone."""
+    names: list[str] = []
+    for interaction in cassette.interactions:
+        request = interaction.request
+        response = interaction.response
+        if interaction.lane != "model" or interaction.spare:
+            continue
+        if response is None or not 200 <= response.status < 300:
+            continue
+        provider = registry.provider_of(request)
+        if provider is None and not registry.is_model(request):
+            provider = registry.provider_by_shape(request)
+        if provider:
+            reply = provider.read_reply(response)
+            names += [call.name for call in reply.hosted_calls]
+            called = (call.name for call in reply.calls)
+            names += sorted(name for name in called if name not in cassette.output_tools)
+    return names
+
+
 def offered_in(steps: Sequence[Step]) -> set[str]:
+    """Return the names of the tools that the model was offered or called."""
     names = {name for step in steps for name in (*step.prompt.tools, *step.prompt.hosted_tools)}
     return names.union(call.name for step in steps for call in (*step.hosted_calls, *step.calls))
 
 
 def texts_in(value: Any) -> Iterator[str]:
-    """The leaves of plain data, so that a regex need not know how JSON would escape them."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    """Yield the leaves of plain data as text, so that a regex need not know JSON's escapes."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
             yield from texts_in(item)
     elif value is not None:
         yield str(value)
+
+
+def _parse(data: bytes, address: str) -> Cassette:
+    """Load a capture. An error lacks the advice for cassettes: nobody can record this again."""
+    try:
+        return files.parse(data, address)
+    except NewerFormatError as error:
+        raise ReplayError(f"{address} cannot be loaded: {error} {error.advice}") from None
+    except FormatError as error:
+        raise ReplayError(f"{address} cannot be loaded: {error}") from None
+
+
+def _is_named_before(path: str, stamp: str) -> bool:
+    name = stores.parse_name(path)
+    return name is not None and name.stamp < stamp
 
 
 def _has_tag(tags: Mapping[str, str], wanted: str) -> bool:
@@ -175,133 +341,10 @@ def _has_tag(tags: Mapping[str, str], wanted: str) -> bool:
     return wanted in tags or (bool(has_value) and tags.get(name) == value)
 
 
-def _said(origin: Origin, steps: Sequence[Step]) -> Iterator[str]:
-    """Not the prompt or the history, whose worked examples are in every capture."""
+def _searched_texts(origin: Origin, steps: Sequence[Step]) -> Iterator[str]:
+    """Yield what `--text` searches. Prompts are left out, as they are alike in every capture."""
     yield from texts_in([origin.input, origin.exception])
     for step in steps:
         yield from texts_in([last_input(step), *replies_of(step)])
     for call in calls_of(steps):
         yield from texts_in([call.args, call.result])
-
-
-# A capture's origin and its tool calls, from the summary that it opens with.
-#
-# That costs a tenth of reading its trace, and less still where the replies were streamed.
-# Whatever is in doubt here is left to `files.loads`, which also says what is wrong with a file.
-
-
-_CALL = re.compile(r"(call|parallel call|hosted call): ([\w.:/-]{1,100})(?:\((?:\)|[^=(]+=)|$)")
-_OTHER = ("  ", "[", "user: ", "says: ", "answer: ", "output: ", "model error: ")
-# More in a row than this may be those of two steps.
-_SURELY_ONE_STEP = 3
-
-
-def skim(data: bytes) -> tuple[Origin, tuple[str, ...]] | None:
-    """The tools are in the order of `queries.calls_of`."""
-    try:
-        document = msgpack.unpackb(data)
-        if document["format"] != FORMAT or type(document["interactions"]) is not list:
-            return None
-        tools = _tools(document["summary"])
-        return None if tools is None else (read_origin(document["origin"]), tools)
-    except (FormatError, ValueError, TypeError, KeyError, AttributeError, msgpack.UnpackException):
-        return None
-
-
-def _tools(summary: Sequence[str]) -> tuple[str, ...] | None:
-    entries = []
-    for line in summary:
-        if found := _CALL.match(line):
-            entries.append((found[1], found[2]))
-        elif line.startswith(_OTHER):
-            entries.append(("", ""))
-        else:  # A long summary leaves lines out, and says so.
-            return None
-    tools: list[str] = []
-    for kind, run in groupby(entries, key=lambda entry: entry[0]):
-        names = [name for _, name in run if name]
-        if kind == "parallel call":
-            if len(names) > _SURELY_ONE_STEP and names != sorted(names):
-                return None
-            names.sort()
-        tools += names
-    return tuple(tools)
-
-
-# Going through a store for `replay find`, reading no more of it than the query needs.
-
-
-# So many are read whole, the newest, which tells what tools are on offer and checks every field.
-_READ_WHOLE = 250
-
-
-class Search:
-    def __init__(self, store: Store, id: str | None, query: Query, settings: Settings) -> None:
-        self._store, self._query, self._settings = store, query, settings
-        self._conversation = None if id is None else ConversationFilter(store, id)
-        self.paths = list_captures(store)
-        self._stored = len(self.paths)
-        if self._conversation:
-            self.paths = list(filter(self._conversation.may_hold, self.paths))
-        if query.since:
-            first = stores.stamp(query.since)
-            self.paths = [
-                p for p in self.paths if not (n := stores.parse_name(p)) or n.stamp >= first
-            ]
-        # A summary knows nothing of the endpoints that this project counts as a model's.
-        may_skim = not settings.model_urls and not query.is_only_text()
-        self._to_skim = set(self.paths[:-_READ_WHOLE] if may_skim else ())
-        self._faults: list[str] = []
-        self._tools: set[str] = set()
-
-    def run(self, advance: Callable[[], None]) -> list[FoundCapture]:
-        found = []
-        for _, each in read_each(self._store, self.paths, self._examine):
-            advance()
-            if isinstance(each, ReplayError):
-                self._faults.append(describe_error(each))
-            elif each:
-                found.append(each)
-        last = datetime.max.replace(tzinfo=UTC)
-        return sorted(found, key=lambda each: each.time or last)
-
-    def _examine(self, store: Store, path: str) -> FoundCapture | None:
-        data, query = store.read(path), self._query
-        skimmed = skim(data) if path in self._to_skim else None
-        if skimmed:
-            origin = skimmed[0]
-            tools = tuple(name for name in skimmed[1] if name not in self._settings.output_tools)
-            self._tools.update(tools)
-        if not skimmed or (query.text and query.fits(origin, tools)):
-            cassette = files.loads(data, store.address(path))
-            origin, steps = cassette.origin, steps_of(cassette, self._settings)
-            tools = tuple(call.name for call in calls_of(steps))
-            self._tools.update(offered_in(steps))
-            if not query.fits_text(origin, steps):
-                return None
-        is_other = self._conversation and not self._conversation.holds(path, origin)
-        if is_other or not query.fits(origin, tools):
-            return None
-        return FoundCapture(
-            file=store.address(path),
-            id=origin.id,
-            time=origin.recorded_at,
-            tags=dict(origin.tags),
-            input=origin.input,
-            tools=tools,
-            exception=origin.exception,
-            cut_short=origin.cut_short,
-        )
-
-    def remarks(self, count: int) -> Iterator[str]:
-        if self._conversation:
-            yield from self._conversation.notes
-        yield from (f"Skipped: {fault}" for fault in self._faults)
-        for tool in (*self._query.called, *self._query.not_called):
-            if self._tools and tool not in self._tools:
-                yield f"No tool named {tool} was seen.{did_you_mean(tool, self._tools)}"
-        skipped = f"; {len(self._faults):,} skipped" if self._faults else ""
-        if self._stored:
-            yield f"{count:,} of {plural(self._stored, 'capture')}{skipped}."
-        else:
-            yield f"{self._store.address()} holds no capture."

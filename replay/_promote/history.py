@@ -1,4 +1,4 @@
-"""What the agent was given in each capture: the input, and the conversation before it.
+"""What the agent was input in each capture: the input, and the conversation before it.
 
 The history is read from a model request, where nothing tells it from the worked examples that
 the agent puts there itself, and would then send twice. An opening counts as the agent's own if
@@ -20,47 +20,21 @@ from replay._promote.project import Agent
 from replay._providers import registry
 from replay._providers.base import Message
 
-# The text of the files in which the agent's prompt may be written.
-
-
+# The kinds of file in which the agent's prompt may be written.
 _SUFFIXES = (".py", ".toml", ".json", ".jsonl", ".yaml", ".yml", ".txt", ".j2", ".jinja", ".prompt")
 # Tests and their cassettes quote real conversations.
 _PASSED_OVER = frozenset({"cassettes", "tests", "test", "node_modules", "site-packages", "build"})
 _MOST_FILES = 3000
 _LARGEST_FILE = 2**18
 
-
-def texts(agent: Agent | None, root: Path) -> Iterator[str]:
-    """The agent's own package comes first, since a large project is not read to its end."""
-    near: list[Path] = []
-    if agent and agent.file:
-        near = [agent.file]
-        if "." in agent.module or agent.file.stem == "__init__":
-            near += islice(_under(agent.file.parent), _MOST_FILES)
-    for file in dict.fromkeys([*near, *islice(_under(root), _MOST_FILES)]):
-        try:
-            if file.is_file() and file.stat().st_size <= _LARGEST_FILE:
-                text = file.read_text(encoding="utf-8", errors="replace")
-                yield text.replace('\\"', '"').replace("\\'", "'")
-        except OSError:
-            continue
-
-
-def _under(root: Path) -> Iterator[Path]:
-    for folder, folders, files in os.walk(root):
-        folders[:] = sorted(f for f in folders if f not in _PASSED_OVER and f[0] not in "._")
-        if "pyvenv.cfg" in files:
-            folders.clear()
-        for name in sorted(files):
-            if name.endswith(_SUFFIXES) and not name.startswith(("test_", ".")):
-                yield Path(folder, name)
-
-
+# An opening that so many different questions share belongs to the prompt.
 _MANY_QUESTIONS = 3
 
 
 @dataclass(frozen=True, slots=True)
 class Turn:
+    """What the test passes to the agent for one capture."""
+
     input: Any
     # In the provider's format, as the agent sent it.
     history: list[Any]
@@ -84,52 +58,88 @@ def read_turns(
     others: Callable[[], Iterable[Cassette]],
     sources: Callable[[], Iterable[str]],
 ) -> tuple[list[Turn], int]:
-    """The turns, and how many messages were left out as the agent's own.
+    """Return the turns, and how many messages were left out as the agent's own.
 
     `others` gives more captures of the store, and `sources` the text of the agent's files.
     """
     openings = [_opening(part) for part in parts]
-    first = next((each for each in openings if each.question is not None), openings[0])
-    count = _count_own(first, parts[0].origin.id, others, sources) if first.messages else 0
+    first = next((opening for opening in openings if opening.question is not None), openings[0])
+    count = 0
+    if first.messages:
+        count = _count_own(first, parts[0].origin.id, others, sources)
     own = first.messages[:count]
     turns = []
     for part, opening in zip(parts, openings, strict=True):
-        given = opening.question if part.origin.input is None else part.origin.input
+        input = part.origin.input
+        if input is None:
+            input = opening.question
         start = _shared(own, opening.messages)
-        history = [] if _holds(given, opening.messages[start:]) else opening.items[start:]
-        turns.append(Turn(given, history, opening.continues))
+        history = [] if _holds(input, opening.messages[start:]) else opening.items[start:]
+        turns.append(Turn(input, history, opening.continues))
     return turns, count
 
 
+def source_texts(agent: Agent | None, root: Path) -> Iterator[str]:
+    """Yield the text of the project's files, the agent's package first, up to a limit."""
+    near: list[Path] = []
+    if agent and agent.file:
+        near = [agent.file]
+        if "." in agent.module or agent.file.stem == "__init__":
+            near += islice(_source_files(agent.file.parent), _MOST_FILES)
+    for file in dict.fromkeys([*near, *islice(_source_files(root), _MOST_FILES)]):
+        try:
+            if file.is_file() and file.stat().st_size <= _LARGEST_FILE:
+                text = file.read_text(encoding="utf-8", errors="replace")
+                yield text.replace('\\"', '"').replace("\\'", "'")
+        except OSError:
+            continue
+
+
+def _source_files(root: Path) -> Iterator[Path]:
+    for folder, folders, files in os.walk(root):
+        folders[:] = sorted(f for f in folders if f not in _PASSED_OVER and f[0] not in "._")
+        if "pyvenv.cfg" in files:
+            folders.clear()
+        for name in sorted(files):
+            if name.endswith(_SUFFIXES) and not name.startswith(("test_", ".")):
+                yield Path(folder, name)
+
+
 def _opening(capture: Cassette) -> _Opening:
-    """That of the agent, and not of a guardrail or a router that was asked before it."""
+    """Return the opening of the agent's first request, not a guardrail's or a router's."""
     found: dict[tuple[str, frozenset[str]], _Opening] = {}
     for interaction in capture.interactions:
         request = interaction.request
-        is_model = interaction.lane == "model"
-        if not (
-            wire := is_model
-            and (registry.provider_of(request) or registry.provider_by_shape(request))
-        ):
+        if interaction.lane != "model":
             continue
-        prompt = wire.read_prompt(request.fields, urls.split(request.url).path)
-        lead = wire.read_message(prompt.history[0]) if prompt.history else Message("user")
-        agent = (
-            prompt.system or (lead.text if lead.role == "system" else ""),
-            frozenset(prompt.tools),
-        )
+        provider = registry.provider_of(request) or registry.provider_by_shape(request)
+        if provider is None:
+            continue
+        prompt = provider.read_prompt(request.fields, urls.split(request.url).path)
+        system = prompt.system
+        if not system and prompt.history:
+            lead = provider.read_message(prompt.history[0])
+            if lead.role == "system":
+                system = lead.text
+        tools = frozenset(prompt.tools)
+        agent = (system or "", tools)
         if agent not in found:
-            pairs = [(item, wire.read_message(item)) for item in prompt.history]
-            found[agent] = _split(pairs, agent[1], next(iter(prompt.refers_to), None))
-    said = list(texts_in(capture.origin.input))
-    asked = next((each.question for each in found.values()), None)
+            pairs = [(item, provider.read_message(item)) for item in prompt.history]
+            found[agent] = _split(pairs, tools, next(iter(prompt.refers_to), None))
+    input_texts = list(texts_in(capture.origin.input))
+    asked = next((opening.question for opening in found.values()), None)
 
-    def likelihood(each: _Opening) -> tuple[bool, bool, int]:
-        question = each.question or ""
-        is_asked = any(text in question for text in said) if said else each.question == asked
+    def likelihood(opening: _Opening) -> tuple[bool, bool, int]:
+        question = opening.question or ""
+        if input_texts:
+            is_asked = any(text in question for text in input_texts)
+        else:
+            is_asked = opening.question == asked
         # A request that goes on from an earlier one of this capture holds that one's question.
-        is_later = asked is not None and each.question != asked and _has(each.messages, asked)
-        return not is_later, is_asked, len(each.items)
+        is_later = (
+            asked is not None and opening.question != asked and _asks(opening.messages, asked)
+        )
+        return not is_later, is_asked, len(opening.items)
 
     return max(found.values(), key=likelihood, default=_Opening([], [], None))
 
@@ -137,6 +147,7 @@ def _opening(capture: Cassette) -> _Opening:
 def _split(
     pairs: list[tuple[Any, Message]], tools: frozenset[str], continues: str | None
 ) -> _Opening:
+    """Divide a request's messages into the user's question and the history before it."""
     pairs = [pair for pair in pairs if pair[1].role != "system"]
     asked = max((at for at, (_, message) in enumerate(pairs) if message.is_input), default=None)
     if asked is None:
@@ -144,11 +155,12 @@ def _split(
     # What stands between the last answer and the question is context that the agent looked up.
     answers = (at + 1 for at in range(asked) if not pairs[at][1].is_input)
     earlier = pairs[: max(answers, default=0)]
-    items, messages = [item for item, _ in earlier], [message for _, message in earlier]
+    items = [item for item, _ in earlier]
+    messages = [message for _, message in earlier]
     return _Opening(items, messages, pairs[asked][1].text, tools, continues)
 
 
-def _has(messages: Sequence[Message], question: str) -> bool:
+def _asks(messages: Sequence[Message], question: str) -> bool:
     return any(message.is_input and message.text == question for message in messages)
 
 
@@ -158,18 +170,22 @@ def _count_own(
     others: Callable[[], Iterable[Cassette]],
     sources: Callable[[], Iterable[str]],
 ) -> int:
-    messages, counts, questions = opening.messages, [], {}
+    """Count the messages at the start of the history that are the agent's own examples."""
+    messages = opening.messages
+    counts = []
+    questions = {}
     for capture in others():
         other = _opening(capture)
         if other.question and other.tools == opening.tools:
             counts.append(_shared(messages, other.messages))
             if capture.origin.id != id:  # This conversation's later turns share all of its history.
                 questions[capture.origin.id] = other.question
-    # One that shares nothing had another prompt, or else there are no examples.
+    # A capture that shares nothing had another prompt, or else there are no examples.
     most = min([len(messages), *(count for count in counts if count)])
     if all(counts) and len(set(questions.values())) >= _MANY_QUESTIONS:
         return max(end for end in (0, *_ends(messages)) if end <= most)
-    texts, own = list(sources()), 0
+    texts = list(sources())
+    own = 0
     for end in _ends(messages):
         if end > most or not any(_is_written(messages[own:end], text) for text in texts):
             break
@@ -178,7 +194,7 @@ def _count_own(
 
 
 def _ends(messages: Sequence[Message]) -> Iterator[int]:
-    """Where each question with its answer ends."""
+    """Yield the index after each question with its answer."""
     for at in range(1, len(messages)):
         if messages[at].is_input and not messages[at - 1].is_input:
             yield at
@@ -186,10 +202,10 @@ def _ends(messages: Sequence[Message]) -> Iterator[int]:
 
 
 def _is_written(messages: Sequence[Message], source: str) -> bool:
-    """By each one's longest line, since a file may wrap, indent or escape the whole."""
+    """Return whether each message's longest line is in the source, which may wrap the rest."""
     lines = [max(m.text.split("\n"), key=len).strip() for m in messages if m.text and not m.results]
-    for line in sorted(lines, key=len, reverse=True):
-        before, found, after = source.partition(line) if line else (source, " ", "")
+    for line in sorted(filter(None, lines), key=len, reverse=True):
+        before, found, after = source.partition(line)
         if not found:
             return False
         source = before + after
@@ -197,11 +213,12 @@ def _is_written(messages: Sequence[Message], source: str) -> bool:
 
 
 def _shared(a: Sequence[Message], b: Sequence[Message]) -> int:
+    """Count the messages with which both sequences start."""
     pairs = enumerate(zip(a, b, strict=False))
     return next((at for at, (x, y) in pairs if x != y), min(len(a), len(b)))
 
 
-def _holds(given: Any, history: Sequence[Message]) -> bool:
-    """Whether the input has the history in it, as a list of messages does."""
-    said, texts = set(texts_in(given)), {message.text for message in history if message.text}
-    return isinstance(given, dict | list) and bool(texts) and texts <= said
+def _holds(input: Any, history: Sequence[Message]) -> bool:
+    """Return whether the input contains the history, as a list of messages does."""
+    texts = {message.text for message in history if message.text}
+    return isinstance(input, dict | list) and bool(texts) and texts <= set(texts_in(input))

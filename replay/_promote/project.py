@@ -1,4 +1,8 @@
-"""Where the user's project wants a new test and its cassette. pytest is not asked, or imported."""
+"""What promotion learns from the user's project: where tests go, and how the agent is called.
+
+Both are read from files. Nothing is imported, because importing the agent could reach a real
+service, and pytest need not be installed.
+"""
 
 import ast
 import configparser
@@ -16,16 +20,70 @@ from typing import Any
 
 from replay._errors import ReplayError, did_you_mean
 
-# How the agent is called, read from its source. Importing it could reach a real service.
-
-
+# The most imports and assignments that are followed to find a function.
 _MOST_HOPS = 12
+_USUAL_WIDTH = 88
+# These count as pytest's configuration even when they are empty.
+_PYTEST_OWN_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
+# In pytest's order, each with its section.
+_PYTEST_FILES = {
+    **dict.fromkeys(_PYTEST_OWN_FILES, "pytest"),
+    "pyproject.toml": "tool.pytest",
+    "tox.ini": "pytest",
+    "setup.cfg": "tool:pytest",
+}
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True, slots=True)
+class Project:
+    """The layout of the user's project, as pytest will see it."""
+
+    root: Path
+    tests: Path
+    # What pytest will take for its rootdir, under which the plugin looks for cassettes.
+    rootdir: Path
+    pythonpath: tuple[Path, ...]
+    line_length: int
+
+    def test_file(self, name: str) -> Path:
+        """Return the path of the file for the test `name`."""
+        return self.tests / f"{name}.py"
+
+    def cassette(self, name: str, suffix: str) -> Path:
+        """Return the path at which the plugin will look for that test's cassette."""
+        folder = self.rootdir / "cassettes" / self.tests.relative_to(self.rootdir) / name
+        return folder / f"{name}{suffix}"
+
+    def holds(self, module: str, *folders: str) -> bool:
+        """Whether a module's package is at the top of the project, or of one of these folders."""
+        tops = (self.root / folder / module.partition(".")[0] for folder in (".", *folders))
+        return any(top.is_dir() or top.with_suffix(".py").is_file() for top in tops)
+
+    def pytest_finds_root(self) -> bool:
+        """Whether plain `pytest` has the project's folder on `sys.path`."""
+        signs = (self.root / "conftest.py", self.tests / "__init__.py")
+        return self.root in self.pythonpath or any(sign.exists() for sign in signs)
+
+
+def find_project(start: Path, fallback: Path) -> Project:
+    """Find the project that holds `start`. Its root is `fallback` if pytest is not configured."""
+    root, options = _pytest_options(start) or (fallback, {})
+    folders = [Path(os.path.normpath(root / path)) for path in _listed(options.get("testpaths"))]
+    folders = [folder for folder in folders if folder.is_dir() and folder.is_relative_to(root)]
+    usual = [root / name for name in ("tests", "test") if (root / name).is_dir()]
+    candidates = [folder for folder in usual if folder in folders] or folders or usual
+    tests = next(iter(candidates), root / "tests")
+    rootdir, options = _pytest_options(tests) or (root, options)
+    paths = (Path(os.path.normpath(rootdir / path)) for path in _listed(options.get("pythonpath")))
+    return Project(root, tests, rootdir, tuple(paths), _line_length(root))
+
+
+@dataclass(frozen=True, slots=True)
 class Parameter:
+    """A parameter of the agent's function. `*args` is named `*`, and `**kwargs` is named `**`."""
+
     name: str
     is_required: bool
     is_positional: bool = True
@@ -34,6 +92,8 @@ class Parameter:
 
 @dataclass(frozen=True, slots=True)
 class Agent:
+    """The function that a promoted test calls, as far as its source tells."""
+
     module: str
     function: str  # May be dotted, as `bot.reply` is.
     file: Path | None = None
@@ -46,11 +106,11 @@ class Agent:
 
 
 def describe_agent(target: str, folders: Sequence[Path]) -> Agent:
-    """`target` is `module:function`, and `folders` are searched before `sys.path`."""
+    """Read the signature of `module:function`, looking in `folders` and then on `sys.path`."""
     module, _, function = target.partition(":")
     if any(map(keyword.iskeyword, [*module.split("."), *function.split(".")])):
         raise ReplayError(f"The agent {target} cannot be imported: it holds a keyword of Python's.")
-    reader = _Reader([*folders, *map(Path, sys.path)])
+    reader = _SourceReader([*folders, *map(Path, sys.path)])
     agent = Agent(module, function, reader.file_of(module))
     if (tree := reader.tree_of(module)) is None:
         return agent
@@ -64,45 +124,56 @@ def describe_agent(target: str, folders: Sequence[Path]) -> Agent:
     node, owner = found
     decorators = {ast.unparse(decorator) for decorator in node.decorator_list}
     parameters = tuple(_parameters(node.args))
+    if owner and "staticmethod" not in decorators:
+        parameters = parameters[1:]  # Without `self` or `cls`.
     return replace(
         agent,
-        parameters=parameters[1:] if owner and "staticmethod" not in decorators else parameters,
+        parameters=parameters,
         is_async=isinstance(node, ast.AsyncFunctionDef),
         is_generator=_yields(node),
         needs_instance=owner == "class" and not decorators & {"staticmethod", "classmethod"},
     )
 
 
-class _Reader:
+class _SourceReader:
+    """A finder of modules and definitions that parses source and runs none of it."""
+
     def __init__(self, folders: list[Path]) -> None:
-        self._folders, self._hops = folders, 0
+        self._folders = folders
+        self._hops = 0
 
     def file_of(self, module: str) -> Path | None:
-        folders, file = self._folders, None
+        folders = self._folders
+        file = None
         for depth, name in enumerate(module.split(".")):
             inside = [folder / name for folder in folders]
             options = (
-                f for each in inside for f in (each / "__init__.py", each.with_suffix(".py"))
+                file for path in inside for file in (path / "__init__.py", path.with_suffix(".py"))
             )
             file = next(filter(os.path.isfile, options), None)
             if file is None and depth == 0:
                 with suppress(ImportError, ValueError):
                     spec = find_spec(name)  # An editable install may have a finder of its own.
-                    file = Path(spec.origin) if spec and spec.has_location and spec.origin else None
-            folders = [file.parent] if file and file.stem == "__init__" else inside
+                    if spec and spec.has_location and spec.origin:
+                        file = Path(spec.origin)
+            folders = inside
+            if file and file.stem == "__init__":
+                folders = [file.parent]
         return file
 
     def tree_of(self, module: str) -> ast.Module | None:
         file = self.file_of(module)
+        if file is None:
+            return None
         try:
-            return ast.parse(file.read_bytes()) if file else None
+            return ast.parse(file.read_bytes())
         except (OSError, SyntaxError, ValueError):
             return None
 
     def follow(
         self, module: str, body: list[ast.stmt], names: list[str], owner: str = ""
     ) -> tuple[_Function, str] | None:
-        """The function at a dotted name, and whether a "class" or an "instance" holds it."""
+        """Find the function at a dotted name, and whether a "class" or an "instance" holds it."""
         self._hops += 1
         if self._hops > _MOST_HOPS or not names:
             return None
@@ -111,8 +182,9 @@ class _Reader:
             if isinstance(node, _Function) and node.name == name:
                 return None if rest else (node, owner)
             if isinstance(node, ast.ClassDef) and node.name == name:
-                inner = rest or (["__call__"] if owner == "instance" else [])
-                return self.follow(module, node.body, inner, owner or "class")
+                if not rest and owner == "instance":
+                    rest = ["__call__"]
+                return self.follow(module, node.body, rest, owner or "class")
             if isinstance(node, ast.ImportFrom):
                 for alias in node.names:
                     if (alias.asname or alias.name) == name:
@@ -133,7 +205,9 @@ class _Reader:
         except ImportError:
             return None
         tree = self.tree_of(source)
-        return self.follow(source, tree.body, names, owner) if tree else None
+        if tree is None:
+            return None
+        return self.follow(source, tree.body, names, owner)
 
     def _assigned(
         self, module: str, body: list[ast.stmt], value: ast.expr, rest: list[str], owner: str
@@ -155,7 +229,7 @@ def _statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 def _bound_in(tree: ast.Module) -> set[str]:
-    """Too many rather than too few, since a name that is missing here is an error."""
+    """Return every name bound anywhere in a module. A name that is not among them is an error."""
     names = set()
     for node in ast.walk(tree):
         if isinstance(node, _Function | ast.ClassDef):
@@ -167,16 +241,16 @@ def _bound_in(tree: ast.Module) -> set[str]:
     return names
 
 
-def _parameters(given: ast.arguments) -> Iterator[Parameter]:
-    positional = [*given.posonlyargs, *given.args]
-    for index, each in enumerate(positional):
-        is_required = index < len(positional) - len(given.defaults)
-        yield Parameter(each.arg, is_required, is_keyword=index >= len(given.posonlyargs))
-    if given.vararg:
+def _parameters(arguments: ast.arguments) -> Iterator[Parameter]:
+    positional = [*arguments.posonlyargs, *arguments.args]
+    for index, argument in enumerate(positional):
+        is_required = index < len(positional) - len(arguments.defaults)
+        yield Parameter(argument.arg, is_required, is_keyword=index >= len(arguments.posonlyargs))
+    if arguments.vararg:
         yield Parameter("*", False, is_keyword=False)
-    for each, default in zip(given.kwonlyargs, given.kw_defaults, strict=True):
-        yield Parameter(each.arg, default is None, is_positional=False)
-    if given.kwarg:
+    for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
+        yield Parameter(argument.arg, default is None, is_positional=False)
+    if arguments.kwarg:
         yield Parameter("**", False, is_positional=False)
 
 
@@ -188,70 +262,19 @@ def _yields(node: ast.AST) -> bool:
     )
 
 
-_USUAL_WIDTH = 88
-# In pytest's order, each with its section. The first four count even without it.
-_PYTEST_FILES = {
-    "pytest.toml": "pytest",
-    ".pytest.toml": "pytest",
-    "pytest.ini": "pytest",
-    ".pytest.ini": "pytest",
-    "pyproject.toml": "tool.pytest",
-    "tox.ini": "pytest",
-    "setup.cfg": "tool:pytest",
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Project:
-    root: Path
-    tests: Path
-    # What pytest will take for its rootdir, under which the plugin looks for cassettes.
-    rootdir: Path
-    pythonpath: tuple[Path, ...]
-    line_length: int
-
-    def test_file(self, name: str) -> Path:
-        return self.tests / f"{name}.py"
-
-    def cassette(self, name: str, suffix: str) -> Path:
-        folder = self.rootdir / "cassettes" / self.tests.relative_to(self.rootdir) / name
-        return folder / f"{name}{suffix}"
-
-    def holds(self, module: str, *folders: str) -> bool:
-        """Whether a module's package is at the top of the project, or of one of these folders."""
-        tops = (self.root / folder / module.partition(".")[0] for folder in (".", *folders))
-        return any(top.is_dir() or top.with_suffix(".py").is_file() for top in tops)
-
-    def pytest_finds_root(self) -> bool:
-        """Whether plain `pytest` has the project's folder on `sys.path`."""
-        signs = (self.root / "conftest.py", self.tests / "__init__.py")
-        return self.root in self.pythonpath or any(sign.exists() for sign in signs)
-
-
-def find_project(start: Path, fallback: Path) -> Project:
-    """`fallback` is the folder of the nearest pyproject.toml, or else `start`."""
-    root, options = _pytest_options(start) or (fallback, {})
-    folders = [Path(os.path.normpath(root / path)) for path in _listed(options.get("testpaths"))]
-    folders = [folder for folder in folders if folder.is_dir() and folder.is_relative_to(root)]
-    usual = [root / name for name in ("tests", "test") if (root / name).is_dir()]
-    tests = next(iter([f for f in usual if f in folders] or folders or usual), root / "tests")
-    rootdir, options = _pytest_options(tests) or (root, options)
-    paths = (Path(os.path.normpath(rootdir / path)) for path in _listed(options.get("pythonpath")))
-    return Project(root, tests, rootdir, tuple(paths), _line_length(root))
-
-
 def _pytest_options(start: Path) -> tuple[Path, Mapping[str, Any]] | None:
+    """Return the nearest folder with a pytest configuration, and the options in it."""
     for folder in (start, *start.parents):
-        for number, (name, section) in enumerate(_PYTEST_FILES.items()):
+        for name, section in _PYTEST_FILES.items():
             if os.path.isfile(folder / name):
                 options = _section(folder / name, section)
-                if options is not None or number < 4:
+                if options is not None or name in _PYTEST_OWN_FILES:
                     return folder, (options or {}).get("ini_options", options or {})
     return None
 
 
 def _section(file: Path, name: str) -> Mapping[str, Any] | None:
-    """A file that cannot be read is for its own tool to complain of."""
+    """Read a section of a TOML or INI file. A broken file is for its own tool to report."""
     try:
         text = file.read_text(encoding="utf-8-sig")
         if file.suffix != ".toml":
@@ -268,7 +291,9 @@ def _section(file: Path, name: str) -> Mapping[str, Any] | None:
 
 def _listed(value: Any) -> list[str]:
     try:
-        return shlex.split(value) if isinstance(value, str) else [str(item) for item in value]
+        if isinstance(value, str):
+            return shlex.split(value)
+        return [str(item) for item in value]
     except (ValueError, TypeError):
         return []
 

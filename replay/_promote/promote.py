@@ -1,246 +1,218 @@
-"""A conversation's captures as one cassette."""
+"""The workflow of `replay promote`: read captures, join them, and write a test and its cassette."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import os
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from replay._captures import search
+from replay._captures import search, stores
+from replay._captures.stores import Store
 from replay._cassette import files
 from replay._cassette.cassette import Cassette, redact_cassette
-from replay._cassette.lint import _error_statuses
-from replay._errors import ReplayError, did_you_mean
-from replay._interaction import urls
-from replay._interaction.json_body import to_text
-from replay._interaction.messages import CALL, Request
-from replay._matching import classify
-from replay._matching.normalize import Normalizer
+from replay._errors import ReplayError
 from replay._playback import takes
-from replay._promote.codegen import Draft
-from replay._redaction.scanner import MARKER
-from replay._redaction.secrets import Redactor
-from replay._settings import Settings
-from replay._text import plural, shorten
-from replay._trace.steps import Step
+from replay._promote import codegen, history, marker, report
+from replay._promote.project import Agent, Project, describe_agent, find_project
+from replay._redaction.secrets import Redactor, redactor_for
+from replay._settings import resolve_config
+
+# So many neighbouring captures are read, to tell a prompt's worked examples from real history.
+_MOST_COMPARED = 24
 
 
-def cleaned(parts: Sequence[Cassette], redactor: Redactor) -> list[Cassette]:
-    """The project may know of secrets that production did not, and one turn of another's."""
+def promote(
+    source: str,
+    *,
+    name: str,
+    id: str | None,
+    expected: Sequence[str],
+    agent: str | None,
+    bug: str | None,
+    warn: Callable[[str], None],
+) -> list[str]:
+    """Write the test `name` and its cassette, or neither, and return the lines of the report.
+
+    `source` is a capture's file, or with `id` a store. `expected` names the tools to assert on.
+    `agent` and `bug` default to the project's settings. `warn` receives notes on the store.
+    """
+    config = resolve_config()
+    settings = config.settings
+    project = find_project(Path.cwd(), config.root)
+    test_file = project.test_file(name)
+    cassette_file = project.cassette(name, ".json")
+    _refuse_existing([test_file, cassette_file, project.cassette(name, ".msgpack")])
+    callee = _find_agent(agent or settings.agent, project)
+
+    if id is None:
+        store, chosen = _read_file(source)
+    else:
+        store, chosen = _read_conversation(source, id, warn)
+    parts = _redact_together(list(chosen.values()), redactor_for(settings))
+    cassette = _join(parts, bug or settings.bug)
+
+    turns, own_messages = history.read_turns(
+        parts,
+        others=lambda: _neighbours(store, chosen),
+        sources=lambda: history.source_texts(callee, project.root),
+    )
+    known = marker.cassettes_in(project.rootdir / "cassettes")
+    backends = marker.match_backends(cassette, known, settings)
+    draft = codegen.Draft(
+        name=name,
+        turns=turns,
+        origins=[part.origin for part in parts],
+        agent=callee,
+        expected=list(dict.fromkeys(expected)),
+        marker=marker.marker_settings(cassette, backends.aliases, settings),
+        width=project.line_length,
+        is_first_party=callee is not None and project.holds(callee.module, "src"),
+    )
+    test = codegen.write_test(draft)
+
+    notes = [
+        *report.on_outcome(draft, cassette, search.steps_of(cassette, settings)),
+        *report.on_agent(draft, own_messages),
+        *report.on_backends(backends),
+    ]
+    lines = [
+        *report.written(test_file, cassette_file, len(parts)),
+        "",
+        *report.redactions(cassette),
+        *report.note_lines(notes),
+        "",
+        *report.next_steps(project, callee, test_file, test.blanks),
+    ]
+    _create({cassette_file: files.dumps(cassette, cassette_file), test_file: test.text.encode()})
+    return lines
+
+
+def _find_agent(target: str | None, project: Project) -> Agent | None:
+    if not target:
+        return None
+    folders = [*project.pythonpath, project.root, project.root / "src", project.tests]
+    return describe_agent(target, folders)
+
+
+def _read_file(file: str) -> tuple[Store, dict[str, Cassette]]:
+    """Return a capture's store, and the capture by its path there."""
+    if os.path.isdir(file) or not file.lower().endswith(files.SUFFIXES):
+        raise ReplayError(
+            f"{stores.open_store(file).address()} is not a capture's file. "
+            "If it is a store, add --id ID; `replay find` lists the ids."
+        )
+    store, path = stores.store_of(file)
+    return store, {path: search.load_capture(store, path)}
+
+
+def _read_conversation(
+    location: str, id: str, warn: Callable[[str], None]
+) -> tuple[Store, dict[str, Cassette]]:
+    """Return the store, and the conversation's captures by their paths, oldest first."""
+    if os.path.isfile(location):
+        raise ReplayError(f"{location} is one capture. Leave --id out, or give its store.")
+    store = stores.open_store(location)
+    paths = search.list_captures(store)
+    conversation = search.ConversationFilter(store, id)
+    for note in conversation.notes:
+        warn(note)
+    candidates = list(filter(conversation.may_hold, paths))
+    found: list[tuple[str, Cassette]] = []
+    for path, result in search.read_each(store, candidates, search.load_capture):
+        if not isinstance(result, ReplayError):
+            if conversation.holds(path, result.origin):
+                found.append((path, result))
+        elif stores.parse_name(path):
+            raise ReplayError(
+                f"{result}\nThe conversation would lack that turn. "
+                "Promote one of its other captures by its file, or move this one away."
+            )
+        else:
+            warn(f"Skipped: {result}")
+    if not found:
+        raise ReplayError(
+            f"{store.address()} holds no capture with the id {id!r}. "
+            f"List them with: replay find {shlex.quote(store.address())}"
+        )
+    found.sort(key=lambda pair: pair[1].origin.recorded_at or search.END_OF_TIME)
+    return store, dict(found)
+
+
+def _neighbours(store: Store, chosen: Mapping[str, Cassette]) -> Iterator[Cassette]:
+    """Yield the captures nearest in time to the chosen ones, which likely had the same prompt."""
+    try:
+        paths = search.list_captures(store)
+    except ReplayError:
+        return  # A URL may be readable where its folder is not.
+    first = next(iter(chosen))
+    position = paths.index(first) if first in paths else len(paths)
+    start = max(position - _MOST_COMPARED // 2, 0)
+    near = paths[start : start + _MOST_COMPARED]
+    near = [path for path in near if path not in chosen and stores.parse_name(path)]
+    for _, result in search.read_each(store, near, search.load_capture):
+        if not isinstance(result, ReplayError):
+            yield result
+
+
+def _redact_together(parts: Sequence[Cassette], redactor: Redactor) -> list[Cassette]:
+    """Redact captures again, since the project may know of secrets that production did not.
+
+    The redactor learns from all of them first: one turn may name a secret that another repeats.
+    """
     for part in parts:
         redactor.value({"input": part.origin.input, "tags": dict(part.origin.tags)})
         redactor.learn(part.interactions)
     return [redact_cassette(part, redactor) for part in parts]
 
 
-def joined(parts: Sequence[Cassette], bug: str | None) -> Cassette:
-    first, origins = parts[0], [part.origin for part in parts]
+def _join(parts: Sequence[Cassette], bug: str | None) -> Cassette:
+    """Return a conversation's captures as one cassette."""
+    first = parts[0]
     origin = replace(first.origin, bug=bug or first.origin.bug)
     if len(parts) == 1:
         return replace(first, origin=origin)
+    turns = [part.origin for part in parts]
+    gaps = dict.fromkeys(turn.cut_short for turn in turns if turn.cut_short)
+    origin = replace(
+        origin,
+        input=[turn.input for turn in turns],
+        tags={name: value for turn in turns for name, value in turn.tags.items()},
+        exception=next((turn.exception for turn in turns if turn.exception), None),
+        cut_short="; ".join(gaps) or None,
+        stand_ins={text: kind for turn in turns for text, kind in turn.stand_ins.items()},
+    )
     traffic = [interaction for part in parts for interaction in part.interactions]
-    gaps = dict.fromkeys(each.cut_short for each in origins if each.cut_short)
-    return Cassette(
-        # Assembled afresh, since a later turn reads a world that the earlier ones have written to.
-        takes.assemble([i for i in traffic if not i.spare], [i for i in traffic if i.spare]),
-        origin=replace(
-            origin,
-            input=[each.input for each in origins],
-            tags={name: value for each in origins for name, value in each.tags.items()},
-            exception=next((each.exception for each in origins if each.exception), None),
-            cut_short="; ".join(gaps) or None,
-            stand_ins={text: kind for each in origins for text, kind in each.stand_ins.items()},
-        ),
-        output_tools=tuple(dict.fromkeys(tool for part in parts for tool in part.output_tools)),
-    )
+    used = [interaction for interaction in traffic if not interaction.spare]
+    spares = [interaction for interaction in traffic if interaction.spare]
+    output_tools = dict.fromkeys(tool for part in parts for tool in part.output_tools)
+    # Assembled afresh, since a later turn reads a world that the earlier ones have written to.
+    return Cassette(takes.assemble(used, spares), origin=origin, output_tools=tuple(output_tools))
 
 
-# The settings that a capture needs in order to replay, beyond those of the project.
+def _refuse_existing(paths: Sequence[Path]) -> None:
+    for path in paths:
+        if os.path.lexists(path):
+            raise ReplayError(
+                f"{os.path.relpath(path)} exists, so nothing was written. Choose another --name."
+            )
 
 
-_MOST_CASSETTES = 300
-_VARYING_SEGMENT = re.compile(r"(?<=/)(?!v\d+(?:/|$))[^/]*\d[^/]*")
+def _create(contents: Mapping[Path, bytes]) -> None:
+    """Create all of the files, or on failure remove them and the folders made for them."""
+    with ExitStack() as undo:
+        for path, data in contents.items():
+            for folder in reversed(path.parents):
+                if not os.path.lexists(folder):
+                    undo.callback(_remove, folder)
+            files.write_atomically(os.path.relpath(path), data, overwrite=False)
+            undo.callback(_remove, path)
+        undo.pop_all()
 
 
-@dataclass(frozen=True, slots=True)
-class Backends:
-    # Production's host, and the one that answers the same requests in the project's cassettes.
-    aliases: dict[str, str]
-    # Hosts of which the project shows no knowledge.
-    unknown: list[str]
-
-
-def backends(capture: Cassette, known: Iterable[Cassette], settings: Settings) -> Backends:
-    hosts = urls.Hosts(settings.hosts)
-    named = {
-        hosts.origin(urls.split(f"any://{alias.split('://')[-1]}")) for alias in settings.hosts
-    }
-    theirs = _routes([capture], hosts)
-    ours = _routes(known, hosts) if theirs.keys() - named else {}
-    aliases: dict[str, str] = {}
-    unknown = []
-    for origin, (host, routes) in theirs.items():
-        if origin in named or origin in ours:
-            continue
-        # A host that production uses as well is another service, however alike their paths are.
-        alike = [h for o, (h, served) in ours.items() if o not in theirs and routes & served]
-        if len(alike) == 1 and alike[0] not in aliases.values():
-            aliases[host] = alike[0]
-        elif origin != "localhost":
-            unknown.append(host)
-    return Backends(aliases, unknown)
-
-
-def cassettes_in(folder: Path) -> Iterator[Cassette]:
-    """Those recorded by tests, which show the hosts that tests use."""
-    for path in files.find_cassettes([folder])[:_MOST_CASSETTES] if folder.is_dir() else ():
-        try:
-            cassette = files.load(path)
-        except ReplayError:
-            continue  # Reporting it is the job of `replay check`.
-        if cassette.origin.source != "production":
-            yield cassette
-
-
-def marker_settings(
-    capture: Cassette, aliases: dict[str, str], settings: Settings
-) -> dict[str, Any]:
-    """Each with what the project sets, since a marker's setting takes the place of that."""
-    normalizer = Normalizer(settings)
-    unrecognised = (
-        urls.split(urls.as_pattern(each.request.url)).path
-        for each in capture.interactions
-        if each.lane == "model"
-        and normalizer.lane(each.request) != "model"
-        and not classify.background_kind(each.request)
-    )
-    found: dict[str, Any] = {"bug": capture.origin.bug} if capture.origin.bug else {}
-    if aliases:
-        found["hosts"] = {**settings.hosts, **aliases}
-    for name, needed in (("output_tools", capture.output_tools), ("model_urls", unrecognised)):
-        present = getattr(settings, name)
-        if more := [item for item in dict.fromkeys(needed) if item not in present]:
-            found[name] = [*present, *more]
-    return found
-
-
-def _routes(
-    cassettes: Iterable[Cassette], hosts: urls.Hosts
-) -> dict[str, tuple[str, set[tuple[str, str]]]]:
-    """By origin, its host and what was asked of it, without the ids in the paths."""
-    found: dict[str, tuple[str, set[tuple[str, str]]]] = {}
-    for cassette in cassettes:
-        for request in (i.request for i in cassette.interactions if i.lane == "world"):
-            if _is_for_backend(request):
-                url = urls.split(request.url)
-                host = f"[{url.host}]" if ":" in url.host else url.host
-                _, routes = found.setdefault(hosts.origin(url), (host, set()))
-                routes.add((request.method, _VARYING_SEGMENT.sub("*", url.path)))
-    return found
-
-
-def _is_for_backend(request: Request) -> bool:
-    return request.method != CALL and not classify.background_kind(request)
-
-
-# What the user should hear about a promoted capture.
-
-
-_KINDS = {
-    "email": "e-mail addresses",
-    "phone": "phone numbers",
-    "card": "card numbers",
-    "iban": "IBANs",
-    "custom": "your own patterns",
-}
-_MOST_LISTED = 5
-
-
-def redactions(cassette: Cassette) -> list[str]:
-    by_kind: dict[str, list[str]] = {}
-    for stand_in, kind in cassette.origin.stand_ins.items():
-        by_kind.setdefault(_KINDS.get(kind, kind), []).append(stand_in)
-    lines = [f"  {kind}, now {_some(values)}" for kind, values in sorted(by_kind.items())]
-    if places := list(dict.fromkeys(_marked(cassette))):
-        lines.append(f"  credentials, in {_some(places)}")
-    return [
-        "Redacted:" if lines else "Nothing was redacted.",
-        *lines,
-        "Names and street addresses are not detected. Read both files before you commit them.",
-    ]
-
-
-def _some(items: Sequence[str]) -> str:
-    more = f" and {len(items) - _MOST_LISTED:,} more" if items[_MOST_LISTED:] else ""
-    return ", ".join(shorten(item, 60) for item in items[:_MOST_LISTED]) + more
-
-
-def _marked(cassette: Cassette) -> Iterator[str]:
-    origin = cassette.origin
-    told = {"input": origin.input, "tags": dict(origin.tags), "exception": origin.exception}
-    yield from (f"the {name}" for name, value in told.items() if MARKER in to_text(value))
-    for each in cassette.interactions:
-        if MARKER in each.request.url:
-            yield f"a {each.lane} request's URL"
-        for side, message in (("request", each.request), ("response", each.response)):
-            if message:
-                yield from (f"the header {name}" for name, v in message.headers if MARKER in v)
-                if MARKER.encode() in message.body:
-                    yield f"a {each.lane} {side}'s body"
-
-
-def on_agent(draft: Draft, own: int) -> Iterator[str]:
-    agent = draft.agent
-    if agent and agent.parameters is None:
-        yield (
-            f"The definition of {agent.module}:{agent.function} was not found, so the test calls "
-            "it as a plain function. If it is async, wrap the call in asyncio.run(...)."
-        )
-    if draft.turns[0].history:
-        left_out = (
-            f" Its first {plural(own, 'message')} seemed the prompt's own, and were left out."
-        )
-        yield (
-            f"HISTORY is from the request to the model.{left_out if own else ''} "
-            "Delete from it anything that the agent adds by itself."
-        )
-    if id := draft.turns[0].continues:
-        yield f"The provider kept the earlier history. Have the agent continue from {shorten(id)}."
-    if any(origin.input is None for origin in draft.origins):
-        yield "A capture has no input=, so the test uses the user's last message, if there is one."
-
-
-def on_backends(backends: Backends) -> Iterator[str]:
-    for theirs, ours in backends.aliases.items():
-        yield f"The test counts {theirs} as {ours}, which your other cassettes ask the same of."
-    if backends.unknown:
-        yield (
-            f"Production called {_some(backends.unknown)}. If tests use another host, set "
-            f'hosts = {{ "{backends.unknown[0]}" = "THAT HOST" }} under [tool.replay].'
-        )
-
-
-def on_outcome(draft: Draft, cassette: Cassette, steps: Sequence[Step]) -> Iterator[str]:
-    origin = cassette.origin
-    if origin.exception:
-        yield f"In production it raised {shorten(origin.exception)}"
-    if origin.cut_short:
-        yield (
-            f"It was cut short: {shorten(origin.cut_short, 300)}. The replay will miss where "
-            "traffic is lacking; --replay-record=model records it afresh on the same world."
-        )
-    if statuses := _error_statuses(cassette.interactions):
-        yield f"It holds an error from the model ({', '.join(map(str, statuses))})."
-    elif not steps:
-        yield "It holds no answer from a model, so there is no trace to assert on yet."
-    called, offered = [call.name for call in search.calls_of(steps)], search.offered_in(steps)
-    for tool in draft.expected:
-        if tool in called:
-            advice = "Assert on its arguments or its result too"
-            if draft.turns[1:]:
-                advice = (
-                    f"If one more turn should have called it, add times={called.count(tool) + 1}"
-                )
-            yield f"{tool} was called in production, so that assertion passes as it is. {advice}."
-        elif steps and tool not in offered:
-            yield f"{tool} was never offered to the model.{did_you_mean(tool, offered)}"
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        if path.is_dir():
+            path.rmdir()
+        else:
+            path.unlink()

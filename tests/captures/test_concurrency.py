@@ -28,7 +28,7 @@ def in_a_thread(function, *args):
     thread.join()
 
 
-def test_threads(recorder, get):
+def test_each_threads_requests_go_to_its_own_capture(recorder, get):
     together = threading.Barrier(len(IDS), timeout=PATIENCE)
 
     def converse(id):

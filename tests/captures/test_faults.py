@@ -67,7 +67,7 @@ def test_a_full_queue_drops_captures_until_it_has_room(server, get, gate, caplog
     assert counts(recorder) == {"written": 4, "dropped": 2}
 
 
-def test_a_full_disk(recorder, get, monkeypatch, caplog):
+def test_a_full_disk_is_counted_and_logged(recorder, get, monkeypatch, caplog):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

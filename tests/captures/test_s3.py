@@ -109,6 +109,20 @@ def test_forked_workers_share_stand_ins_and_flush_at_exit(bucket, is_used_first)
     assert len(set(inputs)) == 1 and inputs[0] != "ann@mail.test"
 
 
+def test_a_key_that_arrives_in_the_middle_of_a_listing_is_no_error(bucket, monkeypatch):
+    """s3fs follows an empty listing with a look at the folder, which by then may exist."""
+    store, list_folder = stores.open_store(bucket.url), s3fs.S3FileSystem._lsdir
+
+    async def list_then_lose_the_race(*arguments, **options):
+        found = await list_folder(*arguments, **options)
+        bucket.put_object(Key="captures/.keys/theirs", Body=b"their key")
+        return found
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_lsdir", list_then_lose_the_race)
+    assert store.keys() == []
+    assert store.keys() == [b"their key"]
+
+
 def test_the_stores_requests_are_no_part_of_a_run(bucket, get, gate):
     recorder = replay.Recorder(bucket.url, sample=0, keep=lambda _: gate.wait())
     converse(recorder, get)
@@ -129,7 +143,7 @@ def test_a_missing_bucket_is_counted_until_it_is_there(bucket, get, caplog):
     assert counts(recorder) == {"failed": 1, "written": 1}
 
 
-def test_an_unreachable_store(get, monkeypatch, caplog):
+def test_an_unreachable_store_is_counted_and_logged(get, monkeypatch, caplog):
     with Server() as stopped:
         monkeypatch.setenv("AWS_ENDPOINT_URL", stopped.url)
     recorder = replay.Recorder("s3://bucket/captures")

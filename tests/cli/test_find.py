@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import msgpack
@@ -14,7 +15,6 @@ import pytest
 
 import replay
 from replay._captures import search, stores
-from replay._captures.search import skim
 from replay._cassette import files
 from replay._settings import Settings
 from tests.support import agent
@@ -26,15 +26,21 @@ STATUS, REFUND = call("status", order_id="1"), call("refund", order_id="77")
 
 @pytest.fixture
 def capture(model, shop):
-    def capture(id, script, *, store="store", raises=None, question="Where is it?", **told):
+    def capture(id, script, *, store="store", raises=None, question="Where is it?", **options):
         recorder, model.script = replay.Recorder(store), script
-        with suppress(LookupError), recorder.capture(id, input=question, **told):
+        with suppress(LookupError), recorder.capture(id, input=question, **options):
             agent.reply(model.base_url, shop.url, question, stream=id == "refunded")
             if raises:
                 raise raises
         assert recorder.flush()
 
     return capture
+
+
+@pytest.fixture(params=[250, 1], ids=["read", "skimmed"])
+def either_reading(request, monkeypatch):
+    """Older captures are skimmed in a large store, and here in a small one too."""
+    monkeypatch.setattr(search, "Search", partial(search.Search, read_whole=request.param))
 
 
 @pytest.fixture
@@ -70,9 +76,7 @@ def test_a_capture_is_one_line_that_opens_with_its_file(store):
     assert done.stderr == "4 of 4 captures.\n"
 
 
-@pytest.mark.parametrize("read_whole", [250, 1], ids=["read", "skimmed"])
-def test_each_filter_and_several_together(store, read_whole, monkeypatch):
-    monkeypatch.setattr(search, "_READ_WHOLE", read_whole)
+def test_each_filter_and_several_together(store, either_reading):
     expected = {
         "--id skipped": ["skipped"],
         "--id skip": [],
@@ -172,9 +176,7 @@ def test_an_id_that_was_redacted_is_found_in_either_form(capture):
     assert ids("--id", shown) == [shown]
 
 
-@pytest.mark.parametrize("read_whole", [250, 1], ids=["read", "skimmed"])
-def test_damaged_files_are_reported_and_skipped(store, read_whole, monkeypatch):
-    monkeypatch.setattr(search, "_READ_WHOLE", read_whole)
+def test_damaged_files_are_reported_and_skipped(store, either_reading):
     whole = file_of("checked").read_bytes()
     document = msgpack.unpackb(whole)
     damaged = {
@@ -193,25 +195,36 @@ def test_damaged_files_are_reported_and_skipped(store, read_whole, monkeypatch):
 
     assert (done.exit_code, len(done.stdout.splitlines())) == (0, 4)
     assert all(f"Skipped: {store / name}.msgpack" in done.stderr for name in damaged)
+    assert "reads format 1. Upgrade with: pip install" in done.stderr
+    assert "record it again" not in done.stderr
     assert done.stderr.endswith("4 of 11 captures; 7 skipped.\n")
 
 
 @pytest.mark.parametrize(
-    ("script", "is_clear"),
+    "script",
     [
-        (["call: refund()\ncall: refund()"], True),
-        ([STATUS + REFUND, REFUND, STATUS + REFUND + STATUS, "Done."], True),
-        ([STATUS + REFUND + STATUS + REFUND, "Done."], False),
-        ([call("status(refund", order_id="1"), "Done."], False),
-        ([*[STATUS] * 25, REFUND, "Done."], False),
+        ["call: refund()\ncall: refund()"],
+        [STATUS + REFUND, REFUND, STATUS + REFUND + STATUS, "Done."],
+        [STATUS + REFUND + STATUS + REFUND, "Done."],
+        [call("status(refund", order_id="1"), "Done."],
+        [*[STATUS] * 25, REFUND, "Done."],
     ],
 )
-def test_a_summary_tells_the_traces_tools_or_nothing(capture, script, is_clear):
+@pytest.mark.parametrize("output_tools", [(), ("refund",)])
+def test_the_replies_alone_tell_the_same_tools_as_the_trace(capture, script, output_tools):
     capture("one", script)
-    cassette = files.load(file := file_of("one"))
-    tools = tuple(call.name for call in search.calls_of(search.steps_of(cassette, Settings())))
+    cassette = replace(files.load(file_of("one")), output_tools=output_tools)
+    calls = search.calls_of(search.steps_of(cassette, Settings()))
 
-    assert skim(file.read_bytes()) == ((cassette.origin, tools) if is_clear else None)
+    assert search.tools_called(cassette) == [call.name for call in calls]
+
+
+def test_the_summary_has_no_say_in_a_search(store, either_reading):
+    file = file_of("skipped")
+    document = msgpack.unpackb(file.read_bytes())
+    file.write_bytes(msgpack.packb(document | {"summary": ["call: status()"]}))
+
+    assert ids("--not-called", "status") == ["skipped"]
 
 
 def test_a_misspelt_tool_is_pointed_out(store):
