@@ -20,7 +20,7 @@ def lines_run(work):
         nonlocal count
         count += 1
         # Tracing every line of the layers below would take long. Their calls still count.
-        return trace if "diff" in frame.f_code.co_filename else None
+        return trace if "diff" in frame.f_globals.get("__name__", "") else None
 
     before = sys.gettrace()
     sys.settrace(trace)
