@@ -1,7 +1,7 @@
 """What makes a cassette's file unfit to commit: damage, a leak, size, a model error or age.
 
-`check_file` is the whole of `replay check`, and runs on each cassette as it is saved. So the
-command rejects no fresh recording that was not warned of.
+`check_file` is the whole of `replay check`. `check_saved` makes the same checks on each cassette as
+it is saved, so the command rejects no fresh recording that was not warned of.
 """
 
 import re
@@ -80,6 +80,21 @@ def check_file(
     return FileReport(cassette, redacted)
 
 
+def check_saved(cassette: Cassette, path: Path, settings: Settings) -> list[Finding]:
+    """Find the faults of a file that was just written from `cassette`.
+
+    The traffic has just been redacted, so the file is not read and searched again, which would
+    double the cost of saving. The origin has not been, and its `bug` is the user's own text.
+    """
+    findings = []
+    if _origin_leaks(cassette, redactor_for(settings)):
+        message = "holds a credential (origin). Remove it, and revoke it if the file was shared."
+        findings.append(Finding("leak", message))
+    findings += _check_size(path.stat().st_size, path, files.LARGE_BYTES)
+    findings += _check_recording(cassette, settings, None)
+    return findings
+
+
 def model_errors(interactions: Sequence[Interaction]) -> list[str]:
     """Name the model's errors that a cassette is unlikely to hold on purpose.
 
@@ -101,7 +116,7 @@ def find_leaks(data: bytes, name: str, cassette: Cassette | None, redactor: Reda
     places = []
     if cassette is not None:
         places += find_credentials(cassette.interactions, redactor)
-        if redact_cassette(replace(cassette, interactions=[]), redactor).origin != cassette.origin:
+        if _origin_leaks(cassette, redactor):
             places.append("origin")
         places += _leaks_outside_traffic(data, name, redactor)
     return list(dict.fromkeys(places or _known_keys(data, name)))
@@ -170,6 +185,10 @@ def _has_error_inside_200(interaction: Interaction) -> bool:
         return False
     provider = registry.provider_of(interaction.request)
     return provider is not None and bool(provider.read_reply(response).error)
+
+
+def _origin_leaks(cassette: Cassette, redactor: Redactor) -> bool:
+    return redact_cassette(replace(cassette, interactions=[]), redactor).origin != cassette.origin
 
 
 def _leaks_outside_traffic(data: bytes, name: str, redactor: Redactor) -> Iterator[str]:
