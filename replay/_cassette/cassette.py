@@ -10,10 +10,8 @@ from typing import Any, Literal
 from replay._interaction.messages import Interaction, without_noise
 from replay._matching.normalize import Normalizer
 from replay._providers import registry
-from replay._providers.base import Usage
 from replay._redaction.secrets import Redactor, redactor_for
 from replay._settings import Settings
-from replay._trace.steps import Step, WorldRequest
 from replay._trace.trace import Trace, entries_of, is_in_trace
 
 # The fields of an origin that hold users' text, and so may hold a secret.
@@ -121,21 +119,6 @@ class CassetteView:
             return []
         return list(filter(_is_unreadable, self.interactions))
 
-    # BEGIN old names
-    @property
-    def steps(self) -> list[Step]:
-        return self.trace.steps
-
-    @property
-    def requests(self) -> list[WorldRequest]:
-        return self.trace.requests
-
-    @property
-    def usage(self) -> Usage:
-        return self.trace.usage
-
-    # END old names
-
 
 def build_cassette(
     interactions: Sequence[Interaction],
@@ -213,7 +196,3 @@ def _is_unreadable(interaction: Interaction) -> bool:
     if interaction.lane != "model" or registry.is_model(request):
         return False
     return registry.provider_by_shape(request) is None
-
-
-Account = CassetteView
-account_of = view_of
