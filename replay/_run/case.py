@@ -237,18 +237,8 @@ class Case:
 
     def _warnings(self, take: Cassette) -> tuple[str, ...]:
         """Return what `replay check` would hold against the file that was just written."""
-        notes = []
-        if errors := lint.model_errors(take.interactions):
-            notes.append(
-                f"it holds an error from the model ({', '.join(errors)}), which will be "
-                "replayed. Record it again unless that is what the test is about."
-            )
-        size = self.path.stat().st_size
-        if size > files.LARGE_BYTES and self.path.suffix != ".msgpack":
-            notes.append(
-                f"it is large ({size / 2**20:.1f} MB). A .msgpack cassette suits such traffic."
-            )
-        return tuple(notes)
+        findings = lint.check_saved(take, self.path, self.settings)
+        return tuple(finding.warning for finding in findings)
 
     def _keep(self, take: Cassette) -> Saved:
         kept = paths.failed_take_path(self.path, self._root)
