@@ -9,7 +9,6 @@ Only a run imports this module. A process that merely records has no guard.
 import os
 import socket
 import sys
-import sysconfig
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple
 from replay._adapters.hooks import broken_adapters
 from replay._engine.handler import Watch, Watcher, is_live
 from replay._interaction import urls
+from replay._user_code import is_user_file
 
 __tracebackhide__ = True
 
@@ -135,8 +135,7 @@ class Frame(NamedTuple):
     @property
     def is_users(self) -> bool:
         """Whether the file is outside libraries, Python itself and launchers such as `pytest`."""
-        pythons = ("<frozen ", sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
-        return not (self.file.startswith(pythons) or any(name in self.file for name in _LIBRARIES))
+        return is_user_file(self.file)
 
 
 def stack() -> Iterator[Frame]:
