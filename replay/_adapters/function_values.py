@@ -110,7 +110,7 @@ def _read_bytes(text: str) -> bytes:
 
 
 # The values that JSON lacks and that can be written as one string.
-BY_TYPE: dict[type, Scalar] = {
+SCALARS: dict[type, Scalar] = {
     float: Scalar("$float", float),  # NaN and the infinities.
     complex: Scalar("$complex", complex),
     Decimal: Scalar("$decimal", Decimal),
@@ -126,7 +126,7 @@ BY_TYPE: dict[type, Scalar] = {
     PurePosixPath: Scalar("$posix_path", PurePosixPath),
     PureWindowsPath: Scalar("$windows_path", PureWindowsPath),
 }
-_BY_TAG = {scalar.tag: scalar for scalar in BY_TYPE.values()}
+_BY_TAG = {scalar.tag: scalar for scalar in SCALARS.values()}
 _TAGS = frozenset({*_COLLECTIONS, *_MAPPINGS, *_KINDS, *_BY_TAG})
 
 
@@ -174,7 +174,7 @@ class Encoder:
             return [self._value(item) for item in value]
         if cls is dict and all(type(key) is str for key in value) and _TAGS.isdisjoint(value):
             return self._fields(value)
-        if scalar := BY_TYPE.get(cls):
+        if scalar := SCALARS.get(cls):
             return {scalar.tag: scalar.write(value)}
         if tag := _TAG_OF.get(cls):
             return {tag: self._items(value)}

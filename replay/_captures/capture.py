@@ -260,7 +260,7 @@ class Snapshot:
         if isinstance(value, str):
             self.size += len(value)
             return str.__str__(value)
-        if scalar := function_values.BY_TYPE.get(cls):
+        if scalar := function_values.SCALARS.get(cls):
             return self._copy(scalar.write(value), depth)
         if isinstance(value, list | tuple | set | frozenset | deque):
             return [self._copy(item, depth + 1) for item in value]

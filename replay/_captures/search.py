@@ -295,7 +295,7 @@ def tools_called(cassette: Cassette) -> list[str]:
             continue
         provider = registry.provider_of(request)
         if provider is None and not registry.is_model(request):
-            provider = registry.provider_by_shape(request)
+            provider = registry.guess_provider(request)
         if provider:
             reply = provider.read_reply(response)
             names += [call.name for call in reply.hosted_calls]

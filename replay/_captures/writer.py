@@ -89,7 +89,9 @@ class Saver:
     def _is_kept(self, interactions: list[Interaction]) -> bool:
         """Ask the user's `keep` function."""
         assert self._keep is not None
-        trace = Trace(interactions, output_tools=self._settings.output_tools, hide=Redactor().text)
+        trace = Trace(
+            interactions, output_tools=self._settings.output_tools, redact=Redactor().text
+        )
         try:
             return bool(self._keep(trace))
         except BaseException as error:
@@ -131,7 +133,7 @@ def _is_incomplete(unfinished: Interaction) -> bool:
     if response is None:
         return True
     # SDKs stop reading at a stream's closing event.
-    provider = registry.provider_of(request) or registry.provider_by_shape(request)
+    provider = registry.provider_of(request) or registry.guess_provider(request)
     is_stream = response.media_type != "application/json"
     return not (provider and is_stream and provider.read_reply(response).finished)
 

@@ -75,7 +75,7 @@ class Cassette:
     @cached_property
     def trace(self) -> Trace:
         """What the agent did when it was recorded."""
-        return Trace(self.interactions, output_tools=self.output_tools, hide=Redactor().text)
+        return Trace(self.interactions, output_tools=self.output_tools, redact=Redactor().text)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the cassette to a file, with credentials removed.
@@ -195,4 +195,4 @@ def _is_unreadable(interaction: Interaction) -> bool:
     request = interaction.request
     if interaction.lane != "model" or registry.is_model(request):
         return False
-    return registry.provider_by_shape(request) is None
+    return registry.guess_provider(request) is None

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from replay._cassette.encodings import Row
 from replay._cassette.validation import Budget, FormatError, check_value, read_field, strings
-from replay._interaction.json_body import PartTexts, Texts
+from replay._interaction.json_body import PartTextCache, Texts
 
 _EARLIER = "$earlier"
 _LIKE_EARLIER = re.compile(r"\$+earlier")
@@ -53,7 +53,7 @@ class Deltas:
         self._budget = budget
         self._bodies: dict[int, Texts] = {}
         self._holders: dict[str, deque[int]] = {}
-        self._parts = PartTexts(_encode)  # As JSON text, in which true is not 1.
+        self._parts = PartTextCache(_encode)  # As JSON text, in which true is not 1.
 
     def add(self, index: int, body: dict[str, Any]) -> tuple[int | None, dict[str, Any]]:
         """Return the index of the body's base, if any is worth having, and the keys to store."""

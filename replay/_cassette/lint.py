@@ -100,7 +100,7 @@ def model_errors(interactions: Sequence[Interaction]) -> list[str]:
 
     The words are ours, since a provider's message may quote a key.
     """
-    errors = list(map(str, _error_statuses(interactions)))
+    errors = list(map(str, error_statuses(interactions)))
     for interaction in interactions:
         if interaction.lane != "model":
             continue
@@ -221,7 +221,7 @@ def _is_msgpack(path: Path) -> bool:
     return file_format is not None and file_format.encoding == "msgpack"
 
 
-def _error_statuses(interactions: Iterable[Interaction]) -> list[int]:
+def error_statuses(interactions: Iterable[Interaction]) -> list[int]:
     """List the model statuses that mean a bad key, a rate limit or an outage."""
     statuses = {i.response.status for i in interactions if i.lane == "model" and i.response}
     return sorted(status for status in statuses if status in (401, 403, 429) or status >= 500)

@@ -29,7 +29,7 @@ def cassette_of_take(take: Path) -> Path:
     raise ReplayError(f"{take} is not a kept take. Those are under {os.path.join(*_TAKES)}.")
 
 
-def hide_from_git(take: Path) -> None:
+def ignore_in_git(take: Path) -> None:
     """Make git ignore the hidden folder that holds a failed take."""
     folder = next(parent for parent in take.parents if parent.name == _TAKES[0])
     if not (folder / ".gitignore").exists():

@@ -44,7 +44,7 @@ from replay._interaction.urls import DEFAULT_PORTS
 from replay._matching.normalize import Normalizer
 from replay._providers import payloads, registry
 from replay._redaction.scanner import MARKER, ScanPosition
-from replay._redaction.secret_fields import Names, Secrecy
+from replay._redaction.secret_fields import Secrecy, SecretNames
 from replay._settings import Settings
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ _DUMMY_CREDENTIAL = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_NAMES = Names(())
+_NAMES = SecretNames(())
 # Loading knows no settings. A run applies its own `model_urls` afterwards.
 _NORMALIZER = Normalizer(Settings())
 
@@ -363,7 +363,7 @@ def _with_lane(request: Request, response: Response, messages: MessageCache) -> 
     parsed, lane = _NORMALIZER.classify(request, messages)
     if lane == "world":
         # Some projects blank the URL too. Such a request can be shown, but matches no live one.
-        if not (_is_dummy(request.url) and registry.provider_by_shape(request)):
+        if not (_is_dummy(request.url) and registry.guess_provider(request)):
             return Interaction(request, response)
         parsed = replace(request, content=messages.read(request.body))
     return Interaction(parsed, _restore_model_response(response), lane="model")

@@ -127,7 +127,7 @@ class ComparedCall:
 Pair = tuple[ComparedCall, ComparedCall]
 
 
-def in_step(old: Steps, new: Steps) -> tuple[list[Step], list[Step]]:
+def order_by_thread(old: Steps, new: Steps) -> tuple[list[Step], list[Step]]:
     """Order both runs' steps thread by thread, with each new thread where its partner stands.
 
     A thread is a step that continues no other, with all that follow from it, handoffs included.
@@ -172,7 +172,7 @@ def changed_writes(
             )
 
 
-def turns_of(old: Steps, new: Steps) -> tuple[list[Turn], list[Turn]]:
+def pair_turns(old: Steps, new: Steps) -> tuple[list[Turn], list[Turn]]:
     """Split both runs into turns. An old turn's key is its partner's index, or negative."""
     before, after = _split_turns(old), _split_turns(new)
     partners = pair(
@@ -318,12 +318,12 @@ def _threads(steps: Steps) -> list[list[Step]]:
     threads: list[list[Step]] = []
     homes: dict[int, list[Step]] = {}
     for step in steps:
-        thread = homes.get(id(step.place.parent))
+        thread = homes.get(id(step.node.parent))
         if thread is None:
             thread = []
             threads.append(thread)
         thread.append(step)
-        homes[id(step.place)] = thread
+        homes[id(step.node)] = thread
     return threads
 
 
@@ -357,7 +357,7 @@ def _split_turns(steps: Steps) -> list[list[Step]]:
     """Some frameworks put a user's message after each result, and that opens no turn."""
     turns: list[list[Step]] = []
     for step in steps:
-        parent = step.place.parent
+        parent = step.node.parent
         if parent is None or (not parent.calls and any(m.is_input for m in step.messages)):
             turns.append([])
         turns[-1].append(step)

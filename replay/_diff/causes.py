@@ -12,7 +12,7 @@ from replay._matching.json_diff import ABSENT, Difference, differences
 from replay._matching.normalize import Rules, without_paths, without_volatile_fields
 from replay._text import Change, changed_lines, shorten
 from replay._trace.steps import Step
-from replay._trace.timeline import context_of, recalled
+from replay._trace.timeline import context_of, describe_message
 
 Kind = Literal["prompt", "tool", "model", "parameter", "input", "result", "conversation"]
 
@@ -130,7 +130,7 @@ def _in_conversation(old: Steps, new: Steps, rules: Rules) -> Iterator[Cause]:
 def _context(steps: Steps) -> Iterator[str]:
     """The history that the conversation began with, such as worked examples."""
     for message in (message for step in steps for message in context_of(step)):
-        yield recalled(message)
+        yield describe_message(message)
 
 
 def _inputs(steps: Steps) -> Iterator[str]:

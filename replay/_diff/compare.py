@@ -17,8 +17,8 @@ from replay._diff.behaviour import (
     Finding,
     changed_endings,
     changed_writes,
-    in_step,
-    turns_of,
+    order_by_thread,
+    pair_turns,
 )
 from replay._diff.causes import Cause
 from replay._diff.requests import ModelTraffic, RequestDiff
@@ -145,8 +145,8 @@ def _compare(
 ) -> Comparison:
     normalizer = Normalizer(settings)
     rules = _model_rules((*old.interactions, *new.interactions), normalizer, ports)
-    before, after = in_step(old.trace.steps, new.trace.steps)
-    turns = turns_of(before, after)
+    before, after = order_by_thread(old.trace.steps, new.trace.steps)
+    turns = pair_turns(before, after)
     calls = Calls(*turns, rules)
 
     reads = Reads(settings.reads, normalizer.hosts)

@@ -105,7 +105,7 @@ class RequestDiff:
                 old_seen = new_seen = []
             old_items = _items_from(before, len(old_seen))
             new_items = _items_from(after, len(new_seen))
-            if (old_step.place.parent, new_step.place.parent) not in self._agreed:
+            if (old_step.node.parent, new_step.node.parent) not in self._agreed:
                 # Other replies make another history. Only the user's part is still comparable.
                 old_items = _inputs(old_items, before.provider)
                 new_items = _inputs(new_items, after.provider)
@@ -114,12 +114,12 @@ class RequestDiff:
             else:
                 self._compare_history(before, after, old_items, new_items)
                 if _reply(old_step) == _reply(new_step):
-                    self._agreed.add((old_step.place, new_step.place))
+                    self._agreed.add((old_step.node, new_step.node))
             old_seen = before.history
             new_seen = after.history
 
         last = min(len(old), len(new)) - 1
-        if len(old) != len(new) and (old[last].place, new[last].place) in self._agreed:
+        if len(old) != len(new) and (old[last].node, new[last].node) in self._agreed:
             subject = f"a conversation now has {plural(len(new), 'step')}, not {len(old):,}"
             self._fallback.append(Cause("conversation", subject))
 
@@ -215,7 +215,7 @@ def _provider_of(normalized: NormalizedRequest) -> Provider | None:
     provider = registry.provider_of(request)
     if provider or registry.is_model(request):
         return provider
-    return registry.provider_by_shape(request)
+    return registry.guess_provider(request)
 
 
 def _split_history(request: NormalizedRequest, provider: Provider, step: Step) -> _StepRequest:

@@ -165,7 +165,7 @@ class Engine:
         return Trace(
             self._interactions(),
             output_tools=self._settings.output_tools,
-            hide=self.redact,
+            redact=self.redact,
             hosts=self._player.normalizer.hosts,
             on_use=self._trace_uses.add,
         )

@@ -254,7 +254,7 @@ class MessageCache:
         return part, end
 
 
-class PartTexts:
+class PartTextCache:
     """A cache of the text of each part of a shared history. Equal texts are one object."""
 
     def __init__(self, write: Callable[[Any], str]) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from replay._interaction import bodies, streams
-from replay._interaction.json_body import NOT_JSON, Json, MessageCache, PartTexts, parse
+from replay._interaction.json_body import NOT_JSON, Json, MessageCache, PartTextCache, parse
 from replay._interaction.messages import Failure, Interaction, Request, Response
 from replay._matching.normalize import Normalizer, loopback_ports, without_ports
 from replay._providers.conventions import without_reply_metadata
@@ -36,7 +36,7 @@ class _Reducer:
         self._ports = ports
         self._normalizer = normalizer
         self._messages = MessageCache()
-        self._parts = PartTexts(lambda part: self._without_ports(_encode(part)))
+        self._parts = PartTextCache(lambda part: self._without_ports(_encode(part)))
         self._writes: dict[int, object] = {}
 
     def reduce(self, interaction: Interaction) -> object:

@@ -112,7 +112,7 @@ def _opening(capture: Cassette) -> _Opening:
         request = interaction.request
         if interaction.lane != "model":
             continue
-        provider = registry.provider_of(request) or registry.provider_by_shape(request)
+        provider = registry.provider_of(request) or registry.guess_provider(request)
         if provider is None:
             continue
         prompt = provider.read_prompt(request.fields, urls.split(request.url).path)

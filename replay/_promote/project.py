@@ -18,6 +18,7 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
 
+from replay._cassette.paths import CASSETTES_FOLDER
 from replay._errors import ReplayError, did_you_mean
 
 # The most imports and assignments that are followed to find a function.
@@ -53,7 +54,7 @@ class Project:
 
     def cassette(self, name: str, suffix: str) -> Path:
         """Return the path at which the plugin will look for that test's cassette."""
-        folder = self.rootdir / "cassettes" / self.tests.relative_to(self.rootdir) / name
+        folder = self.rootdir / CASSETTES_FOLDER / self.tests.relative_to(self.rootdir) / name
         return folder / f"{name}{suffix}"
 
     def holds(self, module: str, *folders: str) -> bool:

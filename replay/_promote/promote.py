@@ -11,6 +11,7 @@ from replay._captures import search, stores
 from replay._captures.stores import Store
 from replay._cassette import files
 from replay._cassette.cassette import Cassette, redact_cassette
+from replay._cassette.paths import CASSETTES_FOLDER
 from replay._errors import ReplayError
 from replay._playback import takes
 from replay._promote import codegen, history, marker, report
@@ -57,7 +58,7 @@ def promote(
         others=lambda: _neighbours(store, chosen),
         sources=lambda: history.source_texts(callee, project.root),
     )
-    known = marker.cassettes_in(project.rootdir / "cassettes")
+    known = marker.cassettes_in(project.rootdir / CASSETTES_FOLDER)
     backends = marker.match_backends(cassette, known, settings)
     draft = codegen.Draft(
         name=name,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from replay._captures import search
 from replay._cassette.cassette import Cassette
-from replay._cassette.lint import _error_statuses
+from replay._cassette.lint import error_statuses
 from replay._errors import did_you_mean
 from replay._interaction.json_body import to_text
 from replay._promote.codegen import Draft
@@ -90,7 +90,7 @@ def on_outcome(draft: Draft, cassette: Cassette, steps: Sequence[Step]) -> Itera
             f"It was cut short: {shorten(origin.cut_short, 300)}. The replay will miss where "
             "traffic is lacking; --replay-record=model records it afresh on the same world."
         )
-    if statuses := _error_statuses(cassette.interactions):
+    if statuses := error_statuses(cassette.interactions):
         yield f"It holds an error from the model ({', '.join(map(str, statuses))})."
     elif not steps:
         yield "It holds no answer from a model, so there is no trace to assert on yet."

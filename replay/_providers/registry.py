@@ -134,7 +134,7 @@ def is_pure(request: Request) -> bool:
     return endpoint is not None and endpoint.pure and provider_of(request) is None
 
 
-def provider_by_shape(request: Request) -> Provider | None:
+def guess_provider(request: Request) -> Provider | None:
     """The likeliest format of a request that `model_urls` put in the model lane."""
     if request.method != "POST":
         return None

@@ -93,7 +93,7 @@ class Rewriter:
         sources, self._sources = self._sources, []
         for source in sources:
             memo, part, text = source
-            if self._rules.recalls(text):
+            if self._rules.may_match_seen(text):
                 del memo[id(part)]
             else:
                 self._sources.append(source)
@@ -171,7 +171,7 @@ class Rewriter:
             return self._value(value)
         fields = {}
         for name, old in value.items():
-            if isinstance(old, list) and not self._rules.claims(name):
+            if isinstance(old, list) and not self._rules.owns_field(name):
                 new = _old_if_same(old, self._shared_parts(name, old, listed=True))
             else:
                 [new] = self._shared_parts(name, [old], listed=False)

@@ -33,7 +33,7 @@ from typing import Literal, NamedTuple, Protocol
 MARKER = "__REDACTED__"
 
 # The regex sources of JSON's string and number literals.
-STRING = r'"(?:[^"\\]++|\\.)*+"'
+JSON_STRING = r'"(?:[^"\\]++|\\.)*+"'
 NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?"
 
 # Where a named value stands. Some names, such as `sig`, are secret in a URL but not in a body.
@@ -57,7 +57,7 @@ class Regex:
 _MAX_LAYERS = 12
 _JSON_NUMBER = Regex(NUMBER)
 # Group 1 is a string. Group 2 is the colon after it, if the string is a field's name.
-_JSON_TOKEN = Regex(rf"({STRING})(\s*+:\s*+)?|{NUMBER}")
+_JSON_TOKEN = Regex(rf"({JSON_STRING})(\s*+:\s*+)?|{NUMBER}")
 
 # Each of these three matches the escape of exactly one character.
 _HEX = "[0-9a-fA-F]"
@@ -98,13 +98,13 @@ class Rules(Protocol):
     def learned(self) -> int:
         """The number of remembered values. When it rises, earlier answers may be outdated."""
 
-    def suspects(self, text: str) -> bool:
+    def may_match(self, text: str) -> bool:
         """Take a cheap look. Return False only if no layer holds anything to replace."""
 
-    def recalls(self, text: str) -> bool:
+    def may_match_seen(self, text: str) -> bool:
         """Take a cheap look. Return False only if no layer holds a remembered value."""
 
-    def claims(self, name: str) -> bool:
+    def owns_field(self, name: str) -> bool:
         """Whether a field of this name must be scanned whole, and not item by item."""
 
     def in_text(self, text: str, label: str) -> Iterable[Edit]:
@@ -125,7 +125,7 @@ def scan(text: str, rules: Rules, label: str = "", layer: int = 0) -> list[Edit]
 
     `label` names the field or header that holds the text, if any.
     """
-    if not text or not rules.suspects(text):
+    if not text or not rules.may_match(text):
         return []
     if layer < _MAX_LAYERS and _is_json(text):
         return merged(scan_json(text, rules, layer=layer))
@@ -300,7 +300,7 @@ def _decode_escape(spelling: str) -> str:
 
 
 def _scan_number(number: str, rules: Rules, label: str) -> Iterator[Edit]:
-    if not rules.suspects(number):
+    if not rules.may_match(number):
         return
     edited = apply(number, rules.in_text(number, label))
     if edited == number:

@@ -16,9 +16,9 @@ from urllib.parse import unquote, unquote_plus
 
 from replay._redaction.key_patterns import basic_credentials
 from replay._redaction.scanner import (
+    JSON_STRING,
     MARKER,
     NUMBER,
-    STRING,
     Edit,
     Regex,
     ScanPosition,
@@ -93,8 +93,8 @@ _COOKIE_VALUE = Regex(r"(?:^|;)(?:[^=;]*+=)?[ \t]*+([^;]*+)")
 # The text in double quotes (group 1) or single quotes (group 2). The quote need not be closed.
 _QUOTED = Regex(r""""((?:[^"\\\r\n]++|\\.)*+)|'((?:[^'\\\r\n]++|\\.)*+)""")
 _SCALAR = Regex(rf"{NUMBER}|true|false")
-_ARRAY_OF_STRINGS = Regex(rf"\[(?:\s*+{STRING}\s*+,?)++\]")
-_STRING = Regex(STRING)
+_ARRAY_OF_STRINGS = Regex(rf"\[(?:\s*+{JSON_STRING}\s*+,?)++\]")
+_STRING = Regex(JSON_STRING)
 _STRING_OR_BRACKET = Regex(r'(?s)"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
 _DIGIT = Regex(r"\d")
 # In {"name": "API_KEY", "value": "..."}, from the quote before API_KEY to the start of the value.
@@ -148,7 +148,7 @@ class Secrecy(IntEnum):
     LISTED = 3  # The `redact` setting lists the name, so a value of any type is removed.
 
 
-class Names:
+class SecretNames:
     """The names that hold credentials: the built-in ones, and those that the user lists."""
 
     def __init__(self, listed: Iterable[str]) -> None:
@@ -180,7 +180,7 @@ class Names:
 class SecretFields:
     """A finder of the secret part of a named value. It passes each secret to `remember`."""
 
-    def __init__(self, names: Names, remember: Callable[[str], None]) -> None:
+    def __init__(self, names: SecretNames, remember: Callable[[str], None]) -> None:
         self._names = names
         self._remember = remember
 
@@ -265,7 +265,7 @@ class SecretFields:
 class FreeTextSecrets:
     """A finder of named credentials outside JSON: in URLs, forms, XML, logs, code and sentences."""
 
-    def __init__(self, names: Names, fields: SecretFields) -> None:
+    def __init__(self, names: SecretNames, fields: SecretFields) -> None:
         self._names = names
         self._fields = fields
 

@@ -20,7 +20,7 @@ from replay._interaction.messages import Interaction, Request, Response
 from replay._redaction.key_patterns import find_known_keys, may_hold_known_key
 from replay._redaction.rewriter import Rewriter
 from replay._redaction.scanner import MARKER, Edit, Regex, ScanPosition, Span, may_hide_words
-from replay._redaction.secret_fields import FreeTextSecrets, Names, SecretFields
+from replay._redaction.secret_fields import FreeTextSecrets, SecretFields, SecretNames
 from replay._settings import Settings
 
 # A shorter secret may also be a word: the key `test` must not be cut out of "latest".
@@ -92,7 +92,7 @@ class CredentialRules:
     """The scanner's `Rules` for credentials. Every edit puts the marker in a secret's place."""
 
     def __init__(self, names: Iterable[str], patterns: Iterable[str]) -> None:
-        self._names = Names(names)
+        self._names = SecretNames(names)
         self._patterns = [compile_pattern(pattern, "redact_text") for pattern in patterns]
         # The lambda puts off reading the environment until there is something to redact.
         self._fields = SecretFields(self._names, lambda secret: self._seen.add(secret))
@@ -110,7 +110,7 @@ class CredentialRules:
     def learned(self) -> int:
         return len(self._seen)
 
-    def suspects(self, text: str) -> bool:
+    def may_match(self, text: str) -> bool:
         if self._patterns or self._names.may_be_in(text) or may_hide_words(text):
             return True
         if "@" in text and "://" in text:  # A URL may hold a user and a password.
@@ -118,10 +118,10 @@ class CredentialRules:
         ascii_text = _as_ascii(text)
         return may_hold_known_key(text, ascii_text) or self._seen.may_be_in(text, ascii_text)
 
-    def recalls(self, text: str) -> bool:
+    def may_match_seen(self, text: str) -> bool:
         return self._seen.may_be_in(text, _as_ascii(text)) or may_hide_words(text)
 
-    def claims(self, name: str) -> bool:
+    def owns_field(self, name: str) -> bool:
         return bool(self._names.secrecy(name, "field"))
 
     def in_text(self, text: str, label: str) -> Iterator[Edit]:

@@ -80,15 +80,15 @@ class _PersonalDataRules:
     def learned(self) -> int:
         return self._phones.learned + self._custom.learned
 
-    def suspects(self, text: str) -> bool:
+    def may_match(self, text: str) -> bool:
         if self._custom or "@" in text or "\\u00" in text or may_hide_words(text):
             return True
         return bool(_SEVEN_DIGITS.compiled.search(text))
 
-    def recalls(self, text: str) -> bool:
-        return self.suspects(text)
+    def may_match_seen(self, text: str) -> bool:
+        return self.may_match(text)
 
-    def claims(self, name: str) -> bool:
+    def owns_field(self, name: str) -> bool:
         return False
 
     def in_text(self, text: str, label: str) -> Iterator[Edit]:

@@ -13,7 +13,7 @@ from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from replay._redaction.scanner import (
-    STRING,
+    JSON_STRING,
     Edit,
     Regex,
     Rules,
@@ -35,7 +35,7 @@ _TEXTS = (
 )
 _PLAIN = -1
 _LONGEST_WORD = 15
-_STRING = Regex(STRING)
+_STRING = Regex(JSON_STRING)
 _BYTES = Regex(r'[^{}\[\]]{0,80}?"bytes":\s*\[([\d,\s]*+)\]')
 # Objects as tuples of pairs: a repeated key still counts as one more string.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple)
@@ -174,7 +174,7 @@ def _edits(
     if _PLAIN in joined:
         yield from joined[_PLAIN]
         return
-    suspect = rules.suspects(event)
+    suspect = rules.may_match(event)
     if not suspect and not any(joined.values()):
         return
     literals = list(_STRING.compiled.finditer(event))

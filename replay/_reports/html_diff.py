@@ -11,7 +11,7 @@ from typing import Literal
 
 from replay._align import align, gaps, pair
 from replay._diff import behaviour
-from replay._diff.behaviour import Finding, FindingKind, Turn, changed_endings, turns_of
+from replay._diff.behaviour import Finding, FindingKind, Turn, changed_endings, pair_turns
 from replay._diff.compare import CassetteDiff
 from replay._interaction import urls
 from replay._reports.html_timeline import Card, TimelineRow, timeline_rows
@@ -55,7 +55,7 @@ class Marks:
         self._kinds = {
             id(subject): finding.kind for finding in findings for subject in finding.about
         }
-        for turn, kind in _endings(*turns_of(old, new)):
+        for turn, kind in _endings(*pair_turns(old, new)):
             self._kinds.update((id(step), kind) for step in turn.steps)
 
     def of(self, event: TimelineEvent) -> str | None:
@@ -118,7 +118,7 @@ def row_groups(diff: CassetteDiff) -> list[RowGroup]:
 def rows(diff: CassetteDiff) -> list[Row]:
     """Pair up the rows of a diff's two timelines, and flag the first that diverges."""
     assert diff.old and diff.new
-    before, after = behaviour.in_step(diff.old.trace.steps, diff.new.trace.steps)
+    before, after = behaviour.order_by_thread(diff.old.trace.steps, diff.new.trace.steps)
     marks = Marks(diff.comparison.behaviour, before, after)
     old = [_cell(row, marks) for row in _in_order(timeline_rows(diff.old), before)]
     new = [_cell(row, marks) for row in _in_order(timeline_rows(diff.new), after)]

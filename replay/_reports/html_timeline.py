@@ -190,7 +190,7 @@ def _setup(step: Step) -> Iterator[Payload]:
     """Yield a step's model and tokens, and what its request changes from the step before."""
     prompt = step.prompt
     usage = step.reply.usage
-    parent = step.place.parent
+    parent = step.node.parent
     tokens = f"tokens: {usage.input_tokens:,} in, {usage.output_tokens:,} out"
     yield Payload(f"step {step.number}", "; ".join(filter(None, (prompt.model, tokens))), True)
     if parent and parent.conversation == step.conversation and parent.system != step.system:

@@ -243,7 +243,7 @@ class Case:
     def _keep(self, take: Cassette) -> Saved:
         kept = paths.failed_take_path(self.path, self._root)
         files.write(take, kept)
-        paths.hide_from_git(kept)
+        paths.ignore_in_git(kept)
         return Saved("kept", kept)
 
     def _discard_failed_take(self) -> None:

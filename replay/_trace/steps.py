@@ -45,7 +45,7 @@ class Step:
         calls: The calls of the agent's own tools, without those of `output_tools`.
         hosted_calls: The calls of tools that the provider ran.
         outputs: The arguments of each call to one of `output_tools`, which is an answer.
-        place: The step's node in the tree of steps, which leads to the step that it continues.
+        node: The step's node in the tree of steps, which leads to the step that it continues.
     """
 
     number: int
@@ -57,7 +57,7 @@ class Step:
     calls: tuple[ToolCall, ...] = field(repr=False)
     hosted_calls: tuple[ToolCall, ...] = field(repr=False)
     outputs: tuple[Any, ...] = field(repr=False)
-    place: StepNode = field(repr=False)
+    node: StepNode = field(repr=False)
 
     def knows(self, step: "Step", call: ToolCall) -> bool:
         """Return whether the result of a call had reached this step's conversation.
@@ -67,7 +67,7 @@ class Step:
             call: One of that step's `calls`.
         """
         index = next(i for i, made in enumerate(step.calls) if made is call)
-        return self.place.knows(step.place, index)
+        return self.node.knows(step.node, index)
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,26 +171,26 @@ def _provider_by_shape(interaction: Interaction) -> Provider | None:
     request = interaction.request
     if registry.is_model(request):
         return None
-    return registry.provider_by_shape(request)
+    return registry.guess_provider(request)
 
 
-def _step(place: StepNode, number: int, output_tools: Collection[str]) -> Step:
-    reply = place.reply
+def _step(node: StepNode, number: int, output_tools: Collection[str]) -> Step:
+    reply = node.reply
     return Step(
         number=number,
-        conversation=place.conversation,
-        system=place.system,
-        prompt=place.prompt,
+        conversation=node.conversation,
+        system=node.system,
+        prompt=node.prompt,
         reply=reply,
-        messages=place.messages,
+        messages=node.messages,
         calls=tuple(
-            ToolCall(call.name, call.args, place.results.get(index), call.id, number)
-            for index, call in enumerate(place.calls)
+            ToolCall(call.name, call.args, node.results.get(index), call.id, number)
+            for index, call in enumerate(node.calls)
         ),
         hosted_calls=tuple(
             ToolCall(call.name, call.args, call.result, call.id, number)
             for call in reply.hosted_calls
         ),
         outputs=tuple(call.args for call in reply.calls if call.name in output_tools),
-        place=place,
+        node=node,
     )

@@ -86,7 +86,7 @@ class TimelineEvent:
     def earlier(self) -> tuple[str, ...]:
         """For context, a line for each message that the first request already had."""
         if self.kind == "context" and self.step:
-            return tuple(map(recalled, context_of(self.step)))
+            return tuple(map(describe_message, context_of(self.step)))
         return ()
 
     @property
@@ -116,10 +116,10 @@ def timeline_events(entries: Sequence[Entry]) -> Iterator[TimelineEvent]:
                 yield from _result_events(waiting.popitem()[1])
             yield TimelineEvent("error", entry.cause)
         else:
-            yield from _result_events(waiting.pop(entry.place.parent, None))
+            yield from _result_events(waiting.pop(entry.node.parent, None))
             if previous and not previous.results:  # No later step brings any, so do not wait.
                 yield from _result_events(waiting.pop(previous, None))
-            previous = entry.place
+            previous = entry.node
             if entry.system and entry.conversation not in conversations:
                 yield TimelineEvent("system", entry.system, entry)
             conversations.add(entry.conversation)
@@ -128,7 +128,7 @@ def timeline_events(entries: Sequence[Entry]) -> Iterator[TimelineEvent]:
             yield replace(first, opens_step=True)
             yield from rest
             if entry.calls:
-                waiting[entry.place] = entry
+                waiting[entry.node] = entry
     for step in waiting.values():
         yield from _result_events(step)
 
@@ -234,7 +234,7 @@ def last_input(step: Step) -> str | None:
 
 def context_of(step: Step) -> tuple[Message, ...]:
     """Return the history before the user's last words, if `step` continues no other step."""
-    if step.place.parent is not None:
+    if step.node.parent is not None:
         return ()
     end = len(step.messages)
     while end and step.messages[end - 1].is_input:
@@ -242,7 +242,7 @@ def context_of(step: Step) -> tuple[Message, ...]:
     return step.messages[:end]
 
 
-def recalled(message: Message) -> str:
+def describe_message(message: Message) -> str:
     """Describe a message of the context, with its calls and results, as `role: text`."""
     calls = (TraceFormatter().call(call.name, call.args) for call in message.calls)
     parts = (message.text, *calls, *(result.text for result in message.results))

@@ -51,7 +51,7 @@ class Trace:
         interactions: Iterable[Interaction],
         *,
         output_tools: Collection[str] = (),
-        hide: Redact = str,
+        redact: Redact = str,
         hosts: Hosts | None = None,
         on_use: Callable[[Use], None] = lambda use: None,
     ) -> None:
@@ -59,7 +59,7 @@ class Trace:
         self._output_tools = output_tools
         self._hosts = hosts
         self._on_use = on_use
-        self._formatter = TraceFormatter(hide)
+        self._formatter = TraceFormatter(redact)
         self._no_steps_message = _NO_STEPS
 
     @property

@@ -222,7 +222,7 @@ def test_we_read_what_the_sdk_sends(ask):
     assert (question.role, question.text) == ("user", "Where?")
     if ask is not ollama:  # Without options, its request is also a chat completion.
         elsewhere = Request("POST", "https://gateway.test/llm", request.headers, request.content)
-        assert registry.provider_by_shape(elsewhere).name == provider.name
+        assert registry.guess_provider(elsewhere).name == provider.name
 
 
 @EACH_FORMAT

@@ -105,6 +105,6 @@ def test_may_be_model_does_not_read_the_body(monkeypatch):
 
 
 def test_an_embedding_at_an_unknown_path_is_not_taken_for_a_turn():
-    assert registry.provider_by_shape(request("/llm", {"model": "m", "input": "a"})) is None
-    assert registry.provider_by_shape(request("GET /llm", CHAT)) is None
-    assert registry.provider_by_shape(request("/llm", CHAT | {"options": {}})).name == "ollama"
+    assert registry.guess_provider(request("/llm", {"model": "m", "input": "a"})) is None
+    assert registry.guess_provider(request("GET /llm", CHAT)) is None
+    assert registry.guess_provider(request("/llm", CHAT | {"options": {}})).name == "ollama"
