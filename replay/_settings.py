@@ -42,6 +42,8 @@ class SettingArguments(TypedDict, total=False):
     """Requests that change nothing, besides GET, HEAD and OPTIONS."""
     clock: bool
     """Whether to set the time to the recording's."""
+    from_turn: int
+    """The first user turn that is asked again when the model is re-recorded."""
     min_pass_rate: float
     """The share of samples that must pass."""
     ignore: Texts | Mapping[str, Texts]
@@ -56,10 +58,14 @@ class SettingArguments(TypedDict, total=False):
     """Whether a run may leave recorded interactions unplayed."""
     allow_hosts: Texts
     """Hosts that connections other than recorded HTTP may reach."""
+    allow_children: Texts
+    """Programs whose traffic is left alone when the run starts them."""
     redact: Texts
     """More names of secret headers and fields."""
     redact_text: Regexes
     """Regexes for more secrets."""
+    not_secret: Texts
+    """Names and values that only look like secrets, and are stored as they are."""
     output_tools: Texts
     """Tools whose call is the agent's answer."""
     model_urls: Texts
@@ -78,6 +84,7 @@ class Settings:
     live_world: LiveWorld = "none"
     reads: tuple[str, ...] = ()
     clock: bool = False
+    from_turn: int = 1
     min_pass_rate: float = 1.0
     ignore: ByUrl = field(default_factory=dict)
     ignore_text: ByUrl = field(default_factory=dict)
@@ -85,8 +92,10 @@ class Settings:
     hosts: Mapping[str, str] = field(default_factory=dict)
     allow_unplayed: bool = False
     allow_hosts: tuple[str, ...] = ()
+    allow_children: tuple[str, ...] = ()
     redact: tuple[str, ...] = ()
     redact_text: tuple[str, ...] = ()
+    not_secret: tuple[str, ...] = ()
     output_tools: tuple[str, ...] = ()
     model_urls: tuple[str, ...] = ()
     agent: str | None = None
@@ -188,6 +197,12 @@ def _function(value: Any) -> str:
     return str(value)
 
 
+def _turn(value: Any) -> int:
+    if type(value) is not int or value < 1:
+        raise ValueError(f"must be the number of a turn, from 1, not {value!r}.")
+    return value
+
+
 def _ticket(value: Any) -> str:
     if type(value) is int:
         return str(value)
@@ -200,6 +215,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "live_world": _one_of(*get_args(LiveWorld)),
     "reads": _list_of(_text),
     "clock": _flag,
+    "from_turn": _turn,
     "min_pass_rate": read_rate,
     "ignore": _by_url(_json_path),
     "ignore_text": _by_url(_regex),
@@ -207,8 +223,10 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "hosts": _aliases,
     "allow_unplayed": _flag,
     "allow_hosts": _list_of(lambda host: _text(host).lower()),
+    "allow_children": _list_of(_text),
     "redact": _list_of(_text),
     "redact_text": _list_of(_regex),
+    "not_secret": _list_of(_text),
     "output_tools": _list_of(_text),
     "model_urls": _list_of(_text),
     "agent": _function,
@@ -295,13 +313,13 @@ def _from_text(name: str, text: str) -> Any:
     default = getattr(Settings(), name)
     if isinstance(default, bool):
         return _TRUTH.get(text.lower(), text)
-    if not isinstance(default, float | tuple | dict):
+    if not isinstance(default, int | float | tuple | dict):
         return text
     try:
         value = json.loads(text)
     except ValueError:
         value = text
-    if isinstance(value, list | dict) or isinstance(default, float) or name == "hosts":
+    if isinstance(value, list | dict) or isinstance(default, int | float) or name == "hosts":
         return value
     if name.endswith("_text"):  # A regex may hold commas of its own.
         return [text]

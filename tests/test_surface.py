@@ -68,6 +68,9 @@ SETTINGS = {
     "model_urls": (),
     "agent": None,
     "bug": None,
+    "allow_children": (),
+    "from_turn": 1,
+    "not_secret": (),
 }
 FLAGS = [
     "--replay-record",
@@ -125,7 +128,7 @@ def test_attributes():
     with replay.use("c.json") as run:
         methods = {name.removeprefix("Trace.") for name in SIGNATURES if name.startswith("Trace.")}
         assert public(run.trace) == {*methods, *FACTS.split()}
-        assert public(run) == {"trace", "world"}
+        assert public(run) == {"aside", "trace", "world"}
         assert public(run.world) == {"stub"}
         assert signature(run.world.stub) == STUB
     recorder = replay.Recorder("captures")

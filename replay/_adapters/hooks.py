@@ -25,7 +25,7 @@ ADAPTERS = {
 }
 
 # Each patched attribute, with the function that makes its hook and the hook itself.
-_patches: dict[tuple[Any, str], tuple[_Wrap, Any]] = {}
+_patches: dict[tuple[Any, str, str], tuple[_Wrap, Any]] = {}
 
 # Why an adapter could not install itself, by the client's module. The guard refuses such a
 # client's connections, to loopback too.
@@ -51,26 +51,29 @@ def install(route: Route) -> None:
         _registered = True
 
 
-def patch(owner: Any, name: str, wrap: _Wrap) -> None:
-    """Replace `owner.name` with `wrap(original)`, once: a module may go by two names."""
-    if (owner, name) not in _patches:
-        _hook(owner, name, wrap)
+def patch(owner: Any, name: str, wrap: _Wrap, purpose: str = "") -> None:
+    """Replace `owner.name` with `wrap(original)`, once for each `purpose`.
+
+    A module may go by two names, and so be asked for twice.
+    """
+    if (owner, name, purpose) not in _patches:
+        _hook(owner, name, wrap, purpose)
 
 
 def repatch() -> None:
     """Hook again where another library has put back a method that it saved before our hook."""
-    for (owner, name), (wrap, hook) in list(_patches.items()):
+    for (owner, name, purpose), (wrap, hook) in list(_patches.items()):
         current = getattr(owner, name)
         if current is not hook and getattr(current, "__replay_hook__", None) is not True:
-            _hook(owner, name, wrap)
+            _hook(owner, name, wrap, purpose)
 
 
-def _hook(owner: Any, name: str, wrap: _Wrap) -> None:
+def _hook(owner: Any, name: str, wrap: _Wrap, purpose: str) -> None:
     original = getattr(owner, name)
     hook: Any = wraps(original)(wrap(original))
     hook.__replay_hook__ = True  # `wraps` copies this to whatever wraps the hook in turn.
     setattr(owner, name, hook)
-    _patches[owner, name] = wrap, hook
+    _patches[owner, name, purpose] = wrap, hook
 
 
 def _install_adapter(client: str, adapter: str, route: Route, module: ModuleType) -> None:

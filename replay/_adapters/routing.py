@@ -8,12 +8,14 @@ belongs to the innermost open run, and is refused if there are several side by s
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar, Token
+from functools import cache, partial
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakSet
 
-from replay._adapters import hooks
+from replay._adapters import branches, hooks
 from replay._engine import network_policy
-from replay._engine.handler import LIVE, Answer, Handler, Watcher
+from replay._engine.handler import ASIDE, LIVE, Answer, Handler, Watcher
 from replay._errors import ReplayError
 from replay._interaction.messages import Request
 from replay._matching import classify
@@ -130,6 +132,7 @@ def enter(run: RunHandler, *, is_test: bool) -> Token[RunContext | None]:
 
     install()
     guard_hooks.install(_watch)
+    _follow_tasks()
     with _router.lock:
         around = set(_router.tests)
         if is_test:
@@ -196,6 +199,17 @@ def current_run() -> RunHandler | None:
     return next(iter(innermost), None)
 
 
+@cache
+def _follow_tasks() -> None:
+    import wrapt
+
+    def hook(module: ModuleType) -> None:
+        wrap = partial(branches.following_tasks, has_open_run)
+        hooks.patch(module.BaseEventLoop, "create_task", wrap, "branches")
+
+    wrapt.register_post_import_hook(hook, "asyncio.base_events")
+
+
 def _outlived_run() -> RunHandler | None:
     """Return the frozen run that the caller has outlived, which will refuse its request."""
     context = _RUN_CONTEXT.get()
@@ -234,6 +248,7 @@ def _submit(submit: Callable[..., Any]) -> Callable[..., Any]:
     def hand_over(executor: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         run = _run_of_context()
         is_live = LIVE.get()
+        aside = ASIDE.get()
         captures = _router.captures
         if run is None and not is_live and captures is None:
             return submit(executor, function, *args, **kwargs)
@@ -243,14 +258,20 @@ def _submit(submit: Callable[..., Any]) -> Callable[..., Any]:
         def work() -> Any:
             run_token = _RUN_CONTEXT.set(RunContext(run, strict=True) if run else None)
             live_token = LIVE.set(is_live)
+            aside_token = ASIDE.set(aside)
             try:
                 return function(*args, **kwargs)
             finally:
+                ASIDE.reset(aside_token)
                 LIVE.reset(live_token)
                 _RUN_CONTEXT.reset(run_token)
 
-        if captures:
-            return submit(executor, captures.hand_over(work))
-        return submit(executor, work)
+        job = captures.hand_over(work) if captures else work
+        if run is None:
+            return submit(executor, job)
+        parent = branches.current_strand()
+        future = submit(executor, branches.run_in, parent.fork(is_task=False), job)
+        parent.started(future)
+        return future
 
     return hand_over

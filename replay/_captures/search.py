@@ -205,7 +205,7 @@ class Search:
         interactions = expect(document["interactions"], list)
         model_lane = [stored for stored in interactions if stored["lane"] == "model"]
         # A query that names a tool reads on, so that the tool counts as seen wherever it is.
-        may_stop = document["format"] == FORMAT and not self._query.names_tools()
+        may_stop = document["format"] <= FORMAT and not self._query.names_tools()
         if may_stop and not self._query.fits_origin(read_origin(document["origin"])):
             return None
         cassette = from_document(document | {"interactions": model_lane})

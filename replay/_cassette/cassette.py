@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from replay._interaction.messages import Interaction, without_noise
 from replay._matching.normalize import Normalizer
@@ -14,13 +14,18 @@ from replay._redaction.secrets import Redactor, redactor_for
 from replay._settings import Settings
 from replay._trace.trace import Trace, entries_of, is_in_trace
 
+# The traffic of child processes, MCP over stdio included, and of the Python clients in
+# "more_clients", such as bare `http.client`. Format 1 and vcrpy's files hold none of these.
+LiveKind = Literal["children", "more_clients", "websockets"]
+ALL_LIVE_KINDS: tuple[LiveKind, ...] = get_args(LiveKind)
+
 # The fields of an origin that hold users' text, and so may hold a secret.
 _FREE_TEXT_FIELDS = ("bug", "id", "input", "exception", "cut_short")
 
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Where a cassette came from. The attributes from `id` on are set only for a capture.
+    """Where a cassette came from. `id` to `stand_ins` are set only for a capture.
 
     Attributes:
         source: What wrote the cassette.
@@ -33,6 +38,8 @@ class Origin:
         exception: The exception that ended the run.
         cut_short: Why some of the traffic is missing.
         stand_ins: Each stand-in for personal data, with its kind.
+        left_live: The kinds of traffic that the recorder did not record. They stay live until
+            everything is recorded again.
     """
 
     source: Literal["test", "production", "vcrpy"] = "test"
@@ -45,6 +52,7 @@ class Origin:
     exception: str | None = None
     cut_short: str | None = None
     stand_ins: Mapping[str, str] = field(default_factory=dict)
+    left_live: tuple[LiveKind, ...] = ()
 
     @property
     def date(self) -> datetime | None:
@@ -130,9 +138,8 @@ def build_cassette(
     """Turn traffic into a cassette that is fit to store, without noise and without secrets."""
     redactor.learn(interactions)  # A header that is about to be dropped may name a secret.
     quiet = [without_noise(interaction, settings.match_headers) for interaction in interactions]
-    return Cassette(
-        redactor.interactions(quiet), revision, origin or Origin(), settings.output_tools
-    )
+    cassette = Cassette(quiet, revision, origin or Origin(), settings.output_tools)
+    return redact_cassette(cassette, redactor)
 
 
 def redact_cassette(cassette: Cassette, redactor: Redactor) -> Cassette:

@@ -1,4 +1,6 @@
-"""Format 1: a cassette as a document of JSON's types, in both directions.
+"""A cassette as a document of JSON's types, in both directions.
+
+Format 2 is written. It is a superset of format 1, so one reader reads both.
 
 People edit the files, so reading checks each field and names the place of a fault. Writing
 stores what repeats only once, and refers to it by the id of an earlier interaction.
@@ -14,7 +16,7 @@ from datetime import datetime
 from typing import Any, get_args
 
 from replay._cassette import bodies, deltas
-from replay._cassette.cassette import Cassette, Origin
+from replay._cassette.cassette import ALL_LIVE_KINDS, Cassette, Origin
 from replay._cassette.deltas import Deltas
 from replay._cassette.encodings import Column
 from replay._cassette.validation import (
@@ -30,6 +32,7 @@ from replay._cassette.validation import (
 )
 from replay._interaction.json_body import Json, MessageCache
 from replay._interaction.messages import (
+    Branch,
     Failure,
     FailureKind,
     Headers,
@@ -40,11 +43,13 @@ from replay._interaction.messages import (
 )
 from replay._trace.trace import summary
 
-FORMAT = 1
+FORMAT = 2
 
 _ORDER = ("format", "revision", "summary", "origin", "output_tools", "interactions", "key_order")
 _DOCUMENT_KEYS = frozenset(_ORDER)
-_INTERACTION_KEYS = frozenset({"id", "lane", "spare", "after", "request", "response", "error"})
+_INTERACTION_KEYS = frozenset(
+    {"id", "lane", "spare", "aside", "branch", "after", "request", "response", "error"}
+)
 _REQUEST_KEYS = bodies.KEYS | {"method", "url", "headers"}
 _EXTENDING_KEYS = frozenset(
     {"extends", "method", "url", "headers", "json", "style", "without", "order"}
@@ -56,6 +61,7 @@ _LANES = get_args(Lane)
 _FAILURES = get_args(FailureKind)
 # A line break would end the head early, and the rest would pass for the body. HTTP allows a fold.
 _LINE_BREAK = re.compile(r"(?:\r(?!\n)|\n)(?![ \t])")
+_BRANCH = re.compile(r"[0-9]{1,9}\.[0-9]{1,9}( [0-9]{1,9}\.[0-9]{1,9})*")
 # A smaller body is repeated, so that it can be read and edited where it is used.
 _SHARED_BYTES = 2048
 
@@ -75,10 +81,13 @@ def from_document(document: Any) -> Cassette:
     # While the keys are as we wrote them, a different order in a body is an edit and must count.
     was_sorted = list(document) != [key for key in _ORDER if key in document]
     reader = _Reader({frozenset(order): order for order in orders} if was_sorted else None)
+    origin = read_origin(document.get("origin", {}))
+    if document["format"] == 1:
+        origin = replace(origin, left_live=ALL_LIVE_KINDS)
     return Cassette(
         interactions=reader.interactions(read_field(document, "interactions", list)),
         revision=_check_revision(read_field(document, "revision", int, 1)),
-        origin=read_origin(document.get("origin", {})),
+        origin=origin,
         output_tools=tuple(strings(document.get("output_tools", []), "output_tools")),
     )
 
@@ -154,7 +163,9 @@ class _Reader:
             raise error.within(part) from None
         _check_outcome(response, failure)
         spare = "spare" in stored and read_field(stored, "spare", bool)
-        interaction = Interaction(request, response, failure, lane, spare)
+        aside = "aside" in stored and read_field(stored, "aside", bool)
+        branch = _read_branch(stored) if "branch" in stored else ()
+        interaction = Interaction(request, response, failure, lane, spare, None, aside, branch)
         if "id" in stored:
             name = read_field(stored, "id", str)
             if self._named.setdefault(name, interaction) is not interaction:
@@ -316,6 +327,10 @@ class _Writer:
         stored: dict[str, Any] = {"lane": interaction.lane}
         if interaction.spare:
             stored["spare"] = True
+        if interaction.aside:
+            stored["aside"] = True
+        if interaction.branch:
+            stored["branch"] = " ".join(f"{fork}.{arm}" for fork, arm in interaction.branch)
         if interaction.after is not None:
             stored["after"] = self._after(index, interaction.after)
         if interaction.lane == "model":
@@ -436,6 +451,8 @@ def _write_origin(origin: Origin) -> dict[str, Any]:
         value = getattr(origin, name)
         if name in _TABLES:
             value = dict(value) or None
+        if name == "left_live":
+            value = list(value) or None
         if value is None:
             continue
         if name in _TIMES:
@@ -450,6 +467,8 @@ def _write_origin(origin: Origin) -> dict[str, Any]:
 def _read_origin_field(stored: dict[str, Any], name: str) -> Any:
     if name == "source":
         return choice(stored, name, _SOURCES)
+    if name == "left_live":
+        return _read_live_kinds(stored[name])
     if name == "input":
         check_value(stored[name], name)
         return stored[name]
@@ -460,6 +479,13 @@ def _read_origin_field(stored: dict[str, Any], name: str) -> Any:
     if name in _TIMES and text is not None:
         return _read_time(text, name)
     return text
+
+
+def _read_live_kinds(stored: Any) -> tuple[str, ...]:
+    for index, kind in enumerate(strings(stored, "left_live")):
+        if kind not in ALL_LIVE_KINDS:
+            raise FormatError(f"expected one of {', '.join(ALL_LIVE_KINDS)}.", "left_live", index)
+    return tuple(stored)
 
 
 def _read_time(text: str, name: str) -> datetime:
@@ -481,7 +507,7 @@ def _check_format(document: Any) -> None:
     version = read_field(document, "format", int)
     if version > FORMAT:
         raise NewerFormatError(
-            f"it is in format {version}, and this version of replay reads format {FORMAT}.",
+            f"it is in format {version}, and this version of replay reads formats up to {FORMAT}.",
             advice="Upgrade with: pip install --upgrade replay-cassettes",
         )
     if version < 1:
@@ -508,6 +534,13 @@ def _check_head(response: Response) -> Response:
 def _check_outcome(response: Response | None, error: Failure | None) -> None:
     if response is None and error is None:
         raise FormatError("there is neither a 'response' nor an 'error'.")
+
+
+def _read_branch(stored: dict[str, Any]) -> Branch:
+    text = read_field(stored, "branch", str)
+    if not _BRANCH.fullmatch(text):
+        raise FormatError('expected forks with their arms, such as "1.2 3.1".', "branch")
+    return tuple((int(fork), int(arm)) for fork, arm in re.findall(r"(\d+)\.(\d+)", text))
 
 
 def _read_error(stored: Any) -> Failure:

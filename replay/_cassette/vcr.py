@@ -20,7 +20,7 @@ from urllib.parse import unquote_plus, urlencode
 import yaml
 
 from replay._cassette.bodies import by_name, on_the_wire
-from replay._cassette.cassette import Cassette, Origin
+from replay._cassette.cassette import ALL_LIVE_KINDS, Cassette, Origin
 from replay._cassette.validation import (
     MAX_FILE_BYTES,
     FormatError,
@@ -85,7 +85,8 @@ _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 def from_document(document: Any) -> Cassette:
     """Build a cassette from a parsed file of vcrpy's, or raise `FormatError`."""
-    return Cassette(_import(read_interactions(document)), origin=Origin(source="vcrpy"))
+    origin = Origin(source="vcrpy", left_live=ALL_LIVE_KINDS)
+    return Cassette(_import(read_interactions(document)), origin=origin)
 
 
 def dumps(cassette: Cassette) -> bytes:

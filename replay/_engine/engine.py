@@ -17,7 +17,7 @@ from replay._engine.handler import Answer, RecordingTap, Tap, decode_request
 from replay._engine.network_policy import NetworkPolicy, NetworkUse, dummy_key_error
 from replay._errors import Mismatch, ReplayError
 from replay._interaction import streams, urls
-from replay._interaction.messages import Failure, Interaction, Request, Response
+from replay._interaction.messages import Branch, Failure, Interaction, Request, Response
 from replay._matching import classify
 from replay._playback import stubs
 from replay._playback.misses import MissExplainer, RerunHint
@@ -34,14 +34,12 @@ from replay._playback.policy import LanePolicy
 from replay._playback.stubs import Stub
 from replay._playback.takes import Stubbed, assemble
 from replay._providers import registry
+from replay._providers.conventions import without_backoff
 from replay._redaction.secrets import redactor_for
 from replay._settings import Settings
 from replay._trace.trace import Trace, Use
 
 __tracebackhide__ = True
-
-# Besides those of 500 and above.
-_RETRIED_STATUSES = (408, 409, 429)
 
 
 class DownloadCache(Protocol):
@@ -70,6 +68,43 @@ class RunResult:
     take: Sequence[Interaction] | None
 
 
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """What the engine needs to know of whoever is making a request."""
+
+    aside: bool = False
+    branch: Branch = ()
+
+
+@dataclass(slots=True)
+class _Entry:
+    """One request in the run's log."""
+
+    traffic: Interaction | RecordingTap | Stubbed
+    caller: Caller
+
+    def so_far(self) -> Interaction | Stubbed:
+        """Return the request with what has come of it, marked with its caller's place."""
+        if isinstance(self.traffic, Stubbed):
+            return replace(self.traffic, interaction=self._marked(self.traffic.interaction))
+        if isinstance(self.traffic, RecordingTap):
+            return self._marked(self.traffic.interaction())
+        return self._marked(self.traffic)
+
+    def _marked(self, interaction: Interaction) -> Interaction:
+        if not (self.caller.aside or self.caller.branch):
+            return interaction
+        return replace(interaction, aside=self.caller.aside, branch=self.caller.branch)
+
+
+@dataclass(frozen=True, slots=True)
+class _Resend:
+    """A live request that the engine sends itself, since it differs from the client's."""
+
+    request: Request
+    tap: RecordingTap
+
+
 class _ThreadMismatch(Mismatch, Exception):
     """A miss in a bare thread, whose owner may wait for ever if a `BaseException` ends it."""
 
@@ -78,7 +113,8 @@ class Engine:
     """The handler of one run. It is safe for several threads.
 
     `mismatch` is the class to raise for a miss. `in_bare_thread` tells whether the caller is a
-    thread that nothing ties to the run.
+    thread that nothing ties to the run, and `find_caller` where in the run it stands. `send` sends
+    a request that is not the client's own, and tells the tap what comes back.
     """
 
     passive = False
@@ -93,9 +129,13 @@ class Engine:
         downloads: DownloadCache | None = None,
         mismatch: type[Mismatch] = Mismatch,
         in_bare_thread: Callable[[], bool] = lambda: False,
+        find_caller: Callable[[], Caller] = Caller,
+        send: Callable[[Request, Tap], None] | None = None,
     ) -> None:
         self.name = hint.cassette
         self.is_frozen = not policy.is_all_live
+        # The kinds of traffic that the cassette was recorded without, and that stay as they were.
+        self.left_live = cassette.origin.left_live if cassette and self.is_frozen else ()
         self.redactor = redactor_for(settings)
         self.watcher = NetworkPolicy(settings.allow_hosts, self.is_frozen, self.refuse)
         self._settings = settings
@@ -105,7 +145,9 @@ class Engine:
         self._downloads = downloads
         self._mismatch = mismatch
         self._in_bare_thread = in_bare_thread
-        self._log: list[Interaction | RecordingTap | Stubbed] = []
+        self._find_caller = find_caller
+        self._send = send
+        self._log: list[_Entry] = []
         self._problems: list[BaseException] = []
         self._trace_uses: set[Use] = set()
         self._entries_learned = 0
@@ -115,6 +157,8 @@ class Engine:
     def begin(self, request: Request) -> Answer | Tap | None:
         """Answer a request, or let it go live. Raise `Mismatch` if it may do neither."""
         outcome = self._decide(request)
+        if isinstance(outcome, _Resend):
+            return self._resend(outcome)
         if not isinstance(outcome, UseStub):
             return outcome
         try:
@@ -127,6 +171,10 @@ class Engine:
     async def abegin(self, request: Request) -> Answer | Tap | None:
         """Do what `begin` does, awaiting a stub's handler if it is async."""
         outcome = self._decide(request)
+        if isinstance(outcome, _Resend):
+            from anyio.to_thread import run_sync
+
+            return await run_sync(self._resend, outcome)
         if not isinstance(outcome, UseStub):
             return outcome
         try:
@@ -196,7 +244,8 @@ class Engine:
     def result(self) -> RunResult:
         """Return what the run has done so far."""
         with self._lock:
-            live = [entry.interaction() for entry in self._log if isinstance(entry, RecordingTap)]
+            logged = (entry.traffic for entry in self._log)
+            live = [tap.interaction() for tap in logged if isinstance(tap, RecordingTap)]
             take = None
             if self._policy.may_save and self._has_new_take(live):
                 take = assemble(self._traffic(), self._player.spares())
@@ -212,21 +261,26 @@ class Engine:
     def _has_new_take(self, live: Sequence[Interaction]) -> bool:
         # Which test happens to fetch a token is chance, and no reason to rewrite its file.
         went_live = any(not classify.background_kind(sent.request) for sent in live)
-        return self._policy.is_all_live or went_live or self._player.departs_from_cassette()
+        if self._policy.is_all_live or went_live or self._player.departs_from_cassette():
+            return True
+        asides = sum(entry.caller.aside for entry in self._log)
+        return asides != sum(recorded.aside for recorded in self._player.recordings.interactions)
 
-    def _decide(self, request: Request) -> Answer | Tap | UseStub | None:
+    def _decide(self, request: Request) -> Answer | Tap | UseStub | _Resend | None:
         """Carry out the player's decision, except for a stub's handler, which runs unlocked."""
         with self._lock:
             if self._is_closed:
                 return self._answer_after_close(request)
             match self._player.decide(decode_request(request)):
                 case Replay(interaction):
-                    self._log.append(interaction)
+                    self._note(interaction)
                     return self._answer_recorded(interaction)
-                case GoLive(decoded, lane):
+                case GoLive(decoded, lane, send_instead):
                     self._refuse_dummy_key(request)
                     tap = RecordingTap(decoded, lane)
-                    self._log.append(tap)
+                    self._note(tap)
+                    if send_instead:
+                        return _Resend(send_instead, tap)
                     return tap
                 case UseStub(stub=stub) as use if stub.handler:
                     return use
@@ -244,15 +298,21 @@ class Engine:
                     asked = sum(earlier.lane == "model" for earlier in self._interactions())
                     raise self.refuse(self._explainer.explain(miss, asked + 1))
 
+    def _note(self, traffic: Interaction | RecordingTap | Stubbed) -> None:
+        self._log.append(_Entry(traffic, self._find_caller()))
+
+    def _resend(self, resend: _Resend) -> Answer:
+        assert self._send
+        self._send(resend.request, resend.tap)
+        sent = resend.tap.interaction()
+        return Answer(sent.response, sent.error)
+
     def _answer_recorded(self, interaction: Interaction) -> Answer:
         response = interaction.response
         if response is None:
             return Answer(None, interaction.error)
-        is_retried = response.status in _RETRIED_STATUSES or response.status >= 500
-        if interaction.lane == "model" and is_retried:
-            # SDKs back off before they retry, unless this header says how long to wait.
-            others = (header for header in response.headers if header[0] != "retry-after-ms")
-            response = replace(response, headers=(*others, ("retry-after-ms", "1")))
+        if interaction.lane == "model" and response.status >= 400:
+            response = without_backoff(response)
         if response.abandoned and not _may_end_early(interaction.request, response):
             return Answer(response, at_end=partial(self._refuse_read_past_end, interaction.request))
         return Answer(response, interaction.error)
@@ -263,7 +323,7 @@ class Engine:
         else:
             interaction = Interaction(use.request, outcome)
         with self._lock:
-            self._log.append(Stubbed(interaction, use.shadowed))
+            self._note(Stubbed(interaction, use.shadowed))
         return Answer(interaction.response, interaction.error)
 
     def _handler_failure(self, error: Exception) -> Failure:
@@ -310,14 +370,8 @@ class Engine:
             raise self.refuse(self._explainer.read_past_end(request))
 
     def _traffic(self) -> list[Interaction | Stubbed]:
-        traffic: list[Interaction | Stubbed] = []
         with self._lock:
-            for entry in self._log:
-                if isinstance(entry, RecordingTap):
-                    traffic.append(entry.interaction())
-                else:
-                    traffic.append(entry)
-        return traffic
+            return [entry.so_far() for entry in self._log]
 
     def _interactions(self) -> list[Interaction]:
         return [

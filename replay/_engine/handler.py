@@ -12,6 +12,7 @@ Adapters decide nothing. Whatever `begin` raises goes to the caller as it is.
 """
 
 from collections.abc import Callable, Iterator, Sized
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
@@ -29,6 +30,8 @@ from replay._interaction.messages import (
 
 # Not empty while traffic is being let through. See `live`.
 LIVE: ContextVar[Sized] = ContextVar("replay.live", default=())
+# Not empty inside `run.aside()`. See `aside`.
+ASIDE: ContextVar[Sized] = ContextVar("replay.aside", default=())
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +140,18 @@ class live:
 
 
 is_live = LIVE.get
+
+
+@contextmanager
+def aside() -> Iterator[None]:
+    """Mark traffic that is no part of the trace. As with `live`, no task keeps the mark after."""
+    mark = [True]
+    token = ASIDE.set(mark)
+    try:
+        yield
+    finally:
+        mark.clear()
+        ASIDE.reset(token)
 
 
 class RecordingTap:

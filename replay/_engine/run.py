@@ -1,9 +1,11 @@
 """`Run` and `World`, which a test holds while its agent runs."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from replay._engine.engine import Engine
+from replay._engine.handler import aside
 from replay._errors import ReplayError
 from replay._interaction.messages import Failure, Response
 from replay._playback import stubs
@@ -79,6 +81,14 @@ class Run:
     def trace(self) -> Trace:
         """What the agent has done in this run so far. It is never the stored trace."""
         return self._engine.trace()
+
+    def aside(self) -> AbstractContextManager[None]:
+        """Return a block whose traffic is recorded and replayed, but is not in the trace.
+
+        It is for a judge or a simulated user. Tasks and pools' jobs that start inside the block
+        are aside until it ends, while the agent's work in other tasks and threads is not.
+        """
+        return aside()
 
     def __repr__(self) -> str:
         return f"<Run of {self._engine.name}>"

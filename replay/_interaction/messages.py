@@ -17,6 +17,10 @@ Lane = Literal["model", "world"]
 # Lower-case names, in order, repeats kept apart. Values are the wire's bytes read as Latin-1.
 Headers = tuple[tuple[str, str], ...]
 
+# Where in the run's parallel work a request was made. A fork is a group of tasks or threads that
+# were started together, and each of them is one of its arms. These are pairs of a fork and an arm.
+Branch = tuple[tuple[int, int], ...]
+
 # What every client can express; each adapter maps these to and from its own exceptions.
 FailureKind = Literal["refused", "connect_timeout", "timeout", "broken", "tls", "proxy"]
 
@@ -208,6 +212,14 @@ class Interaction:
     spare: bool = False
     # The possible writes that came first, where the order of the cassette does not tell.
     after: tuple[Request, ...] | None = field(default=None, repr=False)
+    # Made inside `run.aside()`, and so no part of the trace.
+    aside: bool = False
+    branch: Branch = ()
+
+    def ran_beside(self, other: "Interaction") -> bool:
+        """Whether the two were made by parallel tasks or threads, so that their order is chance."""
+        own = dict(self.branch)
+        return any(own.get(fork, arm) != arm for fork, arm in other.branch)
 
 
 def usual_phrase(status: int) -> str:

@@ -45,6 +45,7 @@ class _Reducer:
         return (
             interaction.lane,
             interaction.spare,
+            interaction.aside,
             self._request(interaction.request, is_model),
             response and self._response(response, is_model),
             interaction.error and self._error(interaction.error),

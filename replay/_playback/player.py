@@ -50,6 +50,8 @@ class GoLive:
 
     request: Request
     lane: Lane
+    # What to send in its place. The cassette still gets `request`.
+    send_instead: Request | None = None
 
 
 @dataclass(slots=True)

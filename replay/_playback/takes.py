@@ -26,7 +26,7 @@ def assemble(
         if interaction.after == implied or _is_background(interaction):
             interaction = replace(interaction, after=None)
         used.append(interaction)
-    return [*_with_model_tokens(used), *spares]
+    return [*_with_plain_branches(_with_model_tokens(used)), *spares]
 
 
 def _with_actual_writes(traffic: Iterable[Interaction | Stubbed]) -> Iterator[Interaction]:
@@ -42,6 +42,26 @@ def _with_actual_writes(traffic: Iterable[Interaction | Stubbed]) -> Iterator[In
             yield replace(item, after=writes) if item.lane == "world" else item
         if item.lane == "world" and may_write(item.request):
             writes = (*writes, item.request)
+
+
+def _with_plain_branches(interactions: list[Interaction]) -> list[Interaction]:
+    """Keep only the forks that had traffic in several arms, and number forks and arms from 1."""
+    arms: dict[int, set[int]] = {}
+    for interaction in interactions:
+        for fork, arm in interaction.branch:
+            arms.setdefault(fork, set()).add(arm)
+    if not arms:
+        return interactions
+    parallel = sorted(fork for fork in arms if len(arms[fork]) > 1)
+    renamed = {
+        (fork, arm): (fork_number, arm_number)
+        for fork_number, fork in enumerate(parallel, 1)
+        for arm_number, arm in enumerate(sorted(arms[fork]), 1)
+    }
+    return [
+        replace(each, branch=tuple(renamed[pair] for pair in each.branch if pair in renamed))
+        for each in interactions
+    ]
 
 
 def _is_background(interaction: Interaction) -> bool:

@@ -5,6 +5,7 @@ equal lists of writes get one number, whichever recording they come from. A reco
 only in the state that it was recorded in, so it never shows a world that has moved on.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -29,8 +30,12 @@ def with_writes_before(interactions: Iterable[Interaction]) -> Iterator[tuple[In
     writes: Writes = ()
     for interaction in interactions:
         yield interaction, writes
-        if interaction.lane == "world" and not interaction.spare and may_write(interaction.request):
+        if _is_world_write(interaction):
             writes = (*writes, interaction.request)
+
+
+def _is_world_write(interaction: Interaction) -> bool:
+    return interaction.lane == "world" and not interaction.spare and may_write(interaction.request)
 
 
 class States:
@@ -90,6 +95,14 @@ class FrozenWorld:
         distinct = {id(writes): writes for writes in self._writes_before}
         states = {key: self._states.of(writes) for key, writes in distinct.items()}
         self._state_of = [states[id(writes)] for writes in self._writes_before]
+        self._recorded_writes = [
+            (index, interaction)
+            for index, interaction in enumerate(recordings.interactions)
+            if _is_world_write(interaction) and not reads.includes(interaction.request)
+        ]
+        for _, write in self._recorded_writes:
+            if write.branch:
+                self._identity(write.request)
         self._now = States.START
         self.writes: list[Request] = []
         # The recordings of the tools that the last replayed step called in parallel.
@@ -101,11 +114,16 @@ class FrozenWorld:
         index = recordings.find(live, self._is_current)
         if index is None:
             index = recordings.find(live, self._racing.__contains__)
+        if index is None:
+            index = recordings.find(live, self._is_current_but_for_races)
         if index is not None:
             return index
-        if self._reads.includes(live.request):
-            return recordings.find_played(live, self._is_current)
-        return recordings.find(live)
+        if not self._reads.includes(live.request):
+            return recordings.find(live)
+        index = recordings.find_played(live, self._is_current)
+        if index is None:
+            index = recordings.find_played(live, self._is_current_but_for_races)
+        return index
 
     def advance(self, request: Request) -> None:
         """Move to the state that follows `request`, which was replayed, stubbed or sent."""
@@ -136,7 +154,9 @@ class FrozenWorld:
 
     def placed(self, index: int) -> Interaction:
         """Return a recording that names the writes before it, so that it can be moved."""
-        return replace(self._recordings.interactions[index], after=self._writes_before[index])
+        return replace(
+            self._recordings.interactions[index], after=self._writes_before[index], branch=()
+        )
 
     def spares(self) -> list[Interaction]:
         """Return the world's unused recordings. Production's state cannot be recorded again."""
@@ -149,3 +169,41 @@ class FrozenWorld:
 
     def _is_current(self, index: int) -> bool:
         return self._state_of[index] == self._now
+
+    def _is_current_but_for_races(self, index: int) -> bool:
+        """Whether the world differs from the recording's only by the order of parallel work.
+
+        The writes that ran beside the recorded request may have happened or not. Of the others,
+        two that ran beside each other may have happened in either order.
+        """
+        if not any(write.branch for _, write in self._recorded_writes):
+            return False
+        recorded = self._recordings.interactions[index]
+        if recorded.after is not None:  # It has been moved, so its neighbours say nothing.
+            return False
+        required = []
+        optional: Counter[int] = Counter()
+        for position, write in self._recorded_writes:
+            if write.ran_beside(recorded):
+                optional[self._identity(write.request)] += 1
+            elif position < index:
+                required.append(write)
+        for request in self.writes:
+            identity = self._identity(request)
+            if not self._take_next(required, identity):
+                optional[identity] -= 1
+        return not required and min(optional.values(), default=0) >= 0
+
+    def _take_next(self, required: list[Interaction], identity: int) -> bool:
+        """Remove this write from `required`, if all that stand before it there ran beside it."""
+        for position, write in enumerate(required):
+            if self._identity(write.request) == identity:
+                if not all(write.ran_beside(earlier) for earlier in required[:position]):
+                    return False
+                del required[position]
+                return True
+        return False
+
+    def _identity(self, write: Request) -> int:
+        """Return a number that only writes which match each other share."""
+        return self._states.after(States.START, write)

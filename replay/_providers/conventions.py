@@ -1,7 +1,10 @@
 """What matching needs to know of providers' fields, whichever format a body is in."""
 
 import re
+from dataclasses import replace
 from typing import Any
+
+from replay._interaction.messages import Response
 
 # The top-level fields of a request that hold its system prompt.
 SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
@@ -55,3 +58,22 @@ def _without_metadata(value: Any) -> Any:
     for name in kept.keys() & {"message", "response"}:
         kept[name] = _without_metadata(kept[name])
     return kept
+
+
+def without_backoff(response: Response) -> Response:
+    """Tell the SDK to retry a replayed error at once, if that cannot change whether it retries.
+
+    SDKs back off unless `retry-after-ms` says how long to wait. But openai gives up when it is told
+    to wait for long, so a long wait, or one that we cannot read, must stay as it was recorded.
+    """
+    if response.status < 500 and response.status not in (408, 409, 429):
+        return response
+    try:
+        seconds = float(response.header("retry-after") or 0)
+        milliseconds = float(response.header("retry-after-ms") or 0)
+    except ValueError:
+        return response
+    if not (seconds <= 60 and milliseconds <= 60_000):
+        return response
+    others = (header for header in response.headers if header[0] != "retry-after-ms")
+    return replace(response, headers=(*others, ("retry-after-ms", "1")))

@@ -16,6 +16,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from replay._adapters import upstream
 from replay._cassette import files, lint, paths
 from replay._cassette.cassette import Cassette, Origin, build_cassette
 from replay._engine.engine import Engine, RunResult
@@ -27,7 +28,13 @@ from replay._interaction.messages import Request, Response
 from replay._matching.equivalence import same_traffic
 from replay._playback.misses import RerunHint
 from replay._playback.policy import POLICIES, LanePolicy, policy_for
-from replay._run.environment import activate, bare_thread_check, local_now, require_clock_extra
+from replay._run.environment import (
+    activate,
+    bare_thread_check,
+    find_caller,
+    local_now,
+    require_clock_extra,
+)
 from replay._run.host import current_host
 from replay._settings import Config, LiveWorld, Mode
 
@@ -123,6 +130,8 @@ class Case:
             downloads=self._downloads,
             mismatch=current_host().mismatch,
             in_bare_thread=bare_thread_check(),
+            find_caller=find_caller,
+            send=upstream.send,
         )
         self.run = Run(self.engine)
         self._stack = ExitStack()

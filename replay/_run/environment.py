@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
 
-from replay._adapters import routing
-from replay._engine.engine import Engine
+from replay._adapters import branches, routing
+from replay._engine.engine import Caller, Engine
+from replay._engine.handler import ASIDE
 from replay._errors import missing_extra
 from replay._run.api_keys import dummy_api_keys
 
@@ -29,6 +30,11 @@ def activate(
         token = routing.enter(engine, is_test=is_test)
         stack.callback(routing.leave, engine, token)
         yield
+
+
+def find_caller() -> Caller:
+    """Return where in its run the caller stands, who is making a request."""
+    return Caller(aside=bool(ASIDE.get()), branch=branches.branch_of_request())
 
 
 def bare_thread_check() -> Callable[[], bool]:

@@ -293,7 +293,7 @@ class Trace:
 
 def is_in_trace(interaction: Interaction) -> bool:
     """Return whether a trace reads `interaction`: no spare, and no background request."""
-    if interaction.spare:
+    if interaction.spare or interaction.aside:
         return False
     return interaction.lane == "model" or not classify.background_kind(interaction.request)
 

@@ -53,15 +53,15 @@ def test_a_merge_conflict(ending):
 
 
 def test_a_newer_format_asks_for_an_upgrade_whatever_else_it_holds():
-    newer = {"format": 2, "tapes": []}
+    newer = {"format": 3, "tapes": []}
     for message in refusal(json.dumps(newer)), refusal(msgpack.packb(newer), "case.msgpack"):
-        assert "it is in format 2" in message
+        assert "it is in format 3" in message
         assert "pip install --upgrade replay-cassettes" in message
 
 
 EDITS = [
-    ('"format": 1,', "", "the key 'format' is missing"),
-    ('"format": 1', '"format": "1"', "at format, expected a whole number but found a string"),
+    ('"format": 2,', "", "the key 'format' is missing"),
+    ('"format": 2', '"format": "2"', "at format, expected a whole number but found a string"),
     ('"revision": 3', '"revision": -3', "at revision, expected a count"),
     ('"revision": 3', '"revision": 3, "revision": 4', "the key 'revision' appears twice"),
     ('"revision": 3,', '"revision": 3', "line 4, column 3 is not valid JSON: expecting ','"),

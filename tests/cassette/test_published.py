@@ -1,4 +1,4 @@
-"""Format 1 is kept for good: its samples, its schema and its page."""
+"""Released formats are kept for good: their samples, their schema and their page."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from replay._cassette import encodings, files, validation
 from replay._interaction.bodies import MAX_DECODED_BYTES
 from replay._interaction.json_body import MAX_DEPTH
 from tests.support import strategies
-from tests.support.cassette_traffic import changes, everything
+from tests.support.cassette_traffic import changes, everything, everything_in_format_2
 
 ROOT = Path(__file__).resolve().parents[2]
 # Never write these again. A later format gets samples of its own.
@@ -22,6 +22,10 @@ AS_JSON, AS_MSGPACK = (ROOT / f"tests/samples/format-1.{name}" for name in ("jso
 SCHEMA = json.loads((ROOT / "docs/cassette.schema.json").read_bytes())
 PAGE = (ROOT / "docs/format.md").read_text(encoding="utf-8")
 VALIDATOR = Draft202012Validator(SCHEMA)
+
+
+def every_key():
+    return json.loads(files.dumps(everything_in_format_2(), "new.json"))
 
 
 def keys_in(document):
@@ -33,23 +37,19 @@ def test_a_sample_holds_exactly_this(sample):
     assert replay.load(sample) == everything()
 
 
-def test_the_samples_are_still_what_is_written():
-    """But for the summary, whose wording is no part of the format."""
-
-    def lines(data):
-        return re.sub(r'(?s)"summary": \[.*?\n  \]', "", data.decode()).splitlines()
-
-    assert lines(files.dumps(everything(), "new.json")) == lines(AS_JSON.read_bytes())
-    old, new = map(
-        encodings.load_msgpack, (AS_MSGPACK.read_bytes(), files.dumps(everything(), "n.msgpack"))
-    )
-    assert repr(new | {"summary": []}) == repr(old | {"summary": []})
+@pytest.mark.parametrize("name", ["new.json", "new.msgpack"])
+@pytest.mark.parametrize("cassette", [replay.load(AS_JSON), everything_in_format_2()])
+def test_a_sample_is_saved_in_format_2_with_nothing_lost(cassette, name):
+    data = files.dumps(cassette, name)
+    load = encodings.load_json if name.endswith(".json") else encodings.load_msgpack
+    assert load(data)["format"] == 2
+    assert files.loads(data, name) == cassette
 
 
 def test_every_key_of_the_schema_is_in_the_sample_and_on_the_page():
     Draft202012Validator.check_schema(SCHEMA)
     keys = {place[-1] for place, _ in changes(SCHEMA) if place[-2:-1] == ("properties",)}
-    assert keys - keys_in(json.loads(AS_JSON.read_bytes())) == set()
+    assert keys - keys_in(every_key()) == set()
     assert [key for key in keys if f"`{key}`" not in PAGE] == []
 
 
@@ -84,7 +84,7 @@ def test_what_is_written_satisfies_the_schema(cassette):
 
 @pytest.mark.parametrize("wrong", [None, {"?": 7}], ids=repr)
 def test_the_schema_and_the_reader_refuse_the_same_shapes(wrong):
-    sample = json.loads(AS_JSON.read_bytes())
+    sample = every_key()
     tried = set()
     for place, put in changes(sample):
         kind = tuple(key for key in place if isinstance(key, str))

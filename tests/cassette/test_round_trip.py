@@ -118,7 +118,7 @@ def test_the_file_reads_well(model, shop, stream):
 
     assert lines[:9] == [
         "{",
-        '"format": 1,',
+        '"format": 2,',
         '"revision": 1,',
         '"summary": [',
         '"user: 注文は?",',

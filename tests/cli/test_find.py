@@ -195,7 +195,7 @@ def test_damaged_files_are_reported_and_skipped(store, either_reading):
 
     assert (done.exit_code, len(done.stdout.splitlines())) == (0, 4)
     assert all(f"Skipped: {store / name}.msgpack" in done.stderr for name in damaged)
-    assert "reads format 1. Upgrade with: pip install" in done.stderr
+    assert "reads formats up to 2. Upgrade with: pip install" in done.stderr
     assert "record it again" not in done.stderr
     assert done.stderr.endswith("4 of 11 captures; 7 skipped.\n")
 

@@ -1,9 +1,10 @@
 """Interactions for the tests of this folder, and a cassette that uses every part of the format."""
 
 import json
+from dataclasses import replace
 from datetime import datetime
 
-from replay._cassette.cassette import Cassette, Origin
+from replay._cassette.cassette import ALL_LIVE_KINDS, Cassette, Origin
 from replay._interaction.messages import Failure, Interaction, Request, Response
 
 JSON = (("content-type", "application/json"),)
@@ -35,6 +36,7 @@ def post(path, body=b""):
 
 
 def everything():
+    """What the samples of format 1 hold."""
     system = said("system", "Be brief.\nAnswer in the customer's language.")
     history = [system, said("user", "Где мой заказ?")]
     longer = [*history, said("assistant", "Номер?"), said("user", "4821")]
@@ -99,9 +101,20 @@ def everything():
             exception="TimeoutError",
             cut_short="the capture grew too large",
             stand_ins={"person1@example.com": "email"},
+            left_live=ALL_LIVE_KINDS,
         ),
         output_tools=("final_answer",),
     )
+
+
+def everything_in_format_2():
+    old = everything()
+    more = [
+        get("/judge", aside=True),
+        get("/weather", branch=((1, 1),)),
+        get("/tickets", branch=((1, 2), (2, 1))),
+    ]
+    return replace(old, interactions=[*old.interactions, *more])
 
 
 def changes(value, place=()):

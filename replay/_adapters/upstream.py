@@ -1,0 +1,51 @@
+"""Sending a request to its real server ourselves, where the agent's client cannot.
+
+The client sends only the request that the agent built. One that a run has rebuilt or varied goes
+through httpx, which follows the environment's proxy and trust settings.
+"""
+
+from replay._engine.handler import Tap, live
+from replay._interaction.messages import Failure, FailureKind, Request
+
+# httpx works these out for the body and the connection that it uses.
+_OWN_HEADERS = {"accept-encoding", "connection", "content-length", "host", "transfer-encoding"}
+# As long as the providers' SDKs wait.
+_READ_SECONDS = 600
+_CONNECT_SECONDS = 30
+
+
+def send(request: Request, tap: Tap) -> None:
+    """Send `request`, and tell `tap` its response or its failure."""
+    import httpx
+
+    kinds: list[tuple[type[Exception], FailureKind]] = [
+        (httpx.ConnectTimeout, "connect_timeout"),
+        (httpx.TimeoutException, "timeout"),
+        (httpx.ProxyError, "proxy"),
+        (httpx.ConnectError, "refused"),
+        (httpx.TransportError, "broken"),
+    ]
+    headers = [
+        (name.encode(), value.encode("latin-1"))
+        for name, value in request.headers
+        if name not in _OWN_HEADERS
+    ]
+    timeout = httpx.Timeout(_READ_SECONDS, connect=_CONNECT_SECONDS)
+    try:
+        with (
+            live(),
+            httpx.Client(timeout=timeout) as client,
+            client.stream(
+                request.method, request.url, headers=headers, content=request.body
+            ) as response,
+        ):
+            raw = response.headers.raw
+            received = ((name.lower().decode(), value.decode("latin-1")) for name, value in raw)
+            tap.head(response.status_code, tuple(received), response.reason_phrase)
+            for chunk in response.iter_raw():
+                tap.chunk(chunk)
+    except httpx.TransportError as error:
+        kind = next(kind for cls, kind in kinds if isinstance(error, cls))
+        tap.fail(Failure(kind, str(error), type(error).__name__))
+    else:
+        tap.end()
