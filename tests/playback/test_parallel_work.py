@@ -1,4 +1,4 @@
-"""When re-recording, a read waits for the writes that came before it, and not for those beside it."""
+"""When re-recording, a read waits for the writes before it, and not for those beside it."""
 
 import asyncio
 import json
