@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Literal
 
 from replay._errors import ReplayError
 from replay._interaction import urls
@@ -10,6 +11,8 @@ from replay._interaction.messages import Request
 from replay._matching.classify import DUMMY_KEY
 
 __tracebackhide__ = True
+
+WireProtocol = Literal["HTTP", "WebSocket", "MCP"]
 
 
 def dummy_key_error(request: Request) -> ReplayError | None:
@@ -30,16 +33,25 @@ def dummy_key_error(request: Request) -> ReplayError | None:
 
 @dataclass(frozen=True, slots=True)
 class NetworkUse:
-    """What a run reached with no adapter in between."""
+    """What a run reached with no cassette in between."""
 
     # Hosts that `allow_hosts` let through.
     allowed: frozenset[str] = frozenset()
-    # Loopback addresses, each as `host:port`.
+    # Loopback addresses, each as `host:port`, at which nothing of `live` was seen.
     loopback: frozenset[str] = frozenset()
-    # The names of the programs that it started.
+    # The programs that it started and nothing watched, each with the reason if there is one.
     children: frozenset[str] = frozenset()
     # Other addresses, which only a run that freezes nothing may reach.
     unrecorded: frozenset[str] = frozenset()
+    # The programs that were given the proxy and may not have used it, each with the reason.
+    may_bypass: frozenset[str] = frozenset()
+    # Traffic that is known to have reached a server, each as in "HTTP to localhost:80".
+    live: frozenset[str] = frozenset()
+
+    def unwatched(self) -> list[str]:
+        """Name each connection and child process whose traffic nobody saw."""
+        children = (f"child process {name}" for name in sorted(self.children | self.may_bypass))
+        return [*sorted(self.loopback | self.unrecorded), *children]
 
     def notes(self) -> list[str]:
         """Return a warning for each kind of traffic that the cassette lacks."""
@@ -70,6 +82,8 @@ class NetworkPolicy:
         self._allowed: set[str] = set()
         self._unrecorded: set[str] = set()
         self._children: set[str] = set()
+        self._may_bypass: set[str] = set()
+        self._live: set[tuple[WireProtocol, str]] = set()
 
     def connection(
         self, host: str, port: int | None, caller: str, *, lookup: bool, deny_reason: str | None
@@ -103,15 +117,29 @@ class NetworkPolicy:
                 return True
         return False
 
-    def child_process(self, command: str) -> None:
-        """Note that the run started the program `command`."""
-        self._children.add(command)
+    def child_process(self, command: str, reason: str | None = None) -> None:
+        """Note that the run started the program `command`, and that nothing watches it."""
+        self._children.add(f"{command}: {reason}" if reason else command)
+
+    def child_may_bypass(self, command: str, reason: str) -> None:
+        """Note that the program `command` was given the proxy, and why it may not use it."""
+        self._may_bypass.add(f"{command}: {reason}")
+
+    def live_traffic(self, protocol: WireProtocol, peer: str) -> None:
+        """Note traffic that reached a server and is in no cassette.
+
+        `peer` is `host:port` or a program's name, since a path or an argument may hold a secret.
+        """
+        self._live.add((protocol, peer))
 
     def use(self) -> NetworkUse:
         """Return what the run has reached so far."""
+        live = frozenset(self._live)
         return NetworkUse(
             allowed=frozenset(self._allowed),
-            loopback=frozenset(self._loopback),
+            loopback=frozenset(self._loopback).difference(peer for _, peer in live),
             children=frozenset(self._children),
             unrecorded=frozenset(self._unrecorded),
+            may_bypass=frozenset(self._may_bypass),
+            live=frozenset(f"{protocol} to {peer}" for protocol, peer in live),
         )
