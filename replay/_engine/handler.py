@@ -17,6 +17,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
 
+from replay._engine.network_policy import WireProtocol
 from replay._interaction import bodies, streams
 from replay._interaction.messages import (
     Failure,
@@ -116,8 +117,14 @@ class Watcher(Protocol):
     ) -> None:
         """Raises to refuse. `deny_reason` is a reason to refuse even a loopback address."""
 
-    def child_process(self, command: str) -> None:
+    def child_process(self, command: str, reason: str | None = None) -> None:
         """`command` is the program's name alone, since arguments may hold a credential."""
+
+    def child_may_bypass(self, command: str, reason: str) -> None:
+        """The program was given the proxy, and may not use it."""
+
+    def live_traffic(self, protocol: WireProtocol, peer: str) -> None:
+        """Traffic reached `host:port` or a program, and is in no cassette."""
 
 
 Watch = Callable[[], Watcher | None]
