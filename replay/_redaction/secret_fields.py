@@ -151,8 +151,10 @@ class Secrecy(IntEnum):
 class SecretNames:
     """The names that hold credentials: the built-in ones, and those that the user lists."""
 
-    def __init__(self, listed: Iterable[str]) -> None:
+    def __init__(self, listed: Iterable[str], exempt: Iterable[str] = ()) -> None:
+        """`listed` is the setting `redact`, and `exempt` the setting `not_secret`."""
         self._listed = frozenset(map(_fold, listed))
+        self._exempt = frozenset(map(_fold, exempt))
         self._hints = [max(name.split("_"), key=len) for name in self._listed]
 
     def secrecy(self, name: str, place: ScanPosition) -> Secrecy:
@@ -164,6 +166,8 @@ class SecretNames:
             if folded in self._listed or leaf.rpartition(".")[2] in self._listed:
                 return Secrecy.LISTED
         if len(name) > _LONGEST_NAME:
+            return Secrecy.NONE
+        if self._exempt and _fold(name) in self._exempt and not _authenticates(name, place):
             return Secrecy.NONE
         return _built_in_secrecy(name, place)
 
@@ -191,7 +195,7 @@ class SecretFields:
             return
         for start, end in _secret_spans(name.lower(), value, secrecy, place):
             secret = value[start:end]
-            if secret in ("", '""', MARKER):
+            if secret in ("", '""') or secret.startswith(MARKER):
                 continue
             # SigV4 signs each request anew, so such a signature is found nowhere else.
             if "Signature=" not in secret:
@@ -299,9 +303,9 @@ class FreeTextSecrets:
         elif text.startswith(('"', "'"), at) and before not in ("?", "&"):  # name="value"
             word = _peek(_BARE_VALUE, text, at + 1)
             if not _CLOSED_QUOTES.compiled.match(text, at):
-                if _looks_random(word):
+                if looks_random(word):
                     yield from self._in_word(name, word, at + 1)
-            elif "=" in sign or listed or _looks_random(word):
+            elif "=" in sign or listed or looks_random(word):
                 yield from self._fields.in_quotes(name, text, at)
         elif sign.startswith("=") and before in ("", "?", "&", "#"):  # ?name=value
             if sign == "=":
@@ -315,7 +319,7 @@ class FreeTextSecrets:
         else:  # name: value, NAME=value, or ;name=value in a connection string
             word = _peek(_BARE_VALUE, text, at).rstrip(".)")
             is_variable = name.isupper() and not word.startswith(("$", "{"))
-            if _looks_random(word) or (sign == "=" and (listed or is_variable or before == ";")):
+            if looks_random(word) or (sign == "=" and (listed or is_variable or before == ";")):
                 yield from self._in_word(name, word, at)
 
     def _in_word(self, name: str, word: str, at: int) -> Iterator[Edit]:
@@ -351,7 +355,7 @@ class FreeTextSecrets:
         for match in _USERINFO.compiled.finditer(text):
             user, password = match.groups()
             # Some services take the key as the user's name, with no password or a dummy.
-            user_is_key = len(user) >= 16 and _looks_random(user)
+            user_is_key = len(user) >= 16 and looks_random(user)
             user_is_alone = not password and text.endswith(("http", "https"), 0, match.start())
             secret_groups = [2]
             if user_is_key or user_is_alone:
@@ -364,6 +368,11 @@ class FreeTextSecrets:
 
 def _fold(name: str) -> str:
     return name.lower().replace("-", "_")
+
+
+def _authenticates(name: str, place: ScanPosition) -> bool:
+    """Whether this is a header by which a client proves who it is."""
+    return place == "header" and any(word in _fold(name) for word in ("auth", "cookie", "api_key"))
 
 
 @lru_cache(maxsize=4096)
@@ -408,12 +417,12 @@ def _secret_spans(name: str, value: str, secrecy: Secrecy, place: ScanPosition) 
     if ("auth" in name or "token" in name) and (scheme := _AUTH_SCHEME.compiled.match(value)):
         return [(scheme.end(), len(value))]
     doubtful = secrecy is Secrecy.IF_RANDOM or (name == "cookie" and place == "field")
-    if doubtful and not _looks_random(value, name):
+    if doubtful and not looks_random(value, name):
         return []
     return [(0, len(value))]
 
 
-def _looks_random(value: str, name: str = "") -> bool:
+def looks_random(value: str, name: str = "") -> bool:
     """Whether a value looks like a credential, and not like a word, a number or source code."""
     if len(value) < 8 or MARKER in value or _CODE_OR_PATH.compiled.search(value):
         return False
@@ -455,7 +464,7 @@ def _quoted_header_value(name: str, text: str, at: int) -> str:
     if parameters := _peek(_AUTH_PARAMETERS, text, at + len(scheme)):
         return scheme + parameters
     word = _peek(_BARE_VALUE, text, at + len(scheme)).rstrip(".)")
-    if _looks_random(word) or word.endswith("="):
+    if looks_random(word) or word.endswith("="):
         return scheme + word
     return ""
 
