@@ -25,6 +25,7 @@ from replay._engine.run import Run
 from replay._errors import ReplayError
 from replay._interaction import urls
 from replay._interaction.messages import Request, Response
+from replay._matching.classify import background_kind
 from replay._matching.equivalence import same_traffic
 from replay._playback.misses import RerunHint
 from replay._playback.policy import POLICIES, LanePolicy, policy_for
@@ -41,6 +42,10 @@ from replay._settings import Config, LiveWorld, Mode
 # The same traffic leaves a file untouched, but for its date once that is this old. Otherwise
 # re-recording could not cure `replay check --max-age`.
 _DATE_STANDS_FOR = timedelta(days=1)
+_NO_TRAFFIC = (
+    "the run made no request, so the cassette was left as it was. If a cache answered the agent, "
+    "clear it and record again. If the agent needs no request now, delete the cassette."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,6 +173,8 @@ class Case:
         """Save the take of a run that passed. Keep aside that of one that went live and failed."""
         if not self.policy.is_offline:
             self._downloads.save()
+        if self._would_empty_cassette():
+            return Saved(notes=(_NO_TRAFFIC,) if passed else ())
         if self.take is None:
             return Saved()
         if passed:
@@ -176,10 +183,22 @@ class Case:
             return self._keep(self.take)
         return Saved()
 
+    def would_replace_cassette(self) -> bool:
+        """Whether saving the take would change what an existing cassette holds."""
+        if self.cassette is None or self.take is None or self._would_empty_cassette():
+            return False
+        return not self._is_same(self.take, self.cassette)
+
     def notes(self, saved: Saved) -> list[str]:
         """Return what the user should hear of, though the run does not fail for it."""
         notes = (*self._notes, *self.result.network.notes(), *saved.notes)
         return [f"{self.name}: {note}" for note in notes]
+
+    def _would_empty_cassette(self) -> bool:
+        """Whether a recording saw no traffic, as when a warm cache answers the agent."""
+        if self.take is None or self.cassette is None or not self.cassette.interactions:
+            return False
+        return all(background_kind(seen.request) for seen in self.result.interactions)
 
     def _choose_policy(self, named: bool) -> LanePolicy:
         policy = policy_for(self.settings.record, has_cassette=self.cassette is not None)
