@@ -1,4 +1,8 @@
-"""MCP over HTTP: the requests that keep a session going, and the ids in a replayed answer."""
+"""The rules of MCP, over HTTP and over stdio: what counts in a message, and what is upkeep.
+
+A message over stdio is stored as it would be over HTTP: a POST, here to `stdio://server`, whose
+response is a stream of what the server sent. So one set of rules serves both.
+"""
 
 import re
 from dataclasses import replace
@@ -17,12 +21,68 @@ READ_METHODS = re.compile(
 
 # In MCP's `_meta`: the request's id over again, and OpenTelemetry's context.
 PER_REQUEST_META = ("progressToken", "traceparent", "tracestate", "baggage")
+# Also in `_meta`: what a client says of itself on every request, which changes with its version.
+_CLIENT_META = tuple(
+    f"io.modelcontextprotocol/{name}"
+    for name in ("clientInfo", "clientCapabilities", "protocolVersion")
+)
 _SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 _HANDSHAKE = ("initialize", "notifications/initialized")
 
+STDIO = "stdio://"
+# What a server must have been told before it can take a call from the client.
+SETUP_METHODS = (*_HANDSHAKE, "server/discover", "logging/setLevel", "resources/subscribe")
+# What a client may ask once and then remember for as long as the session lasts.
+LISTING_METHODS = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
+# The header of a message that belongs to a session which is older than the run, and not to the
+# run's agent. Which case happens to send such a message is chance.
+UPKEEP_HEADER = "x-upkeep"
+
+
+def without_per_request_fields(message: dict[str, Any]) -> dict[str, Any]:
+    """Return a JSON-RPC request without its ids, its trace context and the client's version."""
+    if "id" in message:
+        message = {**message, "id": None}
+    params = message.get("params", {})
+    if not isinstance(params, dict):
+        return message
+    if message["method"] == "notifications/cancelled":
+        params = _without(params, "requestId")
+    if message["method"] == "initialize":
+        params = _without(params, "clientInfo")
+    if isinstance(meta := params.get("_meta"), dict):
+        meta = _without(meta, *PER_REQUEST_META, *_CLIENT_META)
+        params = _with_or_without(params, "_meta", meta)
+    return _with_or_without(message, "params", params)
+
+
+def messages_in(response: Response) -> list[Any]:
+    """Return the JSON-RPC messages of a response, which is one message or a stream of them."""
+    if response.media_type == streams.SSE:
+        return [parse(data.encode()) for _, data in streams.read_sse(response.body)]
+    if response.body:
+        return [parse(response.body)]
+    return []
+
+
+def is_about(message: dict[str, Any], request: dict[str, Any]) -> bool:
+    """Whether a server's message names `request` as the one that it answers or reports on."""
+    if "method" not in message:
+        return message.get("id") == request.get("id")
+    if (token := _at(message, "params", "progressToken")) is not None:
+        return bool(token == _at(request, "params", "_meta", "progressToken"))
+    subscription = _at(message, "params", "_meta", _SUBSCRIPTION)
+    return subscription is not None and subscription == request.get("id")
+
 
 def opens_or_closes_session(request: Request) -> bool:
-    """Whether this opens or closes an MCP session, and so must be live for a call in it to be."""
+    """Whether this opens or closes an MCP session, and so must be live for a call in it to be.
+
+    Over stdio a replayed handshake will do, since the adapter repeats it to a server that it has to
+    start. Only one that the adapter carries over from before the run must be taken afresh.
+    """
+    if request.url.startswith(STDIO):
+        return is_session_upkeep(request) and request.fields.get("method") in SETUP_METHODS
     if request.method == "DELETE":
         return is_session_upkeep(request)
     if request.method != "POST":
@@ -40,10 +100,12 @@ def is_silent_stream(interaction: Interaction) -> bool:
 
 
 def is_session_upkeep(request: Request) -> bool:
-    """Whether a request opens a session's listening stream, or closes the session.
+    """Whether a request opens a session's listening stream, closes the session, or is marked.
 
     A GET for OAuth metadata has MCP's headers too, but asks for no stream.
     """
+    if request.url.startswith(STDIO):
+        return request.header(UPKEEP_HEADER) is not None
     listens = request.method == "GET" and streams.SSE in (request.header("accept") or "")
     return (listens or request.method == "DELETE") and any(
         name in ("mcp-session-id", "mcp-protocol-version") for name, _ in request.headers
@@ -85,6 +147,17 @@ def _at(value: Any, *keys: str) -> Any:
             return None
         value = value.get(key)
     return value
+
+
+def _without(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in names}
+
+
+def _with_or_without(fields: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
+    """Set the field `name` to `value`, or remove it if `value` is empty."""
+    if value:
+        return {**fields, name: value}
+    return _without(fields, name)
 
 
 def _swapped(value: Any, keys: tuple[str, ...], old: Any, new: Any) -> Any:
