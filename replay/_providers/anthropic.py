@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result, Usage
 from replay._providers.fields import (
@@ -17,11 +18,14 @@ from replay._providers.fields import (
     seq,
     string,
     text_of,
+    thinking_of,
 )
 
 # Types of tool that Anthropic defines and the agent runs.
 _OWN = ("custom", "bash_", "browser_", "computer_", "memory_", "text_editor_", "wait_")
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+# Iterations whose tokens the top level of `usage` leaves out.
+_COUNTED_APART = ("compaction", "advisor_message")
 _CLOUD_PATH = re.compile(
     r"/publishers/anthropic/models/(?!count-tokens:)([^/]+):(?:rawPredict|streamRawPredict)$"
     r"|/model/(.+)/invoke(?:-with-response-stream)?$"
@@ -51,28 +55,44 @@ def read_prompt(fields: Object, path: str) -> Prompt:
     """Read a Messages request."""
     tools: Object = {}
     hosted: Object = {}
-    for tool in objs(fields.get("tools")):
+    history = seq(fields.get("messages"))
+    for tool in objs(fields.get("tools")) + _added_tools(history):
         kind = string(tool.get("type")) or "custom"
         name = string(tool.get("name") or tool.get("mcp_server_name")) or kind
         if kind.startswith(_OWN):
             tools[name] = tool
         else:
             hosted[name] = tool
-    servers = objs(fields.get("mcp_servers"))
-    for server in servers:
+    for server in objs(fields.get("mcp_servers")):
         hosted.setdefault(string(server.get("name")), server)
     model = string(fields.get("model")) or None
     if model is None and (in_path := _CLOUD_PATH.search(path)):
         model = in_path[1] or in_path[2]
+    previous = string(obj(fields.get("thread")).get("previous_message_id"))
     return Prompt(
         model=model,
         system=text_of(fields.get("system"), "\n"),
-        history=seq(fields.get("messages")),
+        history=history,
         tools=tools,
         hosted_tools=hosted,
-        offers_mcp=bool(servers),
-        parameters=others(fields, "model", "system", "messages", "tools"),
+        parameters=others(fields, "model", "system", "messages", "tools", "thread"),
+        refers_to=tuple(filter(None, [previous])),
+        continues_thread=bool(previous),
     )
+
+
+def _added_tools(history: list[Any]) -> list[Object]:
+    """The tools that blocks of the history define. A compaction keeps those that it replaces."""
+    blocks = [
+        block
+        for message in history
+        if type(message) is dict and type(message.get("content")) is list
+        for block in message["content"]
+        if type(block) is dict and ("tool" in block or "tool_changes" in block)
+    ]
+    blocks += [change for block in blocks for change in objs(block.get("tool_changes"))]
+    added = (block for block in blocks if block.get("type") == "tool_addition")
+    return objs([obj(block.get("tool")).get("definition") for block in added])
 
 
 def read_message(item: object) -> Message:
@@ -94,9 +114,36 @@ def read_message(item: object) -> Message:
 
 def assemble(payloads: list[Object]) -> Reply:
     """Put a reply together from a whole response or from a stream's events."""
+    message = whole_message(payloads)
+    blocks = message["content"]
+    kinds = [event.get("type") for event in payloads]
+    error = None
+    # Other formats have a `message` too, and would pass for a turn in which nothing was called.
+    if "message_start" not in kinds and any("message" in event for event in payloads):
+        error = "the body holds no response in the anthropic format"
+    return Reply(
+        text=text_of(blocks) or None,
+        calls=_calls(blocks),
+        hosted_calls=_hosted_calls(blocks),
+        usage=_usage(message["usage"]),
+        id=string(message.get("id")) or None,
+        error=error,
+        finished="message" in kinds or "message_stop" in kinds,
+        reasoning=thinking_of(blocks, "\n\n") or None,
+    )
+
+
+def _usage(used: Object) -> Usage:
+    apart = [part for part in objs(used.get("iterations")) if part.get("type") in _COUNTED_APART]
+    parts = [used, *apart]
+    sent = sum(count(part.get(name)) for part in parts for name in _INPUT_TOKENS)
+    return Usage(sent, sum(count(part.get("output_tokens")) for part in parts))
+
+
+def whole_message(payloads: list[Object]) -> Object:
+    """The message as it would have come without streaming, but for citations."""
     message = Object()
     used = Object()
-    finished = False
     drafts: dict[int, _Draft] = {}
     for event in payloads:
         kind = event.get("type")
@@ -112,17 +159,8 @@ def assemble(payloads: list[Object]) -> Reply:
         elif kind == "content_block_stop" and event.get("incomplete"):
             drafts.pop(index, None)  # The API withdraws the block, and the SDK drops it.
         used |= present(event.get("usage"))
-        finished = finished or kind in ("message", "message_stop")
     blocks = [draft.finish() for draft in drafts.values() if not draft.is_withdrawn]
-    sent = sum(count(used.get(name)) for name in _INPUT_TOKENS)
-    return Reply(
-        text=text_of(blocks) or None,
-        calls=_calls(blocks),
-        hosted_calls=_hosted_calls(blocks),
-        usage=Usage(sent, count(used.get("output_tokens"))),
-        id=string(message.get("id")) or None,
-        finished=finished,
-    )
+    return message | {"content": blocks, "usage": used}
 
 
 @dataclass
@@ -130,27 +168,34 @@ class _Draft:
     """A content block that a stream's deltas are still adding to."""
 
     block: Object
-    pieces: list[str] = field(default_factory=list)
+    pieces: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def is_withdrawn(self) -> bool:
         return string(self.block.get("type")).startswith("incomplete_")
 
     def add(self, delta: Object) -> None:
-        self.pieces.append(string(delta.get("text") or delta.get("partial_json")))
+        for name, piece in others(delta, "type").items():
+            if piece and isinstance(piece, str):
+                self.pieces.setdefault(name, []).append(piece)
 
     def finish(self) -> Object:
-        added = "".join(self.pieces)
-        if self.block.get("type") == "text":
-            return self.block | {"text": string(self.block.get("text")) + added}
-        if added:
-            return self.block | {"input": added}
-        return self.block
+        block = dict(self.block)
+        for name, pieces in self.pieces.items():
+            added = "".join(pieces)
+            if name == "partial_json":
+                block["input"] = arguments(added)
+            elif name in ("text", "thinking"):
+                block[name] = string(block.get(name)) + added
+            else:
+                block[name] = added
+        return block
 
 
 def _call(block: Object) -> Call:
     id = string(block.get("id")) or None
-    return Call(string(block.get("name")), arguments(block.get("input")), id)
+    server = string(block.get("server_name")) or None
+    return Call(string(block.get("name")), arguments(block.get("input")), id, server=server)
 
 
 def _calls(blocks: list[Object]) -> tuple[Call, ...]:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from replay._interaction.messages import Response
 from replay._providers import payloads
 from replay._providers.fields import Object, error_text
+from replay._providers.hosted_mcp import offers_hosted_mcp
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,8 @@ class Call:
     id: str | None = None
     # Only for a tool that the provider ran: what it gave, as text.
     result: str | None = None
+    # Only for a tool that the provider ran through MCP: the name that its server was given.
+    server: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,12 +61,27 @@ class Prompt:
     # The definition of each tool that the agent runs, and of each that the provider runs, by name.
     tools: Mapping[str, Any] = field(default_factory=dict)
     hosted_tools: Mapping[str, Any] = field(default_factory=dict)
-    # A hosted tool reaches a server of the user's choosing, so a live request may write there.
-    offers_mcp: bool = False
     # Every other top-level field: temperature, tool_choice and so on.
     parameters: Mapping[str, Any] = field(default_factory=dict)
     # Ids of state that the provider keeps: an earlier response, a conversation, a stored item.
     refers_to: tuple[str, ...] = ()
+    # The provider keeps the system prompt and the tools too, so the request leaves them out.
+    continues_thread: bool = False
+
+    @property
+    def offers_mcp(self) -> bool:
+        """Whether a hosted tool reaches a server of the user's choosing, and so may write there."""
+        hosted = [{name: tool} for name, tool in self.hosted_tools.items()]
+        return offers_hosted_mcp([hosted, dict(self.parameters), list(self.history)])
+
+    def inheriting(self, earlier: "Prompt") -> "Prompt":
+        """Return this request of a thread with the system prompt and the tools of `earlier`."""
+        return replace(
+            self,
+            system=self.system or earlier.system,
+            tools={**earlier.tools, **self.tools},
+            hosted_tools={**earlier.hosted_tools, **self.hosted_tools},
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +105,14 @@ class Reply:
     error: str | None = None
     # False for a stream that lacks its closing event.
     finished: bool = True
+    # The model's thinking, or its summary of it, where the provider shows any.
+    reasoning: str | None = None
+    # The texts of further choices, when several were asked for. Their calls are among `calls`.
+    alternatives: tuple[str, ...] = ()
+    # The answer is being made in the background, and is not in this response.
+    pending: bool = False
+    # The token with which a later request gets the rest of this answer.
+    continuation: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,4 +146,6 @@ class Provider:
             # Read as a turn that called nothing, it would satisfy `assert_not_called`.
             error = error or f"the body holds no response in the {self.name} format"
         reply = self.assemble(found)
+        if reply.pending:
+            error = error or "it runs in the background, and its answer was not fetched"
         return replace(reply, error=reply.error or error, finished=reply.finished or not streamed)

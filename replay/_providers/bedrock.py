@@ -1,7 +1,7 @@
-"""Bedrock's Converse."""
+"""Bedrock's Converse, and Nova through InvokeModel, which has the same bodies."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result, Usage
 from replay._providers.fields import (
@@ -18,8 +18,19 @@ from replay._providers.fields import (
     text_of,
 )
 
-_PATH = re.compile(r"/model/(.+)/converse(?:-stream)?$")
+# The start of a path that names a model, such as amazon.titan-embed-text-v2:0, or an ARN.
+MODEL_PATH = r"/model/(?=arn:aws|[a-z][a-z0-9-]*\.[a-z])"
+INVOKE = r"/invoke(?:-with-response-stream)?$"
+
+_MODEL = re.compile(r"/model/(.+)/(?:converse|invoke)[a-z-]*$")
 _INPUT_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
+
+
+def model_in(path: str) -> str | None:
+    """The model that a path of Converse or InvokeModel names."""
+    if found := _MODEL.search(path):
+        return found[1].replace("%2F", "/")
+    return None
 
 
 def matches_request(fields: Object) -> bool:
@@ -35,6 +46,12 @@ def looks_like(fields: Object) -> bool:
     )
 
 
+def matches_nova_request(fields: Object) -> bool:
+    """Whether a body sent to InvokeModel is in this format, whose blocks have no `type`."""
+    block = first(first(fields.get("messages")).get("content"))
+    return looks_like(fields) or (bool(block) and "type" not in block)
+
+
 def read_prompt(fields: Object, path: str) -> Prompt:
     """Read a Converse request."""
     config = obj(fields.get("toolConfig"))
@@ -43,16 +60,12 @@ def read_prompt(fields: Object, path: str) -> Prompt:
         found = objs([tool.get(kind) for tool in objs(config.get("tools"))])
         return {string(definition.get("name")): definition for definition in found}
 
-    model = None
-    if in_path := _PATH.search(path):
-        model = in_path[1].replace("%2F", "/")
     return Prompt(
-        model=model,
+        model=model_in(path),
         system=_text(objs(fields.get("system")), "\n"),
         history=seq(fields.get("messages")),
         tools=tools("toolSpec"),
         hosted_tools=tools("systemTool"),
-        offers_mcp=bool(obj(fields.get("additionalModelRequestFields")).get("mcp_servers")),
         parameters=others(fields, "system", "messages", "toolConfig") | others(config, "tools"),
     )
 
@@ -81,13 +94,16 @@ def assemble(payloads: list[Object]) -> Reply:
             drafts.setdefault(count(event.get("contentBlockIndex")), _Draft()).add(event)
         finished = finished or "output" in payload or "messageStop" in payload
     blocks += [block for draft in drafts.values() for block in draft.finish()]
-    sent = sum(count(used.get(name)) for name in _INPUT_TOKENS)
+    # Through InvokeModel, Nova has "TokenCount" for "Tokens". Converse may give both.
+    spellings = ((name, name.replace("Tokens", "TokenCount")) for name in _INPUT_TOKENS)
+    sent = sum(count(used.get(name) or used.get(other)) for name, other in spellings)
     return Reply(
         text=_text(blocks) or None,
         calls=_calls(blocks, hosted=False),
         hosted_calls=_calls(blocks, hosted=True),
         usage=Usage(sent, count(used.get("outputTokens"))),
         finished=finished,
+        reasoning=_reasoning(blocks) or None,
     )
 
 
@@ -104,6 +120,7 @@ class _Draft:
 
     def finish(self) -> list[Object]:
         blocks: list[Object] = [{"text": delta["text"]} for delta in self.deltas if "text" in delta]
+        blocks += [delta for delta in self.deltas if "reasoningContent" in delta]
         if use := obj(self.start.get("toolUse")):
             pieces = (string(obj(delta.get("toolUse")).get("input")) for delta in self.deltas)
             blocks.append({"toolUse": use | {"input": "".join(pieces)}})
@@ -121,6 +138,12 @@ def _text(blocks: list[Object], separator: str = "") -> str:
         for block in blocks
     )
     return separator.join(filter(None, texts))
+
+
+def _reasoning(blocks: list[Object]) -> str:
+    """A whole block has its text one level further down than a stream's delta."""
+    thoughts = (obj(block.get("reasoningContent")) for block in blocks)
+    return "".join(string(obj(each.get("reasoningText", each)).get("text")) for each in thoughts)
 
 
 def _calls(blocks: list[Object], *, hosted: bool) -> tuple[Call, ...]:
@@ -143,11 +166,15 @@ def _results(blocks: list[Object]) -> tuple[Result, ...]:
 
 PROVIDER = Provider(
     name="bedrock-converse",
-    path=_PATH,
+    path=re.compile(r"/model/.+/converse(?:-stream)?$"),
     matches_request=matches_request,
     looks_like=looks_like,
     read_prompt=read_prompt,
     read_message=read_message,
     reply_keys=("output", "messageStart", "contentBlockStart", "contentBlockDelta", "messageStop"),
     assemble=assemble,
+)
+
+INVOKE_PROVIDER = replace(
+    PROVIDER, path=re.compile(f"{MODEL_PATH}.+{INVOKE}"), matches_request=matches_nova_request
 )

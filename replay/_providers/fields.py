@@ -8,6 +8,8 @@ from replay._interaction.json_body import NOT_JSON, parse, to_text
 Object = dict[str, Any]
 
 _TEXT_TYPES = ("text", "input_text", "output_text")
+# The field that holds the model's words, in parts of other types than text.
+_SPOKEN = {"refusal": "refusal", "output_audio": "transcript"}
 _MEDIA = re.compile(r"image|audio|video|file|document|cachePoint")
 
 
@@ -74,7 +76,19 @@ def text_of(content: Any, separator: str = "") -> str:
     """The text of content that is a string or a list of parts."""
     if isinstance(content, str):
         return content
-    return separator.join(string(part.get("text")) for part in objs(content) if _is_text(part))
+    texts = []
+    for part in objs(content):
+        if _is_text(part):
+            texts.append(string(part.get("text")))
+        elif name := _SPOKEN.get(string(part.get("type"))):
+            texts.append(string(part.get(name)))
+    return separator.join(texts)
+
+
+def thinking_of(content: Any, separator: str = "") -> str:
+    """The text of the parts of type `thinking`, as Anthropic, Mistral and Cohere send them."""
+    parts = (part for part in objs(content) if "thinking" in part)
+    return separator.join(filter(None, (text_of(part["thinking"]) for part in parts)))
 
 
 def result_text(content: Any) -> str:

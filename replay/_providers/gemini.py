@@ -6,7 +6,7 @@ list of one item may be just the item.
 
 import re
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -72,7 +72,6 @@ def read_prompt(fields: Object, path: str) -> Prompt:
         history=_list(request.get("contents")),
         tools=tools,
         hosted_tools=hosted,
-        offers_mcp=bool(hosted.get("mcp_servers")),
         parameters=others(fields, *read),
     )
 
@@ -95,36 +94,65 @@ def read_message(item: object) -> Message:
 
 
 def assemble(payloads: list[Object]) -> Reply:
-    """Put a reply together from a whole response or from a stream's events."""
-    parts = list[Object]()
-    used = Object()
-    grounding = Object()
+    """Put a reply together from a whole response, a stream's events, or several continuations."""
+    candidates: dict[int, _Candidate] = {}
+    counts = [Object()]  # Each continuation counts its own tokens.
     id = ""
+    token = ""
     finished = False
     for chunk in map(_fields, payloads):
         id = id or string(chunk.get("response_id"))
-        used |= _fields(chunk.get("usage_metadata"))
-        candidates = map(_fields, objs(chunk.get("candidates")))
-        candidate = next((c for c in candidates if not count(c.get("index"))), {})
-        parts += _parts(candidate.get("content"))
-        for name in ("grounding_metadata", "url_context_metadata"):
-            grounding |= _fields(candidate.get(name))
-        blocked = _fields(chunk.get("prompt_feedback")).get("block_reason")
-        finished = finished or bool(candidate.get("finish_reason") or blocked)
-    sent = count(used.get("prompt_token_count")) + count(used.get("tool_use_prompt_token_count"))
-    made = count(used.get("candidates_token_count")) + count(used.get("thoughts_token_count"))
+        for position, candidate in enumerate(map(_fields, objs(chunk.get("candidates")))):
+            index = count(candidate.get("index", position))
+            candidates.setdefault(index, _Candidate()).add(candidate)
+            finished = finished or bool(candidate.get("finish_reason"))
+            if index == 0:
+                if token:
+                    counts.append({})
+                token = ""
+                if candidate.get("finish_reason") == "CONTINUATION":
+                    token = string(candidate.get("continuation_token"))
+        counts[-1] |= _fields(chunk.get("usage_metadata"))
+        finished = finished or bool(_fields(chunk.get("prompt_feedback")).get("block_reason"))
+    choices = [candidates[index] for index in sorted(candidates)] or [_Candidate()]
+    texts = [_text(choice.parts) for choice in choices]
+    thoughts = (string(part.get("text")) for part in choices[0].parts if part.get("thought"))
+
+    def total(*names: str) -> int:
+        return sum(count(used.get(name)) for used in counts for name in names)
+
     return Reply(
-        text=_text(parts) or None,
-        calls=_calls(parts),
-        hosted_calls=_hosted_calls(parts, grounding),
-        usage=Usage(sent, made),
+        text=texts[0] or None,
+        calls=tuple(call for choice in choices for call in _calls(choice.parts)),
+        hosted_calls=tuple(call for c in choices for call in _hosted_calls(c.parts, c.grounding)),
+        usage=Usage(
+            total("prompt_token_count", "tool_use_prompt_token_count"),
+            total("candidates_token_count", "thoughts_token_count"),
+        ),
         id=id or None,
         finished=finished,
+        reasoning="".join(thoughts) or None,
+        alternatives=tuple(filter(None, texts[1:])),
+        continuation=token or None,
     )
 
 
+@dataclass
+class _Candidate:
+    """One of a reply's choices, which a stream's events are still adding to."""
+
+    parts: list[Object] = field(default_factory=list)
+    grounding: Object = field(default_factory=dict)
+
+    def add(self, candidate: Object) -> None:
+        self.parts += _parts(candidate.get("content"))
+        for name in ("grounding_metadata", "url_context_metadata"):
+            self.grounding |= _fields(candidate.get(name))
+
+
 def _text(parts: list[Object], separator: str = "") -> str:
-    return separator.join(string(p["text"]) for p in parts if "text" in p and not p.get("thought"))
+    spoken = (obj(part.get("audio_transcription")) | part for part in parts)
+    return separator.join(string(p["text"]) for p in spoken if "text" in p and not p.get("thought"))
 
 
 def _response_text(sent: Object) -> str:
@@ -206,6 +234,7 @@ def _implied_calls(grounding: Object) -> list[Call]:
     calls = []
     for name, kind, queries in (
         ("google_search", "web", grounding.get("web_search_queries")),
+        ("google_search", "image", grounding.get("image_search_queries")),
         ("google_maps", "maps", None),
         ("file_search", "retrieved_context", grounding.get("retrieval_queries")),
     ):

@@ -52,13 +52,16 @@ def read_message(item: object) -> Message:
 def assemble(payloads: list[Object]) -> Reply:
     """Put a reply together from a whole response or from a stream's events."""
     messages = [obj(payload.get("message")) for payload in payloads]
-    text = "".join(string(message.get("content")) for message in messages)
+    content = "".join(string(message.get("content")) for message in messages)
+    tagged, text = openai_chat.split_thinking(content)
+    thinking = "".join(string(message.get("thinking")) for message in messages)
     last = next((payload for payload in payloads if payload.get("done")), {})
     return Reply(
-        text=openai_chat.without_thinking(text) or None,
+        text=text or None,
         calls=tuple(_call(call) for m in messages for call in objs(m.get("tool_calls"))),
         usage=Usage(count(last.get("prompt_eval_count")), count(last.get("eval_count"))),
         finished=bool(last),
+        reasoning=thinking or tagged or None,
     )
 
 

@@ -1,10 +1,12 @@
 """OpenAI's chat completions, and the many servers that imitate them."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from replay._interaction.json_body import NOT_JSON, parse, to_text
+from replay._providers import bedrock
 from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result, Usage
 from replay._providers.fields import (
     Object,
@@ -19,10 +21,12 @@ from replay._providers.fields import (
     seq,
     string,
     text_of,
+    thinking_of,
 )
 from replay._providers.payloads import DONE
 
-_THINK = re.compile(r"\s*<think>")
+_THINK = re.compile(r"\s*<(think|reasoning)>")
+_VERTEX = re.compile(r"/publishers/(?!anthropic/)[^/]+/models/([^/]+):(?:raw|streamRaw)Predict$")
 
 
 def matches_request(fields: Object) -> bool:
@@ -38,17 +42,23 @@ def read_prompt(fields: Object, path: str) -> Prompt:
         if definition := obj(tool.get("function") or tool.get("custom")):
             tools[string(definition.get("name"))] = definition
         else:
-            hosted[string(tool.get("type"))] = tool
+            label = tool.get("server_label") or tool.get("connector_id")
+            hosted[string(label or tool.get("type"))] = tool
     if isinstance(options := fields.get("web_search_options"), dict):
         hosted["web_search"] = options
     return Prompt(
-        model=string(fields.get("model")) or None,
+        model=string(fields.get("model")) or _model_in(path),
         history=seq(fields.get("messages")),
         tools=tools,
         hosted_tools=hosted,
-        offers_mcp="mcp" in hosted or bool(fields.get("mcp_servers")),
         parameters=others(fields, "model", "messages", "tools", "functions", "web_search_options"),
     )
+
+
+def _model_in(path: str) -> str | None:
+    if found := _VERTEX.search(path):
+        return found[1]
+    return bedrock.model_in(path)
 
 
 def read_message(item: object) -> Message:
@@ -71,7 +81,7 @@ def read_message(item: object) -> Message:
 
 def assemble(payloads: list[Object]) -> Reply:
     """Put a reply together from a whole response or from a stream's events."""
-    turn = _Turn()
+    turns: dict[int, _Turn] = {}
     used = Object()
     id = ""
     error = None
@@ -79,32 +89,52 @@ def assemble(payloads: list[Object]) -> Reply:
     for payload in payloads:
         id = id or string(payload.get("id"))
         used |= present(payload.get("usage") or obj(payload.get("x_groq")).get("usage"))
-        choice = next((c for c in objs(payload.get("choices")) if not count(c.get("index"))), {})
-        error = error or error_text(choice.get("error"))
-        message = obj(choice.get("message"))
-        delta = choice.get("delta")
-        # Some servers send both, streamed or not, and some end a stream with the whole message.
-        if message and (len(payloads) == 1 or delta is None):
-            turn = _Turn()
-            finished = True
-            turn.add(message, whole=True)
-        else:
-            turn.add(obj(delta), whole=False)
-        finished = finished or DONE in payload or bool(choice.get("finish_reason"))
-    hosted = tuple(turn.hosted.values())
-    return Reply(turn.text or None, turn.calls, hosted, _usage(used), id or None, error, finished)
+        finished = finished or DONE in payload
+        for position, choice in enumerate(objs(payload.get("choices"))):
+            index = count(choice.get("index", position))
+            error = error or error_text(choice.get("error"))
+            # Mistral gives several messages when it has run tools itself.
+            messages = objs(choice.get("messages")) or objs([choice.get("message") or None])
+            delta = choice.get("delta")
+            # Some servers send both, streamed or not, and some end a stream with the whole message.
+            if messages and (len(payloads) == 1 or delta is None):
+                turns[index] = _Turn()
+                finished = True
+                for message in messages:
+                    turns[index].add(message, whole=True)
+            else:
+                if index not in turns:
+                    turns[index] = _Turn()
+                turns[index].add(obj(delta), whole=False)
+            finished = finished or bool(choice.get("finish_reason") or choice.get("stop_reason"))
+    choices = [turns[index] for index in sorted(turns)] or [_Turn()]
+    return Reply(
+        text=choices[0].text or None,
+        calls=tuple(call for turn in choices for call in turn.calls),
+        hosted_calls=tuple(call for turn in choices for call in turn.hosted_calls),
+        usage=_usage(used),
+        id=id or None,
+        error=error,
+        finished=finished,
+        reasoning=choices[0].reasoning or None,
+        alternatives=tuple(turn.text for turn in choices[1:] if turn.text),
+    )
 
 
-def without_thinking(text: str) -> str:
-    """The text without the `<think>` blocks that servers of open models leave at its start."""
+def split_thinking(text: str) -> tuple[str, str]:
+    """Split off the `<think>` blocks that servers of open models leave at the start of a text."""
+    thoughts = []
     at = 0
     while opening := _THINK.match(text, at):
-        if (end := text.find("</think>", opening.end())) < 0:
-            return ""
-        at = end + len("</think>")
+        closing = f"</{opening[1]}>"
+        end = text.find(closing, opening.end())
+        if end < 0:
+            end = len(text)
+        thoughts.append(text[opening.end() : end].strip())
+        at = end + len(closing)
     if at == 0:
-        return text
-    return text[at:].lstrip()
+        return "", text
+    return "\n\n".join(thoughts), text[at:].lstrip()
 
 
 def _usage(used: Object) -> Usage:
@@ -121,6 +151,14 @@ def _usage(used: Object) -> Usage:
     if left_out == cached != reasoning:
         return Usage(sent + cached, made)
     return Usage(sent, made + left_out)
+
+
+def _thought(message: Object) -> str:
+    """Each server has its own field for reasoning, and OpenRouter fills two of them alike."""
+    named = string(message.get("reasoning_content")) or string(message.get("reasoning"))
+    details = objs(message.get("reasoning_details"))
+    detailed = "".join(string(part.get("text") or part.get("summary")) for part in details)
+    return named or detailed or thinking_of(message.get("content"))
 
 
 @dataclass
@@ -156,22 +194,46 @@ class _Turn:
     """The assistant's turn, put together from a whole message or from a stream's deltas."""
 
     def __init__(self) -> None:
-        self.hosted: dict[int | None, Call] = {}
+        self._hosted: dict[int | None, Call] = {}
+        self._results: dict[str, list[str]] = {}
+        self._thoughts: list[str] = []
         self._texts: list[str] = []
         self._drafts: list[_Draft] = []
         self._by_key: dict[int | str, _Draft] = {}
 
     @property
     def text(self) -> str:
-        return without_thinking("".join(self._texts))
+        return split_thinking("".join(self._texts))[1]
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(self._thoughts) or split_thinking("".join(self._texts))[0]
 
     @property
     def calls(self) -> tuple[Call, ...]:
-        drafts = (draft for draft in self._drafts if draft.name or draft.pieces)
-        return tuple(Call(d.name, arguments("".join(d.pieces)), d.id or None) for d in drafts)
+        return tuple(call for call in self._all_calls() if call.result is None)
+
+    @property
+    def hosted_calls(self) -> tuple[Call, ...]:
+        answered = (call for call in self._all_calls() if call.result is not None)
+        return (*answered, *self._hosted.values())
+
+    def _all_calls(self) -> Iterator[Call]:
+        for draft in self._drafts:
+            if draft.name or draft.pieces:
+                call = Call(draft.name, arguments("".join(draft.pieces)), draft.id or None)
+                if draft.id in self._results:
+                    call = replace(call, result="".join(self._results[draft.id]))
+                yield call
 
     def add(self, message: Object, *, whole: bool) -> None:
-        self._texts.append(text_of(message.get("content")))
+        content = message.get("content")
+        if answered := string(message.get("tool_call_id")):
+            self._results.setdefault(answered, []).append(result_text(content))
+            return
+        transcript = string(obj(message.get("audio")).get("transcript"))
+        self._texts.append(text_of(content) or string(message.get("refusal")) or transcript)
+        self._thoughts.append(_thought(message))
         legacy = [{"function": call} for call in objs([message.get("function_call")])]
         for delta in objs(message.get("tool_calls")) or legacy:
             self._add_call(delta, whole)
@@ -180,9 +242,10 @@ class _Turn:
             output = run.get("output")
             result = None if output is None else result_text(output)
             index = count(run.get("index", position))
-            self.hosted[index] = Call(name, arguments(run.get("arguments")), result=result)
+            server = string(run.get("server_label")) or None
+            self._hosted[index] = Call(name, arguments(run.get("arguments")), None, result, server)
         if any(note.get("type") == "url_citation" for note in objs(message.get("annotations"))):
-            self.hosted[None] = Call("web_search", {})  # A citation is a search's only sign.
+            self._hosted[None] = Call("web_search", {})  # A citation is a search's only sign.
 
     def _add_call(self, delta: Object, whole: bool) -> None:
         function = obj(delta.get("function") or delta.get("custom"))
@@ -224,4 +287,15 @@ PROVIDER = Provider(
     read_message=read_message,
     reply_keys=("choices",),
     assemble=assemble,
+)
+
+# Other vendors' models on Vertex and Bedrock, which are named in the path.
+CLOUD_PROVIDER = replace(
+    PROVIDER, path=re.compile(f"{_VERTEX.pattern}|{bedrock.MODEL_PATH}.+{bedrock.INVOKE}")
+)
+
+MISTRAL_AGENT_PROVIDER = replace(
+    PROVIDER,
+    path=re.compile(r"/v1/agents/completions/?$"),
+    matches_request=lambda fields: matches_request(fields) and "agent_id" in fields,
 )

@@ -32,6 +32,9 @@ _VERSION = re.compile(r"(?:_use)?(?:_preview)?(?:_\d{4}_\d\d_\d\d)?$")
 # The field of an item that each kind of delta adds to.
 _DELTAS = {
     "response.output_text.delta": "content",
+    "response.refusal.delta": "content",
+    "response.reasoning_text.delta": "content",
+    "response.reasoning_summary_text.delta": "summary",
     "response.function_call_arguments.delta": "arguments",
     "response.mcp_call_arguments.delta": "arguments",
     "response.custom_tool_call_input.delta": "input",
@@ -68,6 +71,7 @@ def read_prompt(fields: Object, path: str) -> Prompt:
     adding = [item for item in history if type(item) is dict and "tools" in item]
     holders = [fields, *(item for item in adding if item.get("type") in _ADDING_TOOLS)]
     offered = [tool for holder in holders for tool in objs(holder.get("tools"))]
+    offered += [tool for item in adding for tool in _updated_tools(item)]
     offered += [inner for tool in offered for inner in objs(tool.get("tools"))]  # Namespaces
     tools: Object = {}
     hosted: Object = {}
@@ -86,10 +90,16 @@ def read_prompt(fields: Object, path: str) -> Prompt:
         history=history,
         tools=tools,
         hosted_tools=hosted,
-        offers_mcp=any(tool.get("type") == "mcp" for tool in offered),
         parameters=others(fields, *read),
         refers_to=tuple(filter(None, map(string, _references(fields, history)))),
     )
+
+
+def _updated_tools(item: Object) -> list[Object]:
+    """The tools that a `configuration_update` defines."""
+    update = obj(item["tools"])
+    entries = objs(update.get("add")) + objs(update.get("replace"))
+    return objs([entry.get("definition") for entry in entries])
 
 
 def _references(fields: Object, history: list[Any]) -> Iterator[Any]:
@@ -122,6 +132,8 @@ def read_message(entry: object) -> Message:
         id = string(item.get("call_id") or item.get("id"))
         name = string(item.get("name"))
         return Message("tool", results=(Result(_outcome(item) or "", id or None, name or None),))
+    if kind == "configuration_update":
+        return Message("system")
     if kind == "mcp_approval_response":
         return Message("user")
     return Message("assistant", _text([item]), _calls([item])[0])
@@ -129,35 +141,56 @@ def read_message(entry: object) -> Message:
 
 def assemble(payloads: list[Object]) -> Reply:
     """Put a reply together from a whole response or from a stream's events."""
-    response = Object()
-    stream = _Stream()
-    error = None
-    finished = False
-    for payload in payloads:
-        kind = payload.get("type")
-        if "output" in payload and kind in (None, "response"):
-            response = payload
-            finished = True
-            if payload.get("status") in ("queued", "in_progress"):
-                error = "it runs in the background, and a polled response is not read"
-        elif kind == "error":
-            error = error_text(payload.get("error") or payload)
-        response |= present(payload.get("response"))
-        stream.add(payload)
-        finished = finished or kind in _CLOSING
-    # Some servers leave the items out of the closing event.
-    items = objs(response.get("output"))
-    if not (finished and items):
-        items = stream.items()
+    response = whole_response(payloads)
+    items = response["output"]
     used = obj(response.get("usage"))
+    last = next(reversed(payloads), {})
+    failures = (payload for payload in payloads if payload.get("type") == "error")
+    error = next((error_text(payload.get("error") or payload) for payload in failures), None)
+    spoken = (p for p in payloads if p.get("type") == "response.audio.transcript.delta")
     return Reply(
-        _text(items) or None,
+        _text(items) or "".join(string(event.get("delta")) for event in spoken) or None,
         *_calls(items),
         usage=Usage(count(used.get("input_tokens")), count(used.get("output_tokens"))),
         id=string(response.get("id")) or None,
         error=error_text(response.get("error")) or error,
-        finished=finished,
+        finished=any(map(_closes, payloads)),
+        reasoning=_reasoning(items) or None,
+        pending=_is_whole(last) and last.get("status") in ("queued", "in_progress"),
     )
+
+
+def whole_response(payloads: list[Object]) -> Object:
+    """The response as it would have come without streaming, as far as it has come."""
+    response = Object()
+    stream = _Stream()
+    for payload in payloads:
+        if _is_whole(payload):
+            response = dict(payload)
+        response |= present(payload.get("response"))
+        stream.add(payload)
+    # Some servers leave the items out of the closing event.
+    items = objs(response.get("output"))
+    if not (items and any(map(_closes, payloads))):
+        items = stream.items()
+    return response | {"output": items}
+
+
+def _is_whole(payload: Object) -> bool:
+    return "output" in payload and payload.get("type") in (None, "response")
+
+
+def _closes(payload: Object) -> bool:
+    return _is_whole(payload) or payload.get("type") in _CLOSING
+
+
+def _reasoning(items: list[Object]) -> str:
+    texts = []
+    for item in items:
+        if item.get("type") == "reasoning":
+            parts = item.get("content") or item.get("summary")
+            texts += [string(parts), *(string(part.get("text")) for part in objs(parts))]
+    return "\n\n".join(filter(None, texts))
 
 
 def _text(items: list[Object]) -> str:
@@ -185,7 +218,9 @@ def _calls(items: list[Object]) -> tuple[tuple[Call, ...], tuple[Call, ...]]:
         if _agent_runs(kind, item) and not (kind == "shell" and id in outputs):
             own.append(Call(name, _arguments(item), id or None))
         else:
-            hosted.append(Call(name, _arguments(item), id or None, outputs.get(id, _outcome(item))))
+            result = outputs.get(id, _outcome(item))
+            server = string(item.get("server_label")) or None
+            hosted.append(Call(name, _arguments(item), id or None, result, server))
     return tuple(own), tuple(hosted)
 
 

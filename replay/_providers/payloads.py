@@ -13,7 +13,7 @@ from replay._interaction import streams
 from replay._interaction.bodies import decode_text
 from replay._interaction.json_body import DECODER, NOT_JSON, parse, too_deep
 from replay._interaction.messages import Response
-from replay._providers.fields import Object, obj, objs, string
+from replay._providers.fields import Object, error_text, obj, objs, string
 
 # The key of the payload that stands for `data: [DONE]`.
 DONE = "[DONE]"
@@ -48,6 +48,18 @@ def read_payloads(response: Response) -> tuple[list[Object], bool]:
     found = objs([_event(name, data) for name, data in streams.read_sse(body)])
     found = found or read_aws_events(body)
     return found, declared or bool(found)
+
+
+def error_message(response: Response) -> str | None:
+    """The provider's own words for an error status, or `None`. They are not redacted."""
+    found, _ = read_payloads(response)
+    for payload in found:
+        for name in ("error", "message", "Message", "detail"):
+            if message := error_text(payload.get(name)):
+                return message
+    if not found and response.media_type in ("text/plain", ""):
+        return response.text.strip() or None
+    return None
 
 
 def _event(name: str, data: str) -> Any:

@@ -7,7 +7,17 @@ from functools import lru_cache
 
 from replay._interaction import urls
 from replay._interaction.messages import Request
-from replay._providers import anthropic, bedrock, gemini, ollama, openai_chat, openai_responses
+from replay._providers import (
+    anthropic,
+    bedrock,
+    bedrock_text,
+    cohere,
+    gemini,
+    gemini_interactions,
+    ollama,
+    openai_chat,
+    openai_responses,
+)
 from replay._providers.base import Provider
 from replay._providers.fields import string
 
@@ -16,12 +26,16 @@ RequestTest = Callable[[Request], bool]
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """An API in the model lane that gives no turn. A `pure` one always answers alike."""
+    """An API in the model lane that gives no turn.
+
+    A `pure` one always answers alike. An `unread` one has a model write, in a format of its own.
+    """
 
     methods: tuple[str, ...]
     path: re.Pattern[str]
     matches_request: RequestTest
     pure: bool
+    unread: bool
 
 
 def _endpoint(
@@ -30,8 +44,10 @@ def _endpoint(
     *,
     methods: str = "POST",
     pure: bool = False,
+    unread: bool = False,
 ) -> Endpoint:
-    return Endpoint(tuple(methods.split()), re.compile(f"(?:{path})/?$"), matches_request, pure)
+    pattern = re.compile(f"(?:{path})/?$")
+    return Endpoint(tuple(methods.split()), pattern, matches_request, pure, unread)
 
 
 def _with(*names: str) -> RequestTest:
@@ -52,8 +68,13 @@ def _is_at_openai(request: Request) -> bool:
     return f".{url.host}".endswith(".api.openai.com") or "/openai/" in url.path
 
 
-# Such as amazon.titan-embed-text-v2:0, or an ARN.
-_BEDROCK = r"/model/(?=arn:aws|[a-z][a-z0-9-]*\.[a-z])"
+def _is_at_google(request: Request) -> bool:
+    url = urls.split(request.url)
+    has_key = request.header("x-goog-api-key") is not None
+    return has_key or url.host.endswith(".googleapis.com") or "/locations/" in url.path
+
+
+_BEDROCK = bedrock.MODEL_PATH
 _GOOGLE = r"/(?:models|tunedModels|endpoints)/[^/]+"
 _AZURE = r"/openai/deployments/[^/]+"
 # Longer than a UUID, which is what a shop would put after the same prefix.
@@ -81,11 +102,12 @@ ENDPOINTS = (
     _endpoint(rf"{_GOOGLE}:(?:countTokens|computeTokens)", pure=True),
     _endpoint(rf"{_BEDROCK}.+/count-tokens", pure=True),
     # Generation in formats that the trace does not read
-    _endpoint(r"/completions|/v1/complete", _with_model_and("prompt")),
-    _endpoint(rf"{_AZURE}/completions", _with("prompt")),
-    _endpoint(r"/api/generate", lambda request: ollama.is_generation(request.fields)),
-    _endpoint(rf"{_BEDROCK}.+/invoke(?:-with-response-stream)?"),
-    _endpoint(r"/publishers/[^/]+/models/[^/]+:(?:rawPredict|streamRawPredict)"),
+    _endpoint(r"/completions|/v1/complete", _with_model_and("prompt"), unread=True),
+    _endpoint(rf"{_AZURE}/completions", _with("prompt"), unread=True),
+    _endpoint(r"/api/generate", lambda request: ollama.is_generation(request.fields), unread=True),
+    _endpoint(rf"{_BEDROCK}.*(?:rerank|image|canvas|stability).*/invoke"),
+    _endpoint(rf"{_BEDROCK}.+/invoke(?:-with-response-stream)?", unread=True),
+    _endpoint(r"/publishers/[^/]+/models/[^/]+:(?:rawPredict|streamRawPredict)", unread=True),
     _endpoint(r"/v1/moderations", _is_moderation),
     # State that OpenAI keeps
     _endpoint(r"/responses/compact", _with_model_and("input", "previous_response_id")),
@@ -95,6 +117,10 @@ ENDPOINTS = (
     _endpoint(
         rf"/conversations/conv_{_OPENAI_ID}(?:/items(?:/[^/]+)?)?", methods="GET POST DELETE"
     ),
+    # State that Google keeps
+    _endpoint(
+        rf"{gemini_interactions.PATH}/[^/]+(?:/cancel)?", _is_at_google, methods="GET POST DELETE"
+    ),
 )
 
 
@@ -103,10 +129,16 @@ PROVIDERS = (
     anthropic.PROVIDER,
     anthropic.CLOUD_PROVIDER,
     bedrock.PROVIDER,
+    bedrock.INVOKE_PROVIDER,
+    bedrock_text.PROVIDER,
+    cohere.PROVIDER,
     gemini.PROVIDER,
+    gemini_interactions.PROVIDER,
     ollama.PROVIDER,
     openai_responses.PROVIDER,
     openai_chat.PROVIDER,
+    openai_chat.CLOUD_PROVIDER,
+    openai_chat.MISTRAL_AGENT_PROVIDER,
 )
 
 
@@ -132,6 +164,15 @@ def is_pure(request: Request) -> bool:
     """Whether a model request gives the same answer each time, as an embedding does."""
     endpoint = _endpoint_of(request)
     return endpoint is not None and endpoint.pure and provider_of(request) is None
+
+
+def is_unread(request: Request) -> bool:
+    """Whether a request in the model lane may have a model write what no provider reads."""
+    if provider_of(request):
+        return False
+    if endpoint := _endpoint_of(request):
+        return endpoint.unread
+    return request.method == "POST" and guess_provider(request) is None
 
 
 def guess_provider(request: Request) -> Provider | None:
