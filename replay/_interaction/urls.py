@@ -149,12 +149,12 @@ class UrlPattern:
         if self._method and self._method != method:
             return None
         parts = split(url)
+        found = None
         if self._whole:
             found = self._whole.fullmatch(url.partition("?")[0]) or self._whole.fullmatch(url)
-        elif self._fits_origin(parts):
+        # "*.shop.test" is a glob, and a host too.
+        if found is None and self._fits_origin(parts):
             found = self._path.fullmatch(parts.path)
-        else:
-            return None
         if found is None:
             return None
         named = {name: unquote(value) for name, value in found.groupdict().items()}

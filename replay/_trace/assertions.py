@@ -5,14 +5,15 @@ A check returns the lines that say what is wrong, or no lines if the assertion h
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, zip_longest
 from typing import Any
 
 from replay._errors import did_you_mean
 from replay._interaction.json_body import to_text
-from replay._interaction.urls import UrlPattern
 from replay._text import plural
+from replay._trace.offers import calls_under
+from replay._trace.request_pattern import RequestPattern
 from replay._trace.steps import Step, ToolCall, WorldRequest, total_usage
 from replay._trace.timeline import TraceFormatter
 
@@ -89,8 +90,9 @@ class Checks:
         return [headline, "", f"  expected: {wanted}", *actual]
 
     def not_called(self, expected: Expected) -> list[str]:
-        """Check that no call fits `expected`, hosted or not."""
-        found = [call for call in self._calls + self._hosted if expected.fits(call)]
+        """Check that no call fits `expected`, hosted or not, by any name that its tool has."""
+        calls = (call for step in self._steps for call in calls_under(expected.name, step))
+        found = [call for call in calls if replace(expected, name=call.name).fits(call)]
         return self._forbidden(f"{expected.name} was called, and must not be.", found)
 
     def no_tools(self) -> list[str]:
@@ -190,16 +192,12 @@ class Checks:
         return over
 
     def requested(
-        self, requests: Sequence[WorldRequest], method: str, url: UrlPattern, times: int | None
+        self, requests: Sequence[WorldRequest], wanted: RequestPattern, times: int | None
     ) -> list[str]:
         """Check that a request matches, or that exactly `times` do."""
-        count = sum(
-            request.method == method and url.match(method, request.url) is not None
-            for request in requests
-        )
+        count = sum(wanted.matches(request.interaction.request) for request in requests)
         if count == times or (times is None and count):
             return []
-        wanted = f"{method} {self._formatter.text(url.source, 200)}"
         if count:
             return [f"{wanted} was requested {plural(count, 'time')}, not {times}."]
         return [f"{wanted} was never requested."]

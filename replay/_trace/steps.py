@@ -46,6 +46,7 @@ class Step:
         hosted_calls: The calls of tools that the provider ran.
         outputs: The arguments of each call to one of `output_tools`, which is an answer.
         node: The step's node in the tree of steps, which leads to the step that it continues.
+        interaction: The request and the response as they were sent.
     """
 
     number: int
@@ -58,6 +59,7 @@ class Step:
     hosted_calls: tuple[ToolCall, ...] = field(repr=False)
     outputs: tuple[Any, ...] = field(repr=False)
     node: StepNode = field(repr=False)
+    interaction: Interaction = field(repr=False)
 
     def knows(self, step: "Step", call: ToolCall) -> bool:
         """Return whether the result of a call had reached this step's conversation.
@@ -76,11 +78,16 @@ class FailedStep:
 
     Attributes:
         cause: The status, the transport error or the provider's message.
-        is_cancelled: Whether the request got neither a response nor an error.
+        interaction: The request, and its response or transport error.
     """
 
     cause: str
-    is_cancelled: bool = False
+    interaction: Interaction = field(repr=False, compare=False)
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether the request got neither a response nor an error."""
+        return self.interaction.response is None and self.interaction.error is None
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,14 +121,14 @@ def read_entries(
 ) -> list[Entry]:
     """Read traffic as steps, failed steps and world requests, in the order of the requests."""
     conversations = Conversations(output_tools)
-    found = [_read_one(interaction, conversations) for interaction in interactions]
+    found = [(sent, _read_one(sent, conversations)) for sent in interactions]
     # Only now are the results known, since each comes in a later request than its call.
     entries: list[Entry] = []
     number = 0
-    for item in found:
+    for interaction, item in found:
         if isinstance(item, StepNode):
             number += 1
-            entries.append(_step(item, number, output_tools))
+            entries.append(_step(item, interaction, number, output_tools))
         elif item is not None:
             entries.append(item)
     return entries
@@ -150,31 +157,33 @@ def _read_one(
     if interaction.lane == "world":
         status = response.status if response else None
         return WorldRequest(request.method, request.url, request.body, status, interaction)
-    provider = registry.provider_of(request) or _provider_by_shape(interaction)
+    provider = provider_for(interaction)
     if provider is None:
         return None
     if response is None:
-        failure = FailedStep(failure_cause(interaction), is_cancelled=interaction.error is None)
+        failure = FailedStep(failure_cause(interaction), interaction)
     elif not 200 <= response.status < 300:
-        failure = FailedStep(f"{response.status} {response.phrase}".strip())
+        failure = FailedStep(f"{response.status} {response.phrase}".strip(), interaction)
     else:
         reply = provider.read_reply(response)
         if not reply.error or reply.text or reply.calls or reply.hosted_calls:
             return conversations.add(provider, request, reply)
-        failure = FailedStep(reply.error)
+        failure = FailedStep(reply.error, interaction)
     conversations.add(provider, request, None)
     return failure
 
 
-def _provider_by_shape(interaction: Interaction) -> Provider | None:
-    """Find the format of an endpoint that only `model_urls` puts in the model lane."""
+def provider_for(interaction: Interaction) -> Provider | None:
+    """Find a model request's format: by its shape, if only `model_urls` puts it in the lane."""
     request = interaction.request
     if registry.is_model(request):
-        return None
+        return registry.provider_of(request)
     return registry.guess_provider(request)
 
 
-def _step(node: StepNode, number: int, output_tools: Collection[str]) -> Step:
+def _step(
+    node: StepNode, interaction: Interaction, number: int, output_tools: Collection[str]
+) -> Step:
     reply = node.reply
     return Step(
         number=number,
@@ -193,4 +202,5 @@ def _step(node: StepNode, number: int, output_tools: Collection[str]) -> Step:
         ),
         outputs=tuple(call.args for call in reply.calls if call.name in output_tools),
         node=node,
+        interaction=interaction,
     )

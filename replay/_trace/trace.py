@@ -7,13 +7,15 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from copy import copy
 from typing import Any, Literal
 
-from replay._errors import ReplayError, ReplayWarning, assertion_with_trace, did_you_mean
+from replay._errors import ReplayError, ReplayWarning, assertion_with_trace
 from replay._interaction.messages import Interaction
-from replay._interaction.urls import Hosts, UrlPattern, without_loopback_port
+from replay._interaction.urls import Hosts, without_loopback_port
 from replay._matching import classify
 from replay._providers.base import Message, Usage
 from replay._text import plural
 from replay._trace.assertions import Checks, Expected, Regex, replies_of
+from replay._trace.doubts import doubts_about_call
+from replay._trace.request_pattern import RequestPattern
 from replay._trace.steps import (
     Entry,
     FailedStep,
@@ -24,11 +26,14 @@ from replay._trace.steps import (
     total_usage,
 )
 from replay._trace.timeline import Redact, TimelineEvent, TraceFormatter, timeline_events
+from replay._trace.unread import calls_in_text, unread_traffic
 
-# What a test did with its trace, which the release gate asks about.
-Use = Literal["checked", "proved no tools"]
+# What a test did with its trace, which the release gate asks about: it read the tool calls or made
+# an assertion; `assert_no_tools` passed; an assertion passed with a warning, which is no check.
+Use = Literal["checked", "proved no tools", "warned"]
 
 _LONGEST_SUMMARY = 40
+_MOST_REASONS = 5
 _NO_STEPS = "The run has no model traffic that succeeded, so there is nothing to check."
 
 
@@ -36,8 +41,8 @@ class Trace:
     """What the agent did, read from its traffic. Get one from `run.trace` or `cassette.trace`.
 
     An assertion that fails raises `AssertionError` and shows the whole trace, as `str(trace)`
-    does. An assertion also fails if the run holds nothing for it to check. Regexes are searched
-    for, not matched whole.
+    does. An assertion also fails if the run holds nothing for it to check, and one of absence
+    fails if some model traffic could not be read. Regexes are searched for, not matched whole.
 
     Two traces are equal if they have the same prompts, replies, tool calls, results, model errors
     and world requests, in the same order. Ids, token counts, models and their parameters, offered
@@ -55,7 +60,8 @@ class Trace:
         hosts: Hosts | None = None,
         on_use: Callable[[Use], None] = lambda use: None,
     ) -> None:
-        self._entries = read_entries(filter(is_in_trace, interactions), output_tools)
+        self._sent = [sent for sent in interactions if not (sent.spare or sent.aside)]
+        self._entries = read_entries(filter(is_in_trace, self._sent), output_tools)
         self._output_tools = output_tools
         self._hosts = hosts
         self._on_use = on_use
@@ -147,39 +153,60 @@ class Trace:
             times: The exact number of such calls. By default, one or more.
         """
         __tracebackhide__ = True
-        checks = self._checks(forbidden=name if times == 0 else None)
-        self._conclude(checks.called(_expect(name, args, result), times))
+        expected = _expect(name, args, result)
+        checks = self._checks()
+        problem = checks.called(expected, times)
+        if times == 0:
+            self._conclude(problem or self._forbid(checks, expected), self._doubts(expected))
+        elif times is None:
+            self._conclude(problem)
+        else:
+            self._conclude(problem or self._unseen_calls(checks, name))
 
     def assert_not_called(self, name: str, args: Mapping[str, Any] | None = None) -> None:
         """Assert that the model did not call a tool, hosted or not.
 
         Args:
-            name: The tool's name. One that was never offered gives a `ReplayWarning`.
-            args: Forbid only the calls that have these arguments, perhaps among others.
+            name: The tool's name, or an MCP server's. One that was never offered gives a
+                `ReplayWarning`.
+            args: Forbid only the calls that have these arguments, perhaps among others. One that
+                the tool lacks, or that differs from a call's only in type, gives a warning too.
         """
         __tracebackhide__ = True
-        self._conclude(self._checks(forbidden=name).not_called(_expect(name, args)))
+        expected = _expect(name, args)
+        self._conclude(self._forbid(self._checks(), expected), self._doubts(expected))
 
     def assert_no_tools(self) -> None:
         """Assert that the model was offered tools and called none, hosted or not."""
         __tracebackhide__ = True
-        self._conclude(self._checks().no_tools())
+        checks = self._checks()
+        problem = checks.no_tools()
+        if not any(step.calls or step.hosted_calls for step in self.steps):
+            problem = self._unseen_calls(checks) or problem
+        self._conclude(problem)
         self._on_use("proved no tools")
 
-    def assert_requested(self, method: str, url: str, *, times: int | None = None) -> None:
+    def assert_requested(self, method: str, url: Regex, *, times: int | None = None) -> None:
         """Assert that the agent sent a request to the world, stubbed or not.
 
         Args:
-            method: The HTTP method, in any case.
-            url: A URL, or a pattern such as "/orders/{id}" or "*".
+            method: The HTTP method, in any case, or "*" for any.
+            url: A URL, a pattern such as "/orders/{id}" or "*", or a compiled regex.
             times: The exact number of such requests. By default, one or more.
         """
         __tracebackhide__ = True
+        world = [request.interaction.request for request in self.requests]
+        pattern = RequestPattern(method, url, self._hosts, world, self._formatter)
         if not self._entries:
-            self._conclude(["The run has no traffic, so there is nothing to check."])
-        checks = Checks([], self._formatter, ())
-        pattern = UrlPattern(str(url), self._hosts)
-        self._conclude(checks.requested(self.requests, method.upper(), pattern, times))
+            self._conclude(
+                self._unread() or ["The run has no traffic, so there is nothing to check."]
+            )
+        problem = Checks([], self._formatter, ()).requested(self.requests, pattern, times)
+        if times == 0:
+            others = [s.request for s in self._sent if s.lane == "model" or not is_in_trace(s)]
+            self._conclude(problem or self._unread(), pattern.doubts(world, others))
+        else:
+            self._conclude(problem)
 
     def assert_order(self, *names: str, informed: bool = False) -> None:
         """Assert that each tool was called, and that the first calls came in this order.
@@ -218,7 +245,11 @@ class Trace:
         wanted = [_expect(item) if isinstance(item, str) else _expect(*item) for item in expected]
         if extra and not wanted:
             raise ReplayError("assert_calls([], extra=True) is true of any run.")
-        self._conclude(self._checks().calls(wanted, order == "any", extra))
+        checks = self._checks()
+        problem = checks.calls(wanted, order == "any", extra)
+        if not (problem or extra):
+            problem = self._unseen_calls(checks)
+        self._conclude(problem, () if wanted else self._uncounted_hosted_calls())
 
     def assert_grounded(self, claim: Regex, *, by: str, result: Regex | None = None) -> None:
         """Assert that a reply makes a claim, and that each such reply had a tool's result first.
@@ -245,28 +276,69 @@ class Trace:
         __tracebackhide__ = True
         if steps is None and tool_calls is None and tokens is None:
             raise ReplayError("assert_within needs steps=, tool_calls= or tokens=.")
-        self._conclude(self._checks().within(steps, tool_calls, tokens))
+        checks = self._checks()
+        problem = checks.within(steps, tool_calls, tokens) or self._unread()
+        if not problem and tool_calls is not None:
+            problem = self._unseen_calls(checks)
+        self._conclude(problem, self._uncounted_hosted_calls() if tool_calls == 0 else ())
 
-    def _checks(self, forbidden: str | None = None) -> Checks:
+    def _checks(self) -> Checks:
         __tracebackhide__ = True
         if not self.steps:
-            self._conclude([self._no_steps_message])
-        checks = Checks(self.steps, self._formatter, self._output_tools)
-        # A hosted tool's name in a request may carry a version that its calls lack.
-        hosted = (name for step in self.steps for name in step.prompt.hosted_tools)
-        if (
-            forbidden
-            and forbidden not in checks.offered
-            and not any(forbidden in h for h in hosted)
-        ):
-            message = f"{forbidden} was never offered to the model, so forbidding it proves little."
-            warnings.warn(
-                message + did_you_mean(forbidden, checks.offered), ReplayWarning, stacklevel=3
-            )
-        return checks
+            self._conclude([self._no_steps_message, *_listed(self._unread_traffic())])
+        return Checks(self.steps, self._formatter, self._output_tools)
 
-    def _conclude(self, problem: Sequence[str]) -> None:
+    def _forbid(self, checks: Checks, expected: Expected) -> list[str]:
+        return checks.not_called(expected) or self._unseen_calls(checks, expected.name)
+
+    def _unread_traffic(self) -> list[str]:
+        return unread_traffic(self._entries, filter(is_in_trace, self._sent), self._formatter)
+
+    def _unread(self) -> list[str]:
+        """Say why no absence can be shown, if some model traffic could not be read."""
+        reasons = self._unread_traffic()
+        if not reasons:
+            return []
+        return [
+            "Some model traffic could not be read, so the trace cannot show what was not done.",
+            *_listed(reasons),
+            "",
+            "Traffic that is not the agent's own can go inside `with run.aside():`.",
+        ]
+
+    def _unseen_calls(self, checks: Checks, name: str | None = None) -> list[str]:
+        """Say why the trace may lack a call of the tool `name`, or of any tool."""
+        tools = checks.offered if name is None else {name}
+        written = [
+            f"{self._formatter.text(tool)} in step {step.number}: "
+            + self._formatter.text(step.reply.text or "", 200)
+            for step, tool in calls_in_text(self.steps, tools, self._output_tools)
+            if name in (None, tool)
+        ]
+        if written:
+            headline = "The model's text holds a call that the trace lacks, and which may have run."
+            return [headline, *_listed(written)]
+        return self._unread()
+
+    def _doubts(self, forbidden: Expected) -> Iterator[str]:
+        return doubts_about_call(
+            forbidden.name, forbidden.args or {}, self.steps, self._output_tools, self._formatter
+        )
+
+    def _uncounted_hosted_calls(self) -> Iterator[str]:
+        for call in self.hosted_calls:
+            yield (
+                f"The provider ran {self._formatter.text(call.name)}, and hosted calls are not "
+                "counted here. To forbid them too, use assert_no_tools()."
+            )
+
+    def _conclude(self, problem: Sequence[str], doubts: Iterable[str] = ()) -> None:
+        """Fail with `problem`, or else warn of the first doubt, or else pass."""
         __tracebackhide__ = True
+        if not problem and (doubt := next(iter(doubts), None)):
+            self._on_use("warned")
+            warnings.warn(doubt, ReplayWarning, stacklevel=3)
+            return
         self._on_use("checked")
         if problem:
             raise assertion_with_trace("\n".join([*problem, "", str(self)]))
@@ -295,7 +367,7 @@ def is_in_trace(interaction: Interaction) -> bool:
     """Return whether a trace reads `interaction`: no spare, and no background request."""
     if interaction.spare or interaction.aside:
         return False
-    return interaction.lane == "model" or not classify.background_kind(interaction.request)
+    return not classify.background_kind(interaction.request)
 
 
 def entries_of(trace: Trace) -> Sequence[Entry]:
@@ -315,6 +387,16 @@ def summary(trace: Trace) -> list[str]:
         return lines
     left_out = len(lines) - _LONGEST_SUMMARY + 1
     return [*lines[: _LONGEST_SUMMARY - 2], f"... {left_out} more", lines[-1]]
+
+
+def _listed(reasons: Sequence[str]) -> list[str]:
+    """Lay out the first few of `reasons` under a headline."""
+    if not reasons:
+        return []
+    lines = ["", *(f"  {reason}" for reason in reasons[:_MOST_REASONS])]
+    if len(reasons) > _MOST_REASONS:
+        lines.append(f"  ... {len(reasons) - _MOST_REASONS} more")
+    return lines
 
 
 def _expect(name: str, args: Any = None, result: Regex | None = None) -> Expected:
