@@ -17,6 +17,7 @@ from replay._providers.fields import (
     result_text,
     seq,
     string,
+    strings,
     text_of,
     thinking_of,
 )
@@ -76,7 +77,7 @@ def read_prompt(fields: Object, path: str) -> Prompt:
         tools=tools,
         hosted_tools=hosted,
         parameters=others(fields, "model", "system", "messages", "tools", "thread"),
-        refers_to=tuple(filter(None, [previous])),
+        refers_to=strings(previous),
         continues_thread=bool(previous),
     )
 
@@ -194,8 +195,11 @@ class _Draft:
 
 def _call(block: Object) -> Call:
     id = string(block.get("id")) or None
-    server = string(block.get("server_name")) or None
-    return Call(string(block.get("name")), arguments(block.get("input")), id, server=server)
+    name = string(block.get("name"))
+    offered_as = strings(block.get("server_name"))
+    if block.get("type") == "server_tool_use" and name.endswith("_code_execution"):
+        offered_as = ("code_execution",)  # One tool, which calls bash and a text editor.
+    return Call(name, arguments(block.get("input")), id, None, offered_as)
 
 
 def _calls(blocks: list[Object]) -> tuple[Call, ...]:

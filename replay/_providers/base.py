@@ -21,8 +21,9 @@ class Call:
     id: str | None = None
     # Only for a tool that the provider ran: what it gave, as text.
     result: str | None = None
-    # Only for a tool that the provider ran through MCP: the name that its server was given.
-    server: str | None = field(default=None, compare=False)
+    # Only for a tool that the provider ran: the other names that it may have been offered under,
+    # such as its MCP server's. Those in use are keys of `Prompt.hosted_tools`.
+    offered_as: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)

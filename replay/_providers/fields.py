@@ -43,6 +43,11 @@ def count(value: Any) -> int:
     return value if type(value) is int else 0
 
 
+def strings(*values: Any) -> tuple[str, ...]:
+    """Those of the values that are strings, and not empty."""
+    return tuple(filter(None, map(string, values)))
+
+
 def others(fields: Object, *known: str) -> Object:
     """The fields that are not named in `known`."""
     return {name: value for name, value in fields.items() if name not in known}

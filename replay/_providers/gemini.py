@@ -17,6 +17,16 @@ from replay._providers.fields import Object, arguments, count, obj, objs, others
 _PATH = re.compile(r"/([^/:]+):(?:generateContent|streamGenerateContent)$")
 # One step of a JSON path: .name, ['name'] or [0].
 _STEP = re.compile(r"""\.([^.\[]+)|\[['"]([^'"]*)['"]\]|\[([0-9]{1,9})\]""")
+# The tools that leave the same signs in a reply as the one that a call is named after.
+_OFFERED_AS = {
+    "google_search": (
+        "google_search_retrieval",
+        "enterprise_web_search",
+        "exa_ai_search",
+        "parallel_ai_search",
+    ),
+    "file_search": ("retrieval",),
+}
 
 
 @lru_cache(maxsize=512)
@@ -217,7 +227,8 @@ def _hosted_calls(parts: list[Object], grounding: Object) -> tuple[Call, ...]:
                 kind = "google_search"
             name = string(call.get("tool_name")) or kind
             id = string(call.get("id")) or None
-            calls.append(Call(name, arguments(call.get("args")), id))
+            offered_as = (kind, *_OFFERED_AS.get(kind, ()))
+            calls.append(Call(name, arguments(call.get("args")), id, None, offered_as))
         elif outcome := obj(part.get("code_execution_result") or part.get("tool_response")):
             id = string(outcome.get("id")) or None
             waiting = (i for i, c in enumerate(calls) if c.result is None and id in (None, c.id))
@@ -244,7 +255,8 @@ def _implied_calls(grounding: Object) -> list[Call]:
             args = {}
             if queries:
                 args["queries"] = queries
-            calls.append(Call(name, args, result=to_text(found) if found else None))
+            result = to_text(found) if found else None
+            calls.append(Call(name, args, None, result, _OFFERED_AS.get(name, ())))
     if fetched := objs(grounding.get("url_metadata")):
         urls = [_fields(page).get("retrieved_url") for page in fetched]
         calls.append(Call("url_context", {"urls": urls}, result=to_text(fetched)))

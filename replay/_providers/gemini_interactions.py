@@ -16,6 +16,7 @@ from replay._providers.fields import (
     present,
     result_text,
     string,
+    strings,
     text_of,
 )
 
@@ -77,7 +78,7 @@ def read_prompt(fields: Object, path: str) -> Prompt:
         tools=tools,
         hosted_tools=hosted,
         parameters=others(fields, *read),
-        refers_to=tuple(filter(None, [string(fields.get("previous_interaction_id"))])),
+        refers_to=strings(fields.get("previous_interaction_id")),
     )
 
 
@@ -197,7 +198,7 @@ def _hosted_calls(steps: list[Object]) -> tuple[Call, ...]:
             name = string(step.get("name")) or kind.removesuffix("_call")
             id = string(step.get("id"))
             args = arguments(step.get("arguments"))
-            server = string(step.get("server_name")) or None
+            server = strings(step.get("server_name"))
             calls.append(Call(name, args, id or None, results.get(id), server))
     return tuple(calls)
 

@@ -20,6 +20,7 @@ from replay._providers.fields import (
     result_text,
     seq,
     string,
+    strings,
     text_of,
     thinking_of,
 )
@@ -242,7 +243,7 @@ class _Turn:
             output = run.get("output")
             result = None if output is None else result_text(output)
             index = count(run.get("index", position))
-            server = string(run.get("server_label")) or None
+            server = strings(run.get("server_label"))
             self._hosted[index] = Call(name, arguments(run.get("arguments")), None, result, server)
         if any(note.get("type") == "url_citation" for note in objs(message.get("annotations"))):
             self._hosted[None] = Call("web_search", {})  # A citation is a search's only sign.

@@ -18,6 +18,7 @@ from replay._providers.fields import (
     result_text,
     seq,
     string,
+    strings,
     text_of,
 )
 
@@ -91,7 +92,7 @@ def read_prompt(fields: Object, path: str) -> Prompt:
         tools=tools,
         hosted_tools=hosted,
         parameters=others(fields, *read),
-        refers_to=tuple(filter(None, map(string, _references(fields, history)))),
+        refers_to=strings(*_references(fields, history)),
     )
 
 
@@ -219,9 +220,14 @@ def _calls(items: list[Object]) -> tuple[tuple[Call, ...], tuple[Call, ...]]:
             own.append(Call(name, _arguments(item), id or None))
         else:
             result = outputs.get(id, _outcome(item))
-            server = string(item.get("server_label")) or None
-            hosted.append(Call(name, _arguments(item), id or None, result, server))
+            hosted.append(Call(name, _arguments(item), id or None, result, _offered_as(kind, item)))
     return tuple(own), tuple(hosted)
+
+
+def _offered_as(kind: str, item: Object) -> tuple[str, ...]:
+    if kind == "program":
+        return ("programmatic_tool_calling",)
+    return strings(item.get("server_label"))
 
 
 def _arguments(item: Object) -> Any:

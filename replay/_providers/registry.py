@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from replay._interaction import urls
-from replay._interaction.messages import Request
+from replay._interaction.messages import Interaction, Request
 from replay._providers import (
     anthropic,
     bedrock,
@@ -26,16 +26,12 @@ RequestTest = Callable[[Request], bool]
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """An API in the model lane that gives no turn.
-
-    A `pure` one always answers alike. An `unread` one has a model write, in a format of its own.
-    """
+    """An API in the model lane that gives no turn. A `pure` one always answers alike."""
 
     methods: tuple[str, ...]
     path: re.Pattern[str]
     matches_request: RequestTest
     pure: bool
-    unread: bool
 
 
 def _endpoint(
@@ -44,10 +40,9 @@ def _endpoint(
     *,
     methods: str = "POST",
     pure: bool = False,
-    unread: bool = False,
 ) -> Endpoint:
     pattern = re.compile(f"(?:{path})/?$")
-    return Endpoint(tuple(methods.split()), pattern, matches_request, pure, unread)
+    return Endpoint(tuple(methods.split()), pattern, matches_request, pure)
 
 
 def _with(*names: str) -> RequestTest:
@@ -102,12 +97,11 @@ ENDPOINTS = (
     _endpoint(rf"{_GOOGLE}:(?:countTokens|computeTokens)", pure=True),
     _endpoint(rf"{_BEDROCK}.+/count-tokens", pure=True),
     # Generation in formats that the trace does not read
-    _endpoint(r"/completions|/v1/complete", _with_model_and("prompt"), unread=True),
-    _endpoint(rf"{_AZURE}/completions", _with("prompt"), unread=True),
-    _endpoint(r"/api/generate", lambda request: ollama.is_generation(request.fields), unread=True),
-    _endpoint(rf"{_BEDROCK}.*(?:rerank|image|canvas|stability).*/invoke"),
-    _endpoint(rf"{_BEDROCK}.+/invoke(?:-with-response-stream)?", unread=True),
-    _endpoint(r"/publishers/[^/]+/models/[^/]+:(?:rawPredict|streamRawPredict)", unread=True),
+    _endpoint(r"/completions|/v1/complete", _with_model_and("prompt")),
+    _endpoint(rf"{_AZURE}/completions", _with("prompt")),
+    _endpoint(r"/api/generate", lambda request: ollama.is_generation(request.fields)),
+    _endpoint(rf"{_BEDROCK}.+/invoke(?:-with-response-stream)?"),
+    _endpoint(r"/publishers/[^/]+/models/[^/]+:(?:rawPredict|streamRawPredict)"),
     _endpoint(r"/v1/moderations", _is_moderation),
     # State that OpenAI keeps
     _endpoint(r"/responses/compact", _with_model_and("input", "previous_response_id")),
@@ -166,13 +160,25 @@ def is_pure(request: Request) -> bool:
     return endpoint is not None and endpoint.pure and provider_of(request) is None
 
 
-def is_unread(request: Request) -> bool:
-    """Whether a request in the model lane may have a model write what no provider reads."""
-    if provider_of(request):
-        return False
-    if endpoint := _endpoint_of(request):
-        return endpoint.unread
-    return request.method == "POST" and guess_provider(request) is None
+def with_known_lanes(interactions: list[Interaction]) -> list[Interaction]:
+    """Move to the model lane what was stored as the world's before its format was known."""
+
+    def is_moved(interaction: Interaction) -> bool:
+        return (
+            interaction.lane == "world" and not interaction.spare and is_model(interaction.request)
+        )
+
+    def moved(interaction: Interaction) -> Interaction:
+        if is_moved(interaction):
+            return replace(interaction, lane="model", after=None)
+        if interaction.after:  # A model's request is no write.
+            writes = tuple(write for write in interaction.after if not is_model(write))
+            return replace(interaction, after=writes)
+        return interaction
+
+    if not any(map(is_moved, interactions)):
+        return interactions
+    return list(map(moved, interactions))
 
 
 def guess_provider(request: Request) -> Provider | None:
