@@ -182,6 +182,9 @@ class RecordingTap:
         self._head = status, headers, reason
 
     def chunk(self, data: bytes) -> None:
+        if self._done and self._done.response:  # An MCP server may speak again after its answer.
+            self._chunks = [self._done.response.body]
+            self._done = None
         self._chunks.append(data)
 
     def end(self) -> None:
