@@ -54,8 +54,8 @@ def replies_of(step: Step) -> list[str]:
     """Return the step's text, if it has any, and each of its outputs as text."""
     outputs = [output if isinstance(output, str) else to_text(output) for output in step.outputs]
     if step.reply.text:
-        return [step.reply.text, *outputs]
-    return outputs
+        return [step.reply.text, *step.reply.alternatives, *outputs]
+    return [*step.reply.alternatives, *outputs]
 
 
 class Checks:

@@ -86,6 +86,9 @@ class Conversations:
         parent, messages = self._find_parent(prompt, history)
         if parent is None:
             self._context.update(messages)
+        elif prompt.continues_thread:
+            prompt = prompt.inheriting(parent.prompt)
+            system = "\n\n".join(filter(None, (parent.system, system)))
         elif prompt.refers_to and not system:
             system = parent.system
         node = StepNode(

@@ -8,16 +8,6 @@ from replay._providers.base import Call, Prompt
 from replay._providers.fields import Object, obj, objs, string
 from replay._trace.steps import Step, ToolCall
 
-# The names under which a provider's tool may be offered, by the name that its calls have.
-_OFFERED_AS = {
-    "bash_code_execution": ("code_execution",),
-    "text_editor_code_execution": ("code_execution",),
-    "program": ("programmatic_tool_calling",),
-    "file_search": ("retrieval",),
-    "google_search": ("google_search_retrieval", "enterprise_web_search"),
-    "search": ("browser_search",),
-    "python": ("code_interpreter",),
-}
 _NAMING_FIELDS = ("type", "name", "server_label", "connector_id", "mcp_server_name")
 _SCHEMA_FIELDS = (
     "parameters",
@@ -82,7 +72,7 @@ def _aliases(name: str, definition: Any) -> set[str]:
 
 def _possible_makers(call: Call, prompt: Prompt) -> set[str]:
     """Return the hosted tool that made `call`, or all of them where the reply does not say."""
-    names = {call.name, *getattr(call, "offered_as", ()), *_OFFERED_AS.get(call.name, ())}
+    names = {call.name, *call.offered_as}
     hosted = prompt.hosted_tools
     makers = {tool for tool in hosted if names & _aliases(tool, hosted[tool])}
     return makers or set(hosted)

@@ -6,6 +6,7 @@ from typing import Any
 
 from replay._interaction.messages import Interaction
 from replay._providers import registry
+from replay._providers.answers import with_whole_answers
 from replay._providers.base import Message, Prompt, Provider, Reply, Usage
 from replay._trace.conversations import Conversations, StepNode
 
@@ -121,7 +122,7 @@ def read_entries(
 ) -> list[Entry]:
     """Read traffic as steps, failed steps and world requests, in the order of the requests."""
     conversations = Conversations(output_tools)
-    found = [(sent, _read_one(sent, conversations)) for sent in interactions]
+    found = [(sent, _read_one(sent, conversations)) for sent in with_whole_answers(interactions)]
     # Only now are the results known, since each comes in a later request than its call.
     entries: list[Entry] = []
     number = 0

@@ -91,7 +91,7 @@ def calls_in_text(
     called = {call.name for step in steps for call in (*step.calls, *step.hosted_calls)}
     declared = {system: _names([_DECLARED], system) for system in {step.system for step in steps}}
     for step in steps:
-        text = step.reply.text or ""
+        text = "\n".join([step.reply.text or "", *step.reply.alternatives])
         likely = _names(_LIKELY_CALLS, text).intersection(tools)
         likely |= _names([_CODE_CALL], text) & declared[step.system]
         written = _names(_SURE_CALLS, text) | (likely - called)
