@@ -140,7 +140,7 @@ class Engine:
         self.watcher = NetworkPolicy(settings.allow_hosts, self.is_frozen, self.refuse)
         self._settings = settings
         self._policy = policy
-        self._player = Player(cassette, settings, policy, self.redact)
+        self._player = Player(cassette, settings, policy, self.redact, self._interactions)
         self._explainer = MissExplainer(self._player, hint, self.redactor)
         self._downloads = downloads
         self._mismatch = mismatch

@@ -3,13 +3,12 @@
 A decision is plain data, and the engine carries it out. The player does no I/O and takes no lock.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from replay._cassette.cassette import Cassette
-from replay._interaction import urls
 from replay._interaction.json_body import MessageCache
 from replay._interaction.messages import Interaction, Lane, Request, Response
 from replay._matching import classify, mcp
@@ -21,7 +20,8 @@ from replay._playback.policy import LanePolicy
 from replay._playback.recordings import Recordings
 from replay._playback.stubs import Stub
 from replay._playback.world_state import FrozenWorld
-from replay._providers import registry
+from replay._providers import histories, registry
+from replay._providers.hosted_mcp import offers_hosted_mcp
 from replay._settings import Settings
 
 
@@ -85,6 +85,7 @@ class Player:
     """The decisions of one run. It is not safe for several threads at once.
 
     `redact` removes secrets from a live text as the recording's were removed, for matching.
+    `traffic` gives the run's interactions so far, live ones too.
     """
 
     def __init__(
@@ -93,6 +94,7 @@ class Player:
         settings: Settings,
         policy: LanePolicy,
         redact: Callable[[str], str] = str,
+        traffic: Callable[[], Sequence[Interaction]] = tuple,
     ) -> None:
         self.has_cassette = cassette is not None
         self.settings = settings
@@ -101,6 +103,7 @@ class Player:
         self.reads = Reads(settings.reads, self.normalizer.hosts)
         cassette = cassette or Cassette()
         self.matcher = Matcher(Wildcards(cassette.origin.stand_ins, redact))
+        self._traffic = traffic
         self._messages = MessageCache()
         recorded = [] if policy.is_all_live else cassette.interactions
         self.recordings = Recordings(recorded, self.normalizer, self.matcher, self._messages)
@@ -166,7 +169,7 @@ class Player:
             return replayed
         self._model_is_live = True
         self.world.model_went_live()
-        return self._unsafe_for_live_model(live) or GoLive(request, "model")
+        return self._ask_live_model(live)
 
     def _find_model_recording(self, live: NormalizedRequest) -> int | None:
         if registry.is_pure(live.request):
@@ -176,21 +179,18 @@ class Player:
             return None
         return self.recordings.find(live, self._is_not_spare)
 
-    def _unsafe_for_live_model(self, live: NormalizedRequest) -> Miss | None:
-        """Return a miss if the request could write to the world, or refers to replayed state."""
+    def _ask_live_model(self, live: NormalizedRequest) -> GoLive | Miss:
+        """Go live with no reference to replayed state, unless that could write to the world."""
         request = live.request
-        path = urls.split(request.url).path
-        if provider := registry.provider_of(request):
-            prompt = provider.read_prompt(request.fields, path)
-            if prompt.offers_mcp and self.settings.live_world != "all":
-                return Miss(live, "hosted MCP")
-            ids = list(prompt.refers_to)
-        else:
-            # An id may be in the path, as when an item is added to a conversation.
-            ids = [segment for segment in path.split("/") if "_" in segment]
-        if any(map(self._was_replayed, ids)):
-            return Miss(live, "replayed state")
-        return None
+        rebuilt = None
+        if self._replayed_model and any(map(self._was_replayed, histories.held_ids(request))):
+            rebuilt = histories.with_whole_history(request, self._traffic())
+            if rebuilt is None:
+                return Miss(live, "replayed state")
+        may_write = not registry.is_pure(request) and offers_hosted_mcp((rebuilt or request).fields)
+        if may_write and self.settings.live_world != "all":
+            return Miss(live, "hosted MCP")
+        return GoLive(request, "model", send_instead=rebuilt)
 
     def _was_replayed(self, id: str) -> bool:
         quoted = f'"{id}"'.encode()
