@@ -12,7 +12,7 @@ import threading
 import time
 import traceback
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -131,6 +131,7 @@ class Capture:
         self.counters = counters
         self.input: Any = None
         self.tags: dict[str, str] = {}
+        self.personal: list[tuple[str, str]] = []  # Each value, after the name it was given.
         self.exception: str | None = None
         self.started = time.time()
         self.pid = os.getpid()
@@ -286,6 +287,27 @@ def snapshot_tags(tags: Any) -> dict[str, str]:
     if isinstance(tags, str):
         return {str(tags): ""}
     return dict.fromkeys(map(str, tags or ()), "")
+
+
+def snapshot_personal(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
+    """Copy personal values as text, each after the name of the field that holds it."""
+    if depth > _DEEPEST:
+        raise ReplayError("its `personal` holds itself")
+    if value is None or isinstance(value, bool):
+        return
+    if isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            yield from snapshot_personal(item, name, depth + 1)
+    elif (fields := _fields(value)) is not None:
+        for key, item in fields.items():
+            yield from snapshot_personal(item, str(key), depth + 1)
+    elif isinstance(value, bytes):
+        yield name, value.decode().strip()
+    elif str(value) != object.__repr__(value):
+        yield name, str(value).strip()
+    else:
+        kind = function_values.full_name(type(value))
+        raise ReplayError(f"its `personal` holds a {kind}, where it takes text")
 
 
 def snapshot_exception(error: BaseException) -> str:

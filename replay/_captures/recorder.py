@@ -19,6 +19,7 @@ from replay._captures.capture import (
     TooLarge,
     error_location,
     snapshot_exception,
+    snapshot_personal,
     snapshot_tags,
 )
 from replay._captures.write_queue import WriteQueue, install_process_hooks
@@ -32,7 +33,7 @@ _WHERE = "replay.Recorder"
 
 # Modules that saving a capture would otherwise import in the queue's thread. A fork in the middle
 # of an import leaves the child with the module's lock held, and its own saving would hang.
-_IMPORTED_BY_SAVING = ("msgpack", "encodings.utf_8_sig", "http.cookiejar")
+_IMPORTED_BY_SAVING = ("msgpack", "encodings.utf_8_sig", "http.cookiejar", "_strptime")
 
 
 class Recorder:
@@ -114,6 +115,7 @@ class Recorder:
         *,
         input: Any = None,
         tags: Mapping[str, Any] | Iterable[str] | None = None,
+        personal: Mapping[str, Any] | None = None,
     ) -> "_Block":
         """Return a `with` or `async with` block that captures one turn of a conversation.
 
@@ -127,8 +129,11 @@ class Recorder:
             input: What the user sent, which a promoted test passes to the agent. It is copied
                 as JSON data on entry, dataclasses and pydantic models included.
             tags: A mapping or a list of names, for `replay find --tag`.
+            personal: Values to replace with stand-ins wherever they stand, such as
+                `{"name": user.name, "address": user.address}`. The parts of a name or an address
+                are replaced too. If a value cannot be read as text, the capture is not written.
         """
-        return _Block(self, id, input, tags)
+        return _Block(self, id, input, tags, personal)
 
     def flush(self, timeout: float | None = 30) -> bool:
         """Wait until every capture that has ended is written, skipped or counted as failed.
@@ -150,9 +155,11 @@ class Recorder:
         """The counts of captures and faults in this process so far, as an immutable snapshot."""
         return self._counters.stats()
 
-    def _open(self, id: object, input: Any, tags: Any) -> Capture:
-        """Start a capture, with copies of its input and tags."""
+    def _open(self, id: object, input: Any, tags: Any, personal: Any) -> Capture:
+        """Start a capture, with copies of its input, tags and personal values."""
         capture = Capture(str(id), self._limit, self._counters)
+        if personal is not None:
+            capture.personal = list(snapshot_personal(personal))
         # A run takes every request, and a test must not write to production's store.
         capture.is_in_run = routing.has_open_run()
         try:
@@ -189,9 +196,11 @@ class Recorder:
 class _Block:
     """The context manager that `Recorder.capture` returns. No fault of its own escapes it."""
 
-    def __init__(self, recorder: Recorder, id: object, input: Any, tags: Any) -> None:
+    def __init__(
+        self, recorder: Recorder, id: object, input: Any, tags: Any, personal: Any
+    ) -> None:
         self._recorder = recorder
-        self._arguments = (id, input, tags)
+        self._arguments = (id, input, tags, personal)
         self._entered: list[tuple[Capture, context.Scope] | None] = []
 
     def __enter__(self) -> None:
@@ -204,6 +213,9 @@ class _Block:
         try:
             capture = self._recorder._open(*self._arguments)
             self._entered.append((capture, context.Scope(capture, caller)))
+        except ReplayError as error:
+            self._entered.append(None)
+            self._recorder._counters.add("failed", f"A capture was lost: {error}.")
         except Exception as error:
             self._entered.append(None)
             self._count_loss(error)

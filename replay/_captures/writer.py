@@ -23,6 +23,7 @@ from replay._matching import classify
 from replay._matching.normalize import Normalizer
 from replay._playback import takes
 from replay._providers import registry
+from replay._redaction.personal_fields import Personal, kind_of_given
 from replay._redaction.secrets import Redactor
 from replay._redaction.stand_ins import StandIns
 from replay._settings import Settings
@@ -31,6 +32,8 @@ from replay._trace.trace import Trace
 _NOT_STORED = ("telemetry", "download")
 _SECONDS_TO_TRUST_A_KEY = 60
 _KEY_BYTES = 32
+_CONVERSATIONS_REMEMBERED = 1000
+_VALUES_REMEMBERED = 100
 
 
 class Saver:
@@ -53,6 +56,8 @@ class Saver:
         self._counters = counters
         self._key = b""
         self._key_expires = 0.0
+        # By id, oldest first. A later turn repeats a name without the field that gave it away.
+        self._known: dict[str, list[Personal]] = {}
 
     def may_keep(self, capture: Capture) -> bool:
         """Return whether the capture is worth queueing. This is quick enough for a request."""
@@ -65,9 +70,10 @@ class Saver:
             self._counters.add("skipped")
             return
         try:
-            name, cassette = _build_redacted(
-                capture, interactions, self._settings, self._personal, self._store_key()
-            )
+            key = self._store_key()
+            stand_ins = self._stand_ins_for(capture, key)
+            name, cassette = _build_redacted(capture, interactions, self._settings, stand_ins, key)
+            self._remember(capture.id, stand_ins.known)
             self._store.write(name, files.dumps(cassette, name))
         except ReplayError as error:
             self._counters.add("failed", f"A capture was lost: {Redactor().text(str(error))}")
@@ -75,6 +81,21 @@ class Saver:
         self._counters.add("written")
         if why := cassette.origin.cut_short:
             self._counters.add("cut_short", f"{self._store.address(name)} is cut short: {why}.")
+
+    def _stand_ins_for(self, capture: Capture, key: bytes) -> StandIns:
+        # A key for each conversation, so that nobody learns another's stand-ins from their own.
+        stand_ins = StandIns(self._personal, key=stores.digest(capture.id, key, b"stand-ins"))
+        stand_ins.add(self._known.get(capture.id, ()))
+        given = capture.personal
+        stand_ins.add(Personal(value, kind_of_given(name, value)) for name, value in given)
+        return stand_ins
+
+    def _remember(self, id: str, values: list[Personal]) -> None:
+        self._known.pop(id, None)
+        if values:
+            self._known[id] = values[:_VALUES_REMEMBERED]
+        if len(self._known) > _CONVERSATIONS_REMEMBERED:
+            del self._known[next(iter(self._known))]
 
     def _is_wanted(self, capture: Capture) -> bool:
         """Return whether the capture's block raised or its id is in the sample."""
@@ -174,7 +195,7 @@ def _build_redacted(
     capture: Capture,
     interactions: Sequence[Interaction],
     settings: Settings,
-    personal: Sequence[Any],
+    stand_ins: StandIns,
     key: bytes,
 ) -> tuple[str, Cassette]:
     """Return the capture's file name, and its cassette without secrets or personal data."""
@@ -184,15 +205,12 @@ def _build_redacted(
     redactor.value(metadata)
     cassette = build_cassette(interactions, settings, redactor)
 
-    # A key for each conversation, so that nobody learns another's stand-ins by having their own.
-    stand_ins = StandIns(personal, key=stores.digest(capture.id, key, b"stand-ins"))
     # Each value is wrapped in a list, since a pattern could take a bare `null` or `true` for text.
     metadata = {name: redactor.value([value])[0] for name, value in metadata.items()}
-    stand_ins.value(metadata)  # A first pass learns the values, which the traffic may repeat.
-    interactions = stand_ins.interactions(cassette.interactions)
-    metadata = {name: stand_ins.value([value])[0] for name, value in metadata.items()}
+    metadata["id"] = redactor.text(capture.id)
+    interactions, metadata = stand_ins.capture(cassette.interactions, metadata)
 
-    id = stand_ins.text(redactor.text(capture.id))
+    id = metadata["id"]
     mark = stores.mark(capture.id)
     if id != capture.id:
         mark = stores.mark(capture.id, key)

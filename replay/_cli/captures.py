@@ -13,8 +13,10 @@ import click
 from replay._captures import search
 from replay._captures.stores import open_store
 from replay._cli import output
+from replay._cli.scrub import replace_option
 from replay._errors import ReplayError
 from replay._promote.promote import promote
+from replay._redaction.replacements import Replacement
 from replay._redaction.secrets import redactor_for
 from replay._reports import terminal
 from replay._settings import resolve_config, validate_settings
@@ -119,8 +121,21 @@ def find_command(place: str, id: str | None, paths: bool, as_json: bool, **filte
     multiple=True,
     help="Assert that the agent calls it. Repeatable.",
 )
+@click.option(
+    "--turn",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="Assert on this turn, and re-record from it. The first is 1.",
+)
+@replace_option
 def promote_command(
-    capture: str, name: str, id: str | None, expected: Sequence[str], **options: str | None
+    capture: str,
+    name: str,
+    id: str | None,
+    expected: Sequence[str],
+    turn: int | None,
+    replacements: Sequence[Replacement],
+    **options: str | None,
 ) -> None:
     """Turn a capture into a test and its cassette.
 
@@ -137,6 +152,8 @@ def promote_command(
         agent=flags.get("agent"),
         bug=flags.get("bug"),
         warn=output.print_note,
+        replacements=replacements,
+        turn=turn,
     )
     output.print_lines(*report)
 

@@ -77,6 +77,8 @@ class Draft:
     width: int
     # Whether an import sorter will take the agent's package for the project's own.
     is_first_party: bool
+    # The user's turn that the assertions are about, if not all of them.
+    turn: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,12 +95,15 @@ def write_test(draft: Draft) -> Source:
     constants, blanks, calls = _plan_calls(draft)
     body = [line for blank in blanks for line in _fail(blank, draft.width)]
     body += [*calls, ""]
+    trace = "agent_run.trace"
+    if draft.turn is not None:
+        trace += f".turn({draft.turn})"
     for tool in draft.expected:
-        check = Call("agent_run.trace.assert_called", [("", tool)])
+        check = Call(f"{trace}.assert_called", [("", tool)])
         body += lines(check, draft.width, INDENT)
     if not draft.expected:
         blanks.append("assert what the agent should have done")
-        body += [f'{INDENT}# Such as: agent_run.trace.assert_called("tool", {{"name": "value"}})']
+        body += [f'{INDENT}# Such as: {trace}.assert_called("tool", {{"name": "value"}})']
         body += _fail(blanks[-1], draft.width)
 
     head = _imports(draft, uses_pytest=bool(blanks or draft.marker))

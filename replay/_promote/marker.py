@@ -75,7 +75,7 @@ def cassettes_in(folder: Path) -> Iterator[Cassette]:
 
 
 def marker_settings(
-    capture: Cassette, aliases: dict[str, str], settings: Settings
+    capture: Cassette, aliases: dict[str, str], settings: Settings, turn: int | None
 ) -> dict[str, Any]:
     """Return the marker's arguments. Each repeats the project's value, which it replaces."""
     normalizer = Normalizer(settings)
@@ -89,6 +89,8 @@ def marker_settings(
     found: dict[str, Any] = {}
     if capture.origin.bug:
         found["bug"] = capture.origin.bug
+    if turn is not None:
+        found["from_turn"] = turn
     if aliases:
         found["hosts"] = {**settings.hosts, **aliases}
     for name, needed in (("output_tools", capture.output_tools), ("model_urls", unrecognised)):

@@ -12,10 +12,12 @@ from replay._captures.stores import Store
 from replay._cassette import files
 from replay._cassette.cassette import Cassette, redact_cassette
 from replay._cassette.paths import CASSETTES_FOLDER
+from replay._cassette.scrub import scrub
 from replay._errors import ReplayError
 from replay._playback import takes
 from replay._promote import codegen, history, marker, report
 from replay._promote.project import Agent, Project, describe_agent, find_project
+from replay._redaction.replacements import Replacement
 from replay._redaction.secrets import Redactor, redactor_for
 from replay._settings import resolve_config
 
@@ -32,11 +34,14 @@ def promote(
     agent: str | None,
     bug: str | None,
     warn: Callable[[str], None],
+    replacements: Sequence[Replacement] = (),
+    turn: int | None = None,
 ) -> list[str]:
     """Write the test `name` and its cassette, or neither, and return the lines of the report.
 
     `source` is a capture's file, or with `id` a store. `expected` names the tools to assert on.
     `agent` and `bug` default to the project's settings. `warn` receives notes on the store.
+    `replacements` are made in both files. `turn` is the user's turn that the test is about.
     """
     config = resolve_config()
     settings = config.settings
@@ -51,29 +56,34 @@ def promote(
     else:
         store, chosen = _read_conversation(source, id, warn)
     parts = _redact_together(list(chosen.values()), redactor_for(settings))
+    scrubbed = scrub(parts, replacements)
+    parts = scrubbed.cassettes
     cassette = _join(parts, bug or settings.bug)
 
     turns, own_messages = history.read_turns(
         parts,
-        others=lambda: _neighbours(store, chosen),
+        others=lambda: scrub(list(_neighbours(store, chosen)), replacements).cassettes,
         sources=lambda: history.source_texts(callee, project.root),
     )
     known = marker.cassettes_in(project.rootdir / CASSETTES_FOLDER)
     backends = marker.match_backends(cassette, known, settings)
     draft = codegen.Draft(
         name=name,
+        turn=turn,
         turns=turns,
         origins=[part.origin for part in parts],
         agent=callee,
         expected=list(dict.fromkeys(expected)),
-        marker=marker.marker_settings(cassette, backends.aliases, settings),
+        marker=marker.marker_settings(cassette, backends.aliases, settings, turn),
         width=project.line_length,
         is_first_party=callee is not None and project.holds(callee.module, "src"),
     )
     test = codegen.write_test(draft)
 
+    steps = search.steps_of(cassette, settings)
     notes = [
-        *report.on_outcome(draft, cassette, search.steps_of(cassette, settings)),
+        *report.on_outcome(draft, cassette, steps),
+        *report.on_replacements(r for r in replacements if r not in scrubbed.found),
         *report.on_agent(draft, own_messages),
         *report.on_backends(backends),
     ]

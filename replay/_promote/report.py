@@ -3,7 +3,7 @@
 import os
 import shlex
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from replay._captures import search
@@ -14,6 +14,7 @@ from replay._interaction.json_body import to_text
 from replay._promote.codegen import Draft
 from replay._promote.marker import Backends
 from replay._promote.project import Agent, Project
+from replay._redaction.replacements import Replacement
 from replay._redaction.scanner import MARKER
 from replay._text import plural, shorten
 from replay._trace.steps import Step
@@ -23,7 +24,10 @@ _KINDS = {
     "phone": "phone numbers",
     "card": "card numbers",
     "iban": "IBANs",
-    "custom": "your own patterns",
+    "name": "names",
+    "address": "addresses",
+    "date": "dates of birth",
+    "custom": "other values",
 }
 _MOST_LISTED = 5
 
@@ -45,7 +49,7 @@ def redactions(cassette: Cassette) -> list[str]:
     return [
         "Redacted:" if lines else "Nothing was redacted.",
         *lines,
-        "Names and street addresses are not detected. Read both files before you commit them.",
+        "Names in free text may remain. Read both files, and remove any with --replace.",
     ]
 
 
@@ -67,6 +71,12 @@ def on_agent(draft: Draft, own: int) -> Iterator[str]:
         yield f"The provider kept the earlier history. Have the agent continue from {shorten(id)}."
     if any(origin.input is None for origin in draft.origins):
         yield "A capture has no input=, so the test uses the user's last message, if there is one."
+
+
+def on_replacements(unused: Iterable[Replacement]) -> Iterator[str]:
+    """Yield a note for each value of `--replace` that the captures do not hold."""
+    for replacement in unused:
+        yield f"{replacement.real!r} was not found, so nothing was replaced for it."
 
 
 def on_backends(backends: Backends) -> Iterator[str]:
@@ -99,9 +109,10 @@ def on_outcome(draft: Draft, cassette: Cassette, steps: Sequence[Step]) -> Itera
     for tool in draft.expected:
         if tool in called:
             advice = "Assert on its arguments or its result too"
-            if len(draft.turns) > 1:
+            if len(draft.turns) > 1 and draft.turn is None:
                 advice = (
-                    f"If one more turn should have called it, add times={called.count(tool) + 1}"
+                    "If one more turn should have called it, promote with --turn N, "
+                    f"or add times={called.count(tool) + 1}"
                 )
             yield f"{tool} was called in production, so that assertion passes as it is. {advice}."
         elif steps and tool not in offered:

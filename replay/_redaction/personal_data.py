@@ -2,8 +2,9 @@
 
 The kinds are "email", "phone", "card", "iban" and "custom", which is whatever the user's own
 regexes and functions describe. Cards and IBANs must pass their checksums. A phone number has none,
-so it needs a telling layout or a word such as "phone" before it. Phone numbers and custom values
-are remembered, and then found in any other place too.
+so it needs a telling layout or a word such as "phone" before it. Phone numbers, card numbers and
+custom values are remembered, and then found in any other place too. Names and addresses have no
+shape to be found by: see `known_values.py`.
 """
 
 import re
@@ -19,8 +20,13 @@ Pattern = str | re.Pattern[str] | Callable[[str], Iterable[str]]
 # Digits, and the Latin, Greek and Cyrillic letters.
 _LETTER = "A-Za-z0-9\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f\u0370-\u052f"
 _LOCAL_PART = f"[{_LETTER}_.+'-]"
+# The letters of the scripts without case, from Armenian to Hangul.
+_OTHER_LETTER = "\u0530-\u1fff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+# Text in those scripts may touch an address, so no part of an address mixes them with the others.
 _EMAIL_SOURCE = (
-    rf"[{_LETTER}_]{_LOCAL_PART}{{0,63}}@(?:[{_LETTER}-]{{1,63}}\.){{1,8}}[A-Za-z]{{2,24}}"
+    rf"(?:[{_LETTER}_]{_LOCAL_PART}{{0,63}}|[{_OTHER_LETTER}][{_OTHER_LETTER}._-]{{0,63}})"
+    rf"@(?:[{_LETTER}{_OTHER_LETTER}-]{{1,63}}\.){{1,8}}"
+    rf"(?:xn--[a-z0-9-]{{2,24}}|[A-Za-z]{{2,24}}|[\u0370-\u052f]{{2,24}}|[{_OTHER_LETTER}]{{2,8}})"
 )
 
 _IBAN_LENGTHS = {
@@ -68,7 +74,8 @@ _LONGEST_DIALLING_PREFIX = 4
 
 # A number that goes on, or hangs on a word, is a part of a fraction, a version or an id.
 _NUMBER_START = r"(?<![0-9A-Za-z])(?<![0-9][.:/-])(?<![0-9A-Za-z][_-])"
-_NUMBER_END = r"(?![0-9A-Za-z]|[.:][0-9]|[_-][0-9A-Za-z])"
+_EXTENSION = r"(?i:x|ext\.?) ?[0-9]{1,6}(?![0-9A-Za-z])"
+_NUMBER_END = rf"(?:(?={_EXTENSION})|(?![0-9A-Za-z]|[.:][0-9]|[_-][0-9A-Za-z]))"
 
 _EMAIL = Regex(_EMAIL_SOURCE)
 _LONGEST_LOCAL_PART = 64
@@ -81,11 +88,12 @@ _FILE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".js", ".css
 _CARD = Regex(
     r"(?=[2-6])(?<![0-9A-Za-z])(?<![0-9][.-])"  # not the rest of a word or a number
     r"(?:[0-9]{13,19}+"  # unbroken
-    r"|[0-9]{4}([ \u00a0.-])"
+    r"|[0-9]{4}([ \u00a0\u2009\u202f\t._\u2010-\u2013-]| - |  )"
     r"(?:[0-9]{4}\1[0-9]{4}\1[0-9]{4}(\1[0-9]{3})?"  # 4-4-4-4, or 4-4-4-4-3
     r"|[0-9]{6}\1[0-9]{4,5}))"  # 4-6-4, or 4-6-5
-    r"(?![0-9A-Za-z]|[.-][0-9])"
+    r"(?:(?=[.-][01][0-9]/[0-9]{2})|(?![0-9A-Za-z]|[.-][0-9]))"  # an expiry date may follow
 )
+_CARD_DIGITS = Regex(r"(?<![0-9])[0-9]{13,19}+(?![0-9])")
 # The first digits and the lengths that card networks issue.
 _ISSUED_CARD = Regex(
     r"4(?:.{12}|.{15}|.{18})"  # Visa
@@ -107,15 +115,15 @@ _IBAN_START = Regex(r"(?<![0-9A-Za-z])[A-Za-z]{2}[0-9]{2}(?=(?:[ \u00a0-]?[0-9A-
 SUBSCRIBER_DIGITS = 7
 
 # What may stand between two groups of digits.
-_GAP = r"(?:[ \u00a0]?[(.)/-]?[ \u00a0]?)"
+_GAP = r"(?:[ \u00a0\u202f]?[(.)/\u2010-\u2013-]?[ \u00a0\u202f]?)"
 _PHONE = rf"\+?\(?[0-9]++(?:{_GAP}[0-9]++){{0,7}}"
 _INTERNATIONAL_PHONE = Regex(rf"\+(?<![0-9A-Za-z+]\+)(?=\(?[1-9]){_PHONE}{_NUMBER_END}")
 _NATIONAL_PHONE = Regex(
     rf"(?=[0-9(]){_NUMBER_START}(?:"
     # North America
     r"(?:1[ .-])?"
-    r"(?:\([2-9][0-9]{2}\)[ \u00a0]?[0-9]{3}[ .-]?"  # (415) 555-
-    r"|[2-9][0-9]{2}([ \u00a0.-])[0-9]{3}(?:\1|-))"  # 415-555-
+    r"(?:\([2-9][0-9]{2}\)[ \u00a0-]?[0-9]{3}[ .\u2010-\u2013-]?"  # (415) 555-
+    r"|[2-9][0-9]{2}([ \u00a0./\u2010-\u2013-])[0-9]{3}(?:\1|-))"  # 415-555-
     r"[0-9]{4}"
     # Countries where a zero is dialled first
     r"|0[1-9]([ \u00a0.-])[0-9]{2}(?:\2[0-9]{2}){3}"  # 01 23 45 67 89
@@ -123,6 +131,10 @@ _NATIONAL_PHONE = Regex(
     r"(?:[0-9]{3,4}[ \u00a0-][0-9]{3,4}"  # 7946 0958
     r"|[0-9]{3} [0-9]{2} [0-9]{2}"  # 794 60 95
     r"|[0-9]{6,8})"  # 79460958
+    r"|0[1-9][0-9]{0,2}-(?:[0-9]{3,4}-[0-9]{4}|[0-9]{7,8}|[0-9]{3} [0-9]{2} [0-9]{2})"  # 03-1234-
+    r"|(?:00|011 )[1-9][0-9]{0,2}(?: [0-9]{1,8}){2,5}"  # 0044 20 7946 0958
+    r"|\([1-9][0-9]\) ?9?[0-9]{4}-[0-9]{4}"  # Brazil
+    r"|8 \([0-9]{3}\) [0-9]{3}-[0-9]{2}-[0-9]{2}"  # Russia
     rf"){_NUMBER_END}"
 )
 _PHONE_WORDS = r"(?:tele|cell)?phone|mobile|cell|tel|fax|msisdn|whatsapp"
@@ -225,8 +237,32 @@ def find_emails(text: str) -> Iterator[Span]:
         yield start, end
 
 
-def find_cards(text: str, label: str) -> Iterator[Span]:
-    """Find card numbers. `label` names the field that holds the text, if any."""
+class CardFinder:
+    """A finder of card numbers.
+
+    An order's id may pass for a card in one place and be called an order in another. The agent
+    carries it from one to the other, so what is replaced once is replaced everywhere.
+    """
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    @property
+    def learned(self) -> int:
+        """The number of remembered values."""
+        return len(self._seen)
+
+    def find(self, text: str, label: str) -> Iterator[Span]:
+        """Find card numbers, new or seen before. The spans may overlap."""
+        for start, end in _card_candidates(text, label):
+            self._seen.add(normalize(text[start:end], "card"))
+            yield start, end
+        if self._seen:
+            numbers = _CARD_DIGITS.compiled.finditer(text)
+            yield from (number.span() for number in numbers if number[0] in self._seen)
+
+
+def _card_candidates(text: str, label: str) -> Iterator[Span]:
     for match in _CARD.compiled.finditer(text):
         ends = [match.end()]
         if match[2]:  # Three digits after the sixteen are more often the security code.

@@ -128,3 +128,49 @@ def test_a_pattern_that_matches_jsons_own_words_loses_no_capture(argument):
         pass
     [capture] = captures(recorder)
     assert (capture.origin.input, capture.origin.exception) == (True, None)
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_given_values_and_named_fields_stay_out_of_a_capture_that_replays(
+    recorder, model, server, stream
+):
+    answer = "Will, it goes to Ngozi Okafor at 4 Privet Drive. Will that do?"
+    model.script = [call("status", order_id="1"), answer]
+    server.respond = lambda _: {"recipient": {"name": "Ngozi Okafor"}, "item": {"name": "Kettle"}}
+
+    def ask(question):
+        return agent.reply(model.base_url, server.url, question, stream=stream)
+
+    question = "I am Will Harker of 4 Privet Drive. Will you find my order?"
+    personal = {"name": "Will Harker", "address": "4 Privet Drive, Whinging", "title": None}
+    with recorder.capture("one", input=question, personal=personal):
+        assert ask(question) == answer
+    [capture], [file] = captures(recorder), STORE.glob("*.msgpack")
+
+    assert not re.search("Harker|Privet|Ngozi|Okafor|Will,", everything())
+    assert "Kettle" in everything()
+    told = capture.origin.input
+    first, street = re.fullmatch(
+        r"I am (\w+) \w+ of (.+)\. Will you find my order\?", told
+    ).groups()
+    model.stop()
+    server.stop()
+    with replay.use(file):
+        assert re.fullmatch(rf"{first}, it goes to \w+ \w+ at {street}\. Will that do\?", ask(told))
+
+
+def test_a_later_turn_loses_the_name_that_an_earlier_one_found(recorder):
+    for input in ({"first_name": "Ngozi"}, "Thanks, Ngozi"):
+        with recorder.capture("one", input=input):
+            pass
+    first, second = (capture.origin.input for capture in captures(recorder))
+    assert second == f"Thanks, {first['first_name']}" != "Thanks, Ngozi"
+
+
+def test_a_personal_value_that_cannot_be_read_costs_the_capture_and_not_the_request(
+    recorder, caplog
+):
+    with recorder.capture("one", personal={"address": object()}):
+        pass
+    assert (captures(recorder), recorder.stats.failed) == ([], 1)
+    assert "`personal` holds a builtins.object" in caplog.text

@@ -174,7 +174,7 @@ def test_the_test_is_short_and_red_for_the_right_reason(project):
         "Wrote cassettes/tests/test_skipped_check/test_skipped_check.json\n\n"
         "Redacted:\n"
         "  credentials, in the header authorization\n"
-        "Names and street addresses are not detected. Read both files before you commit them.\n\n"
+        "Names in free text may remain. Read both files, and remove any with --replace.\n\n"
         "Next, run it offline:\n"
         "  pytest tests/test_skipped_check.py\n"
     )

@@ -14,6 +14,7 @@ from replay._interaction.messages import Interaction, Request
 from replay._redaction.personal_data import same_value, stand_in_pattern
 from replay._redaction.scanner import MARKER
 from replay._redaction.stand_ins import StandIns
+from tests.support import phone_samples
 from tests.support.secret_traffic import URL, after, received, sent
 
 EMAIL, PHONE = "ann.lee+shop@mail.test", "+1 (415) 555-0132"
@@ -159,6 +160,33 @@ def test_text_without_personal_data_is_left_alone(text):
     assert fresh().text(text) is text
 
 
+@pytest.mark.parametrize(
+    ("value", "datum"),
+    [
+        *((f"+14155550132{more}", "5550132") for more in ("x12", "ext12", " ext. 12", "X1")),
+        ("415\u2013555\u20130132", "0132"),
+        ({"phone": {"number": "4155550132"}, "note": "Ring 4155550132"}, "5550132"),
+        ({"phones": [{"type": "home", "value": 4155550132}]}, "5550132"),
+        *((f"4111111111111111{more}", "1" * 12) for more in ("-12/27", ".12/2027", "/12/27")),
+        ("4111 - 1111 - 1111 - 1111", "1111 - 1111 - 1111"),
+        *((f"annsmith@{host}", "annsmith") for host in ("почта.рф", "例え.テスト", "a.xn--p1ai")),
+        ("用户名@例子.公司", "用户名"),
+    ],
+)
+def test_less_usual_forms_are_found(value, datum):
+    assert datum not in json.dumps(fresh().value(value), ensure_ascii=False)
+
+
+def test_an_id_that_passes_for_a_card_is_replaced_alike_where_it_is_called_an_order():
+    url, body = fresh().value(["/orders/4222222222222/refund", {"id": 4222222222222}])
+    assert url == f"/orders/{body['id']}/refund" != "/orders/4222222222222/refund"
+
+
+def test_the_errors_on_the_phone_samples_are_no_more_than_the_manual_says():
+    missed, taken = phone_samples.errors(phone_samples.own_rules)
+    assert len(missed) <= 10 and len(taken) <= 4
+
+
 def test_a_regex_keeps_the_tag_that_it_spells_out():
     stand_ins = fresh(r"\bCUS-\d{6}\b")
     clean = stand_ins.text("CUS-123456")
@@ -173,7 +201,7 @@ def test_what_a_function_finds_once_is_replaced_everywhere():
     traffic = [sent({"q": "Ann's Annual plan"}), received({"a": "I am Ann"})]
     first, second = fresh(names).interactions(traffic)
     name = second.response.json()["a"].removeprefix("I am ")
-    assert re.fullmatch("(?!Ann)[A-Z][a-z]{2}", name)
+    assert re.fullmatch("(?!Ann)[A-Z][a-z]+", name)
     assert first.request.json() == {"q": f"{name}'s Annual plan"}
 
 
