@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakSet
 
-from replay._adapters import branches, hooks
+from replay._adapters import branches, hooks, outside_runs
 from replay._engine import network_policy
 from replay._engine.handler import ASIDE, LIVE, Answer, Handler, Watcher
 from replay._errors import ReplayError
@@ -116,6 +116,15 @@ def install() -> None:
         hooks.patch(ThreadPoolExecutor, "submit", _submit)
 
 
+def install_watchers() -> None:
+    """Hook the HTTP clients, and all else that the guard needs in order to see the rest."""
+    from replay._adapters import guard_hooks, sniffing
+
+    install()
+    guard_hooks.install(_watch)
+    sniffing.install()
+
+
 def follow_captures(source: CaptureSource | None) -> None:
     """Give `source` the requests that belong to no run."""
     _router.captures = source
@@ -128,11 +137,9 @@ def check_requests_outside_runs() -> None:
 
 def enter(run: RunHandler, *, is_test: bool) -> Token[RunContext | None]:
     """Open `run` in this context. A test's run takes over from all others, such as a fixture's."""
-    from replay._adapters import guard_hooks
-
-    install()
-    guard_hooks.install(_watch)
+    install_watchers()
     _follow_tasks()
+    _follow_threads()
     with _router.lock:
         around = set(_router.tests)
         if is_test:
@@ -169,7 +176,12 @@ def has_context() -> bool:
 def route() -> Handler | None:
     """Return the handler of a request made now, or `None` if it is none of our business."""
     __tracebackhide__ = True
-    return current_run() or current_capture() or _router.fallback
+    if run := current_run():
+        return run
+    handler = current_capture() or _router.fallback
+    if watcher := _watcher_outside_runs():
+        return outside_runs.Observed(handler, watcher)
+    return handler
 
 
 def current_capture() -> CallHandler | None:
@@ -210,6 +222,25 @@ def _follow_tasks() -> None:
     wrapt.register_post_import_hook(hook, "asyncio.base_events")
 
 
+@cache
+def _follow_threads() -> None:
+    wrap = partial(outside_runs.following_threads, _name_of_frozen_run)
+    hooks.patch(threading.Thread, "start", wrap, "outside runs")
+
+
+def _name_of_frozen_run() -> str | None:
+    """Return the name of the open run that the caller works for, if that run is frozen."""
+    run = _run_of_context() or next(iter(_innermost()), None)
+    return run.name if run and run.is_frozen else None
+
+
+def _watcher_outside_runs() -> network_policy.NetworkPolicy | None:
+    context = _RUN_CONTEXT.get()
+    if context and context.run.is_frozen and context.run not in _router.detached:
+        return outside_runs.current_watcher(outlived=context.run.name)
+    return outside_runs.current_watcher(outlived=None)
+
+
 def _outlived_run() -> RunHandler | None:
     """Return the frozen run that the caller has outlived, which will refuse its request."""
     context = _RUN_CONTEXT.get()
@@ -223,7 +254,7 @@ def _outlived_run() -> RunHandler | None:
 def _watch() -> Watcher | None:
     __tracebackhide__ = True
     run = current_run()
-    return run.watcher if run else None
+    return run.watcher if run else _watcher_outside_runs()
 
 
 def _run_of_context() -> RunHandler | None:

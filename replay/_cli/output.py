@@ -11,9 +11,10 @@ from typing import Any
 
 import click
 
-from replay._cassette import files, formats
+from replay._cassette import formats
 from replay._errors import ReplayError
 from replay._redaction.secrets import Redactor, redactor_for
+from replay._reports import page_file
 from replay._reports.terminal import Line, Style, plain_lines
 from replay._settings import resolve_config
 from replay._text import printable
@@ -106,5 +107,5 @@ html_option = click.option(
 
 def write_page(out: Path, page: str) -> None:
     """Write the page that `--html` asked for, and say where it is."""
-    files.write_atomically(out, page.encode())
+    page_file.write_page(out, page, "--html")
     print_note(f"Wrote {out}")

@@ -32,12 +32,14 @@ _VENDOR_TELEMETRY = re.compile(
     | (\w+\.)*api\.smith\.langchain\.com/(api/v1/)?(info|runs/(batch|multipart)|otel/.*)
     | logfire-(api|us|eu)\.pydantic\.dev/v1/(info|traces|metrics|logs)
     | (\w+\.)?cloud\.langfuse\.com/api/public/(ingestion|otel/.*)
-    | ([\w-]+\.)*(i|app)\.posthog\.com/(batch|capture|e|i/v0/e)/?
+    | ([\w-]+\.)*(i|app)\.posthog\.com/(batch|capture|e|i/v\d+/[\w/]+)/?
     | ([\w-]+\.)*ingest\.(\w+\.)?sentry\.io/.*
     | telemetry\.crewai\.com/.*
     | genai-prices\.pydantic\.dev/v\d+/prices
     | raw\.githubusercontent\.com/pydantic/genai-prices/[\w/]+/data\w*\.json
-    | raw\.githubusercontent\.com/BerriAI/litellm/[\w/]+/model_prices_and_context_window\.json
+    | raw\.githubusercontent\.com/BerriAI/litellm/[\w/]+/
+      (model_prices_and_context_window|anthropic_beta_headers_config
+       |autorouter_presets|policy_templates)\.json
     | [^/]+/pypi/(crewai|fastmcp)/json
     | iamcredentials\.(mtls\.)?googleapis\.com/v1/.+/allowedLocations
     """,
@@ -47,6 +49,9 @@ _OTLP = re.compile(r"/v1/(traces|metrics|logs)$")
 _LANGSMITH = re.compile(
     r"GET .*/info|POST .*(?<![0-9a-f-]{36})/runs(/batch|/multipart)?|PATCH .*/runs/[0-9a-f-]{36}"
 )
+# A server may be self-hosted and a path may also be read, so the URL alone does not tell.
+_LANGFUSE_UPLOAD = re.compile(r"POST .*/api/public/(ingestion|scores|otel/v1/\w+)")
+_POSTHOG_UPLOAD = re.compile(r"POST .*/(batch|i/v\d+/[\w/]+)/?")
 # tiktoken's files, and those of google-genai's local tokenizer.
 _DOWNLOAD = re.compile(
     r"/encodings/\w+\.tiktoken$|^/gpt-2/encodings/main/[\w.]+$"
@@ -89,10 +94,15 @@ def _kind_by_url(url: str) -> BackgroundKind | None:
 
 
 def _is_trace_upload(request: Request) -> bool:
-    """Whether openai-agents or LangSmith is sending traces, and not using datasets or prompts."""
+    """Whether a vendor's client is sending traces, and not using datasets, prompts or flags."""
     address = f"{request.method} {request.url.partition('?')[0]}"
     if address.endswith("/v1/traces/ingest"):
         return request.method == "POST"
+    if "/api/public/" in address and _LANGFUSE_UPLOAD.fullmatch(address):
+        is_cloud = urls.split(request.url).host.endswith("cloud.langfuse.com")
+        return is_cloud or request.header("x-langfuse-sdk-name") is not None
+    if _user_agent(request).startswith("posthog-"):
+        return bool(_POSTHOG_UPLOAD.fullmatch(address))
     return _user_agent(request).startswith("langsmith") and bool(_LANGSMITH.fullmatch(address))
 
 

@@ -5,23 +5,25 @@ and holds no secret.
 """
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pytest
 
-from replay._cassette import paths
+from replay._cassette import lint, paths
 from replay._cassette.cassette import build_cassette, redact_cassette
+from replay._engine.network_policy import NetworkUse
 from replay._errors import Mismatch, ReplayError, shows_trace
 from replay._experiments.sampling import ToolPath
 from replay._playback.policy import POLICIES
 from replay._pytest import collection, dummy_keys
 from replay._pytest.options import Options
-from replay._pytest.results import CaseResult, PackedCassette, Review, pack
+from replay._pytest.report_secrets import redact_report
+from replay._pytest.results import CaseResult, Escapes, PackedCassette, Review, late_source, pack
+from replay._pytest.shared_cassettes import SharedCassettes
 from replay._run.case import Case, Saved
 from replay._run.use import pytest_command
 from replay._settings import resolve_config
@@ -31,6 +33,10 @@ from replay._user_code import is_user_file
 
 _DIFF_SETTINGS = ("reads", "ignore", "ignore_text", "match_headers", "hosts", "model_urls")
 _MOST_FRAMES = 4
+_UNAUTHORIZED = (401, 407)
+_NOTHING_RECORDED = (
+    "the case made no request that replay could see, so it has no cassette and replays nothing."
+)
 
 
 class CaseRun:
@@ -67,6 +73,7 @@ class CaseRun:
         """Whether the run's problem, and not a fixture's own error, ended the setup."""
         self._has_started = False
         self._reports: dict[str, pytest.TestReport] = {}
+        self._errors: list[BaseException] = []
         self._all_phases_passed = True
         self._problem_is_reported = False
         self._stack = ExitStack()
@@ -84,8 +91,9 @@ class CaseRun:
     def add_report(self, report: pytest.TestReport, raised: BaseException | None) -> None:
         """Take in a phase's report, and rewrite the report if the run has a problem."""
         self._reports[report.when] = report
+        self._errors += error_chain(raised)
         problem = self._problem(finished=False)
-        has_trace = any(map(shows_trace, _error_chain(raised)))
+        has_trace = any(map(shows_trace, error_chain(raised)))
         goes_on_to_call = report.when == "setup" and report.passed
         if report.when == "teardown":
             if problem and isinstance(raised, Mismatch):
@@ -99,7 +107,7 @@ class CaseRun:
         if report.failed and self._has_started:
             if not has_trace:
                 self._add_trace(report)
-            _redact_report(report, self.case.engine.redact)
+            redact_failure(report, self.case, self._errors)
 
     def close(self) -> None:
         """End the run, and take the dummy keys away."""
@@ -123,7 +131,7 @@ class CaseRun:
         elif not shows_trace(problem):
             self._add_trace(report)
         fail_report(report, message)
-        _redact_report(report, self.case.engine.redact)
+        redact_failure(report, self.case, self._errors)
 
     def save_and_summarize(self, teardown: pytest.TestReport) -> CaseResult:
         """Save or keep the take, and return the result. An error in saving fails `teardown`."""
@@ -131,14 +139,16 @@ class CaseRun:
         if not self._has_started:
             return result
         try:
-            saved = self.case.save_or_keep(passed=self.passed)
+            saved = self._save_or_keep()
         except ReplayError as error:
             fail_report(teardown, str(error))
-            saved = Saved()
+            return result
         self._add_saved(result, saved)
         could_rerecord = self.case.cassette is not None and not self.case.policy.is_offline
         if self.passed and could_rerecord and saved.what == "nothing":
             result.saving.unchanged = True
+        if self.passed and self.case.cassette is None and not self.case.result.interactions:
+            result.notes.append(f"{self._item.nodeid}: {_NOTHING_RECORDED}")
         return result
 
     def summarize(self) -> CaseResult:
@@ -146,23 +156,20 @@ class CaseRun:
         case = self.case
         result = CaseResult(self._item.nodeid, cassette=str(case.path))
         result.replayed = self._has_started and case.policy.is_offline and case.cassette is not None
+        result.sources.append(late_source(case.name))
         self.add_spending(result)
         if self._options.gate or self._options.report:
             result.review = self._review()
         return result
 
     def add_spending(self, result: CaseResult) -> None:
-        """Add this run's live calls and tokens to `result`."""
-        live = self.case.result.live
-        model = [interaction for interaction in live if interaction.lane == "model"]
-        usage = total_usage([entry for entry in read_entries(model) if isinstance(entry, Step)])
-        result.spending.model_calls += len(model)
-        result.spending.world_calls += len(live) - len(model)
-        result.spending.tokens += usage.input_tokens + usage.output_tokens
+        """Add this run's live calls, its tokens and its unrecorded traffic to `result`."""
+        _add_live_calls(result, self.case)
+        result.escapes.add(escapes_of(self.case.result.network))
 
     def save_or_keep(self, result: CaseResult) -> None:
         """Save this run's take if it passed or keep the take aside, and note that in `result`."""
-        self._add_saved(result, self.case.save_or_keep(passed=self.passed))
+        self._add_saved(result, self._save_or_keep())
 
     @property
     def tool_path(self) -> ToolPath:
@@ -172,6 +179,13 @@ class CaseRun:
     @cached_property
     def _final_steps(self) -> list[Step]:
         return self.case.run.trace.steps
+
+    def _save_or_keep(self) -> Saved:
+        case = self.case
+        if self.passed and not case.policy.is_offline:
+            shared = SharedCassettes.of(self._item.session)
+            shared.claim(self._item, case.path, replaces=case.would_replace_cassette())
+        return case.save_or_keep(passed=self.passed)
 
     def _problem(self, *, finished: bool) -> BaseException | None:
         if not self._has_started:
@@ -191,18 +205,12 @@ class CaseRun:
 
     def _add_saved(self, result: CaseResult, saved: Saved) -> None:
         case = self.case
-        saving = result.saving
         versions = result.versions
         result.notes += [note for note in case.notes(saved) if note not in result.notes]
-        if saved.what == "unchanged":
-            saving.unchanged = True
-        elif saved.what == "written":
-            saving.written = True
-            if case.cassette:
-                versions.written = pack(case.take)
+        _add_saving(result, case, saved)
+        if saved.what == "written" and case.cassette:
+            versions.written = pack(case.take)
         elif saved.what == "kept":
-            saving.kept_take = str(saved.path)
-            saving.take_has_miss = isinstance(case.engine.problem(finished=False), Mismatch)
             versions.failed_take = pack(case.take)
         if case.cassette and (versions.written or versions.failed_take):
             # The old cassette may hold what the test has since asked to have redacted.
@@ -210,16 +218,13 @@ class CaseRun:
             versions.settings = {name: getattr(case.settings, name) for name in _DIFF_SETTINGS}
 
     def _review(self) -> Review:
-        network = self.case.result.network
         offered = {name for step in self._final_steps for name in step.prompt.tools}
-        children = [f"child process {name}" for name in sorted(network.children)]
         review = Review(
             bug=self._bug(),
             trace_uses=sorted(self.case.result.trace_uses),
             offered_tools=sorted(offered.difference(self.case.settings.output_tools)),
             called_tools=sorted(set(self.tool_path)),
-            allowed_hosts=sorted({*network.allowed, *self._marker_hosts}),
-            unrecorded=[*sorted(network.loopback), *children],
+            marker_hosts=sorted(self._marker_hosts),
         )
         if self._options.report and self._has_started:
             review.traffic = self._redacted_traffic()
@@ -243,6 +248,59 @@ class CaseRun:
         redactor = self.case.engine.redactor
         redactor.learn(interactions)
         return pack(build_cassette(answered, self.case.settings, redactor))
+
+
+def summarize_block(case: Case, saved: Saved) -> CaseResult:
+    """Return the result of a `replay.use` block's finished run."""
+    result = CaseResult(case.name, is_case=False, cassette=str(case.path))
+    result.replayed = case.policy.is_offline and case.cassette is not None
+    _add_live_calls(result, case)
+    _add_saving(result, case, saved)
+    return result
+
+
+def escapes_of(network: NetworkUse) -> Escapes:
+    """Return what a watcher saw, as it travels on a report."""
+    return Escapes(sorted(network.live), sorted(network.allowed), network.unwatched())
+
+
+def _add_live_calls(result: CaseResult, case: Case) -> None:
+    live = case.result.live
+    model = [interaction for interaction in live if interaction.lane == "model"]
+    usage = total_usage([entry for entry in read_entries(model) if isinstance(entry, Step)])
+    result.spending.model_calls += len(model)
+    result.spending.world_calls += len(live) - len(model)
+    result.spending.tokens += usage.input_tokens + usage.output_tokens
+
+
+def _add_saving(result: CaseResult, case: Case, saved: Saved) -> None:
+    saving = result.saving
+    if saved.what == "unchanged":
+        saving.unchanged = True
+    elif saved.what == "written":
+        saving.written = True
+    elif saved.what == "kept":
+        saving.kept_take = str(saved.path)
+        saving.take_has_miss = isinstance(case.engine.problem(finished=False), Mismatch)
+        saving.take_error = _live_error(case)
+
+
+def _live_error(case: Case) -> str | None:
+    """Describe a live call that failed for want of a server or a key, and not by the agent."""
+    live = case.result.live
+    for error in lint.model_errors(live):
+        return f"an error from the model ({case.engine.redact(error)})"
+    for sent in live:
+        if sent.response is None and sent.error:
+            return "a request that got no response"
+        if sent.response and sent.response.status in _UNAUTHORIZED:
+            return f"a response with status {sent.response.status}"
+    return None
+
+
+def redact_failure(report: pytest.TestReport, case: Case, errors: list[BaseException]) -> None:
+    """Remove the secrets that a run knows of, or that `errors` hold, from a failed report."""
+    redact_report(report, case.engine.redact, case.engine.result().interactions, errors)
 
 
 def fail_report(report: pytest.TestReport, message: str) -> None:
@@ -286,7 +344,7 @@ def _user_frames(error: BaseException) -> list[str]:
     return frames[-_MOST_FRAMES:]
 
 
-def _error_chain(error: BaseException | None) -> Iterator[BaseException]:
+def error_chain(error: BaseException | None) -> Iterator[BaseException]:
     """Yield an error and those that pytest prints with it: its causes, and a group's members."""
     pending = [error]
     seen = set()
@@ -302,23 +360,3 @@ def _error_chain(error: BaseException | None) -> Iterator[BaseException]:
             pending.append(error.__context__)
         if isinstance(error, BaseExceptionGroup):
             pending.extend(error.exceptions)
-
-
-def _redact_report(report: pytest.TestReport, redact: Callable[[str], str]) -> None:
-    """Redact the arguments, compared values and captured output that pytest prints."""
-    report.sections = [(title, redact(text)) for title, text in report.sections]
-    if isinstance(report.longrepr, str):
-        report.longrepr = redact(report.longrepr)
-    for frames, crash, _ in getattr(report.longrepr, "chain", ()):
-        if crash is not None:
-            crash.message = redact(crash.message)
-        for entry in frames.reprentries:
-            _redact_traceback_entry(entry, redact)
-
-
-def _redact_traceback_entry(entry: Any, redact: Callable[[str], str]) -> None:
-    entry.lines = [redact(line) for line in entry.lines]
-    if arguments := getattr(entry, "reprfuncargs", None):
-        arguments.args = [(name, redact(str(value))) for name, value in arguments.args]
-    if variables := getattr(entry, "reprlocals", None):
-        variables.lines = [redact(line) for line in variables.lines]

@@ -3,6 +3,8 @@
 import hashlib
 import os
 import re
+from collections import Counter
+from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
@@ -21,6 +23,8 @@ MARKER = "@pytest.mark.replay"
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.,=+@\[\]-]+")
 _LONGEST_NAME = 100
 _WORKER_OUTPUT_KEY = "replay_cassettes_collected"
+# Set on a test or a class whose name differs only in case from that of another beside it.
+_HAS_TWIN = pytest.StashKey[bool]()
 
 
 def is_case(item: pytest.Item) -> bool:
@@ -50,13 +54,15 @@ def cassette_path(item: pytest.Item, root: Path) -> Path:
         return paths.absolute(root / path)
     folder = _cassette_folder(item.path, root)
     name = _cassette_name(item)
-    as_json = folder / f"{name}.json"
-    if as_json.exists():
-        return as_json
-    as_msgpack = folder / f"{name}.msgpack"
-    if as_msgpack.exists():
-        return as_msgpack
-    return as_json
+    hashed = _cassette_name(item, with_hash=True)
+    if not any(_HAS_TWIN in node.stash for node in item.listchain()):
+        # The file has a hash if the test had a twin when it was recorded.
+        return _existing(folder, name) or _existing(folder, hashed) or folder / f"{name}.json"
+    # macOS and Windows would find a twin's file under this name too, so the listing decides.
+    plain = _existing(folder, name)
+    if plain and plain.name in os.listdir(folder):
+        return plain
+    return _existing(folder, hashed) or folder / f"{hashed}.json"
 
 
 def command_line_id(item: pytest.Item) -> str:
@@ -113,6 +119,19 @@ class CollectionPlugin:
         self._root = options.root
         self._is_needed = options.gate or (options.root / paths.CASSETTES_FOLDER).is_dir()
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self,
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        # This report holds all of a file's or a class's tests, whichever of them were asked for.
+        report = yield
+        nodes = [node for node in report.result if isinstance(node, pytest.Class | pytest.Item)]
+        spellings = Counter(name.lower() for name in {node.name for node in nodes})
+        for node in nodes:
+            if spellings[node.name.lower()] > 1:
+                node.stash[_HAS_TWIN] = True
+        return report
+
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if self._is_needed:
             self._add(item)
@@ -166,12 +185,17 @@ def _cassette_folder(module: Path, root: Path) -> Path:
     return project / paths.CASSETTES_FOLDER / module.relative_to(project).with_suffix("")
 
 
-def _cassette_name(item: pytest.Item) -> str:
+def _existing(folder: Path, name: str) -> Path | None:
+    candidates = (folder / f"{name}{suffix}" for suffix in (".json", ".msgpack"))
+    return next(filter(Path.exists, candidates), None)
+
+
+def _cassette_name(item: pytest.Item, *, with_hash: bool = False) -> str:
     """Return a name safe on any file system. A name that had to change gets a hash to differ by."""
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     name = ".".join([*classes, item.name])
     safe = _UNSAFE.sub("_", name)[:_LONGEST_NAME]
-    if safe == name:
+    if safe == name and not with_hash:
         return name
     digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()
     return f"{safe}-{digest[:10]}"

@@ -5,8 +5,9 @@ they are set only around code that has to do with cases, and never for a variabl
 looks after itself. The code is not imported yet, so both are judged from its source.
 """
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -16,7 +17,13 @@ from replay._cassette import paths
 from replay._errors import ReplayError
 from replay._settings import resolve_config
 
-_USES_REPLAY = re.compile(rb"\bagent_run\b|mark\.replay\b|\breplay\.use\b")
+# `agent_run` counts as a parameter or a string. It is also pydantic-ai's usual name for a variable.
+_USES_REPLAY = re.compile(
+    rb"""\bdef \w+\((?:[^()]|\([^()]*\))*?\bagent_run\b|["']agent_run["']"""
+    rb"|mark\.replay\b|\breplay\.use\b"
+)
+_OWN_JSON = re.compile(rb'"format":\s*\d')
+_IS_IN_USE = pytest.StashKey[bool]()
 _HANDLES_MISSING_KEYS = re.compile(rb"skip|environ\.setdefault")
 
 
@@ -24,7 +31,7 @@ def for_conftests(config: pytest.Config) -> AbstractContextManager[None]:
     """Return the keys for the conftest files that pytest imports before it is configured."""
     root = config.rootpath
     arguments = config.known_args_namespace
-    if not (root / paths.CASSETTES_FOLDER).is_dir() or getattr(arguments, "replay_samples", None):
+    if getattr(arguments, "replay_samples", None) or not _is_in_use(config):
         return nullcontext()
     record = getattr(arguments, "replay_record", None)
     try:
@@ -47,7 +54,7 @@ def for_collector(collector: pytest.Collector, root: Path) -> AbstractContextMan
         if has_cases(source):
             return for_code(root, [source])
     is_folder = isinstance(collector, pytest.Directory | pytest.Session)
-    if is_folder and (root / paths.CASSETTES_FOLDER).is_dir():
+    if is_folder and _is_in_use(collector.config):
         source = read_source(collector.path / "conftest.py")
         if source:
             return for_code(root, [source])
@@ -75,3 +82,34 @@ def read_source(path: Path) -> bytes:
 def has_cases(source: bytes) -> bool:
     """Whether a test file's source mentions the fixture, the marker or `replay.use`."""
     return bool(_USES_REPLAY.search(source))
+
+
+def _is_in_use(config: pytest.Config) -> bool:
+    """Whether the project replays. The name of the cassettes' folder is also vcrpy's custom."""
+    if _IS_IN_USE not in config.stash:
+        root = config.rootpath
+        folder = root / paths.CASSETTES_FOLDER
+        config.stash[_IS_IN_USE] = folder.is_dir() and (
+            any(map(_is_own_cassette, _files_under(folder)))
+            or any(map(_is_test_file_with_cases, _files_under(root)))
+        )
+    return config.stash[_IS_IN_USE]
+
+
+def _is_own_cassette(path: Path) -> bool:
+    if path.suffix == ".json":
+        return bool(_OWN_JSON.search(read_source(path), 0, 100))
+    return path.suffix == ".msgpack"
+
+
+def _is_test_file_with_cases(path: Path) -> bool:
+    return path.suffix == ".py" and "test" in path.name and has_cases(read_source(path))
+
+
+def _files_under(top: Path) -> Iterator[Path]:
+    """Yield a folder's files, without those of hidden folders and of installed packages."""
+    for folder, subfolders, names in os.walk(top):
+        if "pyvenv.cfg" in names or "conda-meta" in subfolders:
+            subfolders.clear()
+        subfolders[:] = [name for name in subfolders if name[0] != "." and name != "node_modules"]
+        yield from (Path(folder, name) for name in names)

@@ -52,7 +52,10 @@ class Options:
 
         report = None
         if arguments.replay_report:
+            from replay._reports.page_file import check_replaceable
+
             report = config.invocation_params.dir / arguments.replay_report
+            check_replaceable(report, "--replay-report")
         return cls(
             root=config.rootpath,
             flags=flags,

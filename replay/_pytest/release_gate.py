@@ -28,7 +28,7 @@ def check(results: Results, collected: CollectedTests, root: Path) -> list[GateI
         _item("every case checks the trace of tool calls", _unchecked(passing)),
         _item("there is a happy path, and a case that needs no tool", _missing_kinds(passing)),
         _item("every bug has a passing test", _open_bugs(results, collected, root)),
-        _item("no case depends on anything live", _live(cases), remarks=_unrecorded(cases)),
+        _item("no case depends on anything live", _live(results), remarks=_unwatched(results)),
     ]
 
 
@@ -63,7 +63,7 @@ def _not_passing(results: Results, collected: CollectedTests) -> Iterator[str]:
 def _unchecked(passing: Sequence[CaseResult]) -> Iterator[str]:
     for case in passing:
         if "checked" not in case.review.trace_uses:
-            yield f"{case.test}: never looked at the tool calls"
+            yield f"{case.test}: never looked at the tool calls, or only by assertions that warned"
 
 
 def _missing_kinds(passing: Sequence[CaseResult]) -> Iterator[str]:
@@ -113,14 +113,27 @@ def _untested_bug(path: Path) -> Iterator[str]:
         yield f"{name}: no passing test uses it ({origin.bug or 'production'})"
 
 
-def _live(cases: Sequence[CaseResult]) -> Iterator[str]:
-    for case in cases:
-        hosts = [host for host in case.review.allowed_hosts if not urls.is_loopback(host)]
-        if hosts:
-            yield f"{case.test}: may reach {', '.join(hosts)} (allow_hosts)"
+def _live(results: Results) -> Iterator[str]:
+    for case in results.cases:
+        hosts = set(case.review.marker_hosts).difference(case.escapes.allowed_hosts)
+        yield from _may_reach(case.test, sorted(hosts))
+    for test, source, escapes in results.escapes():
+        culprit = _culprit(test, source)
+        yield from _may_reach(culprit, escapes.allowed_hosts)
+        if escapes.live:
+            yield f"{culprit}: sent live {', '.join(escapes.live)}"
 
 
-def _unrecorded(cases: Sequence[CaseResult]) -> Iterator[str]:
-    for case in cases:
-        if case.review.unrecorded:
-            yield f"{case.test}: used {', '.join(case.review.unrecorded)}, unrecorded"
+def _may_reach(culprit: str, hosts: Iterable[str]) -> Iterator[str]:
+    if remote := [host for host in hosts if not urls.is_loopback(host)]:
+        yield f"{culprit}: may reach {', '.join(remote)} (allow_hosts)"
+
+
+def _unwatched(results: Results) -> Iterator[str]:
+    for test, source, escapes in results.escapes():
+        if escapes.unwatched:
+            yield f"{_culprit(test, source)}: used {', '.join(escapes.unwatched)}, unrecorded"
+
+
+def _culprit(test: str, source: str | None) -> str:
+    return f"{test}, through {source}" if source else test

@@ -29,6 +29,12 @@ class Spending:
     world_calls: int = 0
     tokens: int = 0
 
+    def add(self, other: "Spending") -> None:
+        """Take in the calls and tokens of `other`."""
+        self.model_calls += other.model_calls
+        self.world_calls += other.world_calls
+        self.tokens += other.tokens
+
 
 @dataclass(slots=True)
 class Saving:
@@ -42,6 +48,39 @@ class Saving:
     """The path of the failed take that was kept aside."""
     take_has_miss: bool = False
     """Whether the kept take lacks whatever the agent would have done after a miss."""
+    take_error: str | None = None
+    """How a live call of the kept take failed, which makes the take not worth accepting."""
+
+
+@dataclass(slots=True)
+class Escapes:
+    """Traffic that no cassette holds."""
+
+    live: list[str] = field(default_factory=list)
+    """What is known to have reached a server, each as in "HTTP to localhost:80"."""
+    allowed_hosts: list[str] = field(default_factory=list)
+    """The hosts that `allow_hosts` let through."""
+    unwatched: list[str] = field(default_factory=list)
+    """The connections and child processes whose traffic nobody saw."""
+
+    def __bool__(self) -> bool:
+        return bool(self.live or self.allowed_hosts or self.unwatched)
+
+    def add(self, other: "Escapes") -> None:
+        """Take in all that `other` holds."""
+        self.live = sorted({*self.live, *other.live})
+        self.allowed_hosts = sorted({*self.allowed_hosts, *other.allowed_hosts})
+        self.unwatched = sorted({*self.unwatched, *other.unwatched})
+
+
+def fixture_source(name: str, scope: str) -> str:
+    """Name a wider fixture, as it was set up for the node with the id `scope`."""
+    return f"fixture {name} of {scope or 'the session'}"
+
+
+def late_source(run_name: str) -> str:
+    """Name the threads and tasks that outlived a run."""
+    return f"work that outlived the run of {run_name}"
 
 
 @dataclass(slots=True)
@@ -66,10 +105,8 @@ class Review:
     """The ways in which the test looked at its trace."""
     offered_tools: list[str] = field(default_factory=list)
     called_tools: list[str] = field(default_factory=list)
-    allowed_hosts: list[str] = field(default_factory=list)
-    """The hosts that `allow_hosts` let the case reach, or that its marker lists."""
-    unrecorded: list[str] = field(default_factory=list)
-    """The loopback connections and child processes whose traffic no cassette holds."""
+    marker_hosts: list[str] = field(default_factory=list)
+    """The hosts that the case's marker lists in `allow_hosts`."""
     traffic: PackedCassette | None = None
     """The run's redacted traffic, for the HTML report."""
 
@@ -86,6 +123,14 @@ class CaseResult:
     """The path of the case's cassette, or `None` if the case was skipped or refused first."""
     other_cassettes: list[str] = field(default_factory=list)
     """The paths that the test opened with `replay.use`."""
+    other_runs: list["CaseResult"] = field(default_factory=list)
+    """The results of the `replay.use` blocks that ended during the test."""
+    escapes: Escapes = field(default_factory=Escapes)
+    """What left the case's run, and the test's own `replay.use` blocks, unrecorded."""
+    sources: list[str] = field(default_factory=list)
+    """The wider fixtures and the late work whose traffic counts against this test."""
+    by_source: dict[str, Escapes] = field(default_factory=dict)
+    """What such sources were seen to do during this test, whichever tests they serve."""
     replayed: bool = False
     """Whether the case ran against its cassette with no live lane."""
     notes: list[str] = field(default_factory=list)
@@ -97,6 +142,15 @@ class CaseResult:
     samples: "Samples | None" = None
     """The pass rate under `--replay-samples`."""
 
+    def add_attempt(self, earlier: "CaseResult") -> None:
+        """Count what an earlier attempt at the same test sent live."""
+        self.spending.add(earlier.spending)
+        for run in earlier.other_runs:
+            self.spending.add(run.spending)
+        self.escapes.add(earlier.escapes)
+        for source, escapes in earlier.by_source.items():
+            self.by_source.setdefault(source, Escapes()).add(escapes)
+
     def attach(self, report: pytest.TestReport) -> None:
         """Put a copy of this result on `report`, as plain data."""
         setattr(report, _REPORT_ATTRIBUTE, asdict(self))
@@ -105,11 +159,16 @@ class CaseResult:
     def from_report(cls, report: pytest.TestReport) -> "CaseResult | None":
         """Return the result that was attached to `report`, if there is one."""
         values = getattr(report, _REPORT_ATTRIBUTE, None)
-        if not values:
-            return None
+        return cls._from_values(values) if values else None
+
+    @classmethod
+    def _from_values(cls, values: dict[str, Any]) -> "CaseResult":
         from replay._experiments.sampling import Samples
 
-        parts = {
+        parts: dict[str, Any] = {
+            "other_runs": [cls._from_values(run) for run in values["other_runs"]],
+            "escapes": Escapes(**values["escapes"]),
+            "by_source": {name: Escapes(**seen) for name, seen in values["by_source"].items()},
             "spending": Spending(**values["spending"]),
             "saving": Saving(**values["saving"]),
             "versions": Versions(**values["versions"]),
@@ -135,6 +194,26 @@ class Results:
     def cases(self) -> list[CaseResult]:
         """The results of the cases, sorted by id so that xdist does not change their order."""
         return [result for _, result in sorted(self.by_test.items()) if result.is_case]
+
+    @property
+    def runs(self) -> list[CaseResult]:
+        """The results of all tests that used cassettes, each followed by those of its blocks."""
+        tests = (result for _, result in sorted(self.by_test.items()))
+        return [run for result in tests for run in (result, *result.other_runs)]
+
+    def escapes(self) -> list[tuple[str, str | None, Escapes]]:
+        """Return each test's unrecorded traffic, with its source unless that is the test itself."""
+        by_source: dict[str, Escapes] = {}
+        for result in self.by_test.values():
+            for source, escapes in result.by_source.items():
+                by_source.setdefault(source, Escapes()).add(escapes)
+        found: list[tuple[str, str | None, Escapes]] = []
+        for test, result in sorted(self.by_test.items()):
+            if result.escapes:
+                found.append((test, None, result.escapes))
+            for source in sorted(by_source.keys() & result.sources):
+                found.append((test, source, by_source[source]))
+        return found
 
     def passed(self, test: str) -> bool:
         """Whether a test ran and passed."""

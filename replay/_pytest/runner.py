@@ -1,17 +1,18 @@
 """The hooks that put a run around each case, once or for each of several samples.
 
 Whether a cassette was played to its end is known only after teardown, and yet it is the test that
-must fail. So a case's reports are held back until then, and logged together.
+must fail. So a case's reports are held back until then, and logged together. Where another
+plugin runs the test and has logged its call already, the teardown fails instead.
 """
 
 from collections.abc import Generator
 from contextlib import ExitStack
 from copy import copy
 from itertools import repeat
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import pytest
+from _pytest import runner as builtin_runner
 from _pytest.runner import runtestprotocol
 
 from replay import _errors
@@ -19,6 +20,7 @@ from replay._errors import ReplayError
 from replay._pytest import collection, dummy_keys
 from replay._pytest.options import Options
 from replay._pytest.results import CaseResult, is_subtest
+from replay._pytest.surroundings import Surroundings
 from replay._run.host import Host, registered
 
 if TYPE_CHECKING:
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from replay._pytest.case_run import CaseRun
 
 __tracebackhide__ = True
+
+_LAST_ATTEMPT = pytest.StashKey[CaseResult]()
 
 
 class Mismatch(_errors.Mismatch, pytest.fail.Exception):  # type: ignore[misc,name-defined]
@@ -51,10 +55,11 @@ class RunnerPlugin:
         self._was_refused = False
         # The current test became a case too late for its reports to be held back.
         self._call_is_logged = False
-        self._opened_cassettes: list[Path] = []
+        self._surroundings = Surroundings()
         stack = ExitStack()
-        host = Host(options.flags, Mismatch, self._opened_cassettes.append)
+        host = Host(options.flags, Mismatch, self._surroundings.open_block)
         stack.enter_context(registered(host))
+        stack.callback(self._surroundings.close)
         config.add_cleanup(stack.close)
         config.add_cleanup(self._close_interrupted_run)
 
@@ -77,8 +82,11 @@ class RunnerPlugin:
     ) -> bool | None:
         if not collection.is_case(item):
             return None
+        is_sampled = self._options.samples and _can_be_sampled(item)
+        if not is_sampled and self._offer_to_other_plugins(item, nextitem):
+            return True
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        if self._options.samples and _can_be_sampled(item):
+        if is_sampled:
             reports = self._run_samples(item, nextitem)
         else:
             reports = self._run_once(item, nextitem)
@@ -88,7 +96,8 @@ class RunnerPlugin:
         return True
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_setup")
-    def pytest_runtest_setup_afresh(self) -> Generator[None, None, None]:
+    def pytest_runtest_setup_afresh(self, item: pytest.Item) -> Generator[None, None, None]:
+        self._surroundings.start_test(item)
         self._case_run = None
         self._was_refused = False
         self._call_is_logged = False
@@ -100,7 +109,10 @@ class RunnerPlugin:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
-        if self._case_run and request.scope == "function":
+        if request.scope != "function":
+            with self._surroundings.watching(request):
+                return (yield)
+        if self._case_run:
             self._case_run.start()
         return (yield)
 
@@ -115,16 +127,35 @@ class RunnerPlugin:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        raised = call.excinfo.value if call.excinfo else None
         if self._case_run:
-            raised = call.excinfo.value if call.excinfo else None
             self._case_run.add_report(report, raised)
             self._was_refused |= self._case_run.missed_in_setup
+        self._surroundings.add_report(item, report, raised)
         if report.when == "teardown":
             self._finish_test(item, report)
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._call_is_logged = report.when == "call" and not is_subtest(report)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        self._surroundings.close()
+
+    def _offer_to_other_plugins(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        """Let a plugin such as pytest-rerunfailures run the test, and return whether one did.
+
+        This plugin stands in for pytest's own protocol alone, so it must come just before that.
+        `trylast` would put it after.
+        """
+        arguments = {"item": item, "nextitem": nextitem}
+        hooks = item.ihook.pytest_runtest_protocol.get_hookimpls()  # The last is called first.
+        plugins = [hook.plugin for hook in hooks]
+        for hook in reversed(hooks[plugins.index(builtin_runner) + 1 : plugins.index(self)]):
+            if hook.function(*(arguments[name] for name in hook.argnames)) is not None:
+                return True
+        return False
 
     def _run_once(self, item: pytest.Item, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
         reports = runtestprotocol(item, log=False, nextitem=nextitem)
@@ -159,11 +190,14 @@ class RunnerPlugin:
             self._is_sampling = False
         if not samples:  # The case was skipped or refused before it had a run.
             return reports
-        return merge_samples(samples)
+        reports, result = merge_samples(samples)
+        self._attach(result, item, reports[-1])
+        return reports
 
     def _prepare(self, item: pytest.Item) -> "CaseRun":
         from replay._pytest.case_run import CaseRun
 
+        self._surroundings.hear_late_work()
         try:
             self._case_run = CaseRun(item, self._options, is_sample=self._is_sampling)
         except ReplayError as error:
@@ -173,8 +207,6 @@ class RunnerPlugin:
 
     def _finish_test(self, item: pytest.Item, teardown: pytest.TestReport) -> None:
         """Judge and save the test's run, if it has one, and attach its result to `teardown`."""
-        opened = [str(path) for path in self._opened_cassettes]
-        self._opened_cassettes.clear()
         case_run = self._case_run
         if case_run:
             case_run.close()
@@ -184,12 +216,16 @@ class RunnerPlugin:
             self._case_run = None
             result = case_run.save_and_summarize(teardown)
         else:
-            is_case = collection.is_case(item)
-            if not (is_case or opened):
-                return
-            result = CaseResult(item.nodeid, is_case)
-        result.other_cassettes = opened
-        result.attach(teardown)
+            result = CaseResult(item.nodeid, collection.is_case(item))
+        self._attach(result, item, teardown)
+
+    def _attach(self, result: CaseResult, item: pytest.Item, teardown: pytest.TestReport) -> None:
+        self._surroundings.add_to(result, item)
+        if result.is_case or result.other_cassettes or result.other_runs or result.by_source:
+            if earlier := item.stash.get(_LAST_ATTEMPT, None):
+                result.add_attempt(earlier)
+            item.stash[_LAST_ATTEMPT] = result
+            result.attach(teardown)
 
     def _close_interrupted_run(self) -> None:
         if self._case_run:

@@ -8,6 +8,7 @@ import pytest
 from replay._errors import ReplayError
 from replay._experiments.sampling import Samples, count_samples, typical_take
 from replay._pytest.case_run import CaseRun, fail_report, pass_report
+from replay._pytest.results import CaseResult
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,8 +24,8 @@ class Sample:
         return any(report.failed for report in self.reports)
 
 
-def merge_samples(samples: Sequence[Sample]) -> list[pytest.TestReport]:
-    """Return the reports that stand for all the samples, with the case's result on the last.
+def merge_samples(samples: Sequence[Sample]) -> tuple[list[pytest.TestReport], CaseResult]:
+    """Return the reports that stand for all the samples, and the case's result.
 
     The typical passing take is saved if the pass rate holds, and the typical failing take is kept.
     """
@@ -32,8 +33,7 @@ def merge_samples(samples: Sequence[Sample]) -> list[pytest.TestReport]:
     failing = [sample for sample in samples if sample.failed]
     if not passing and not failing:
         skipped = samples[-1]
-        skipped.run.summarize().attach(skipped.reports[-1])
-        return skipped.reports
+        return skipped.reports, _summarize(skipped, samples)
 
     rate = count_samples(
         [sample.run.tool_path for sample in passing],
@@ -43,11 +43,8 @@ def merge_samples(samples: Sequence[Sample]) -> list[pytest.TestReport]:
     shown = _typical(passing if passing and rate.holds else failing)
     _apply_pass_rate(shown.reports, rate)
 
-    result = shown.run.summarize()
+    result = _summarize(shown, samples)
     result.samples = rate
-    for sample in samples:
-        if sample is not shown:
-            sample.run.add_spending(result)
     teardown = shown.reports[-1]
     try:
         if shown.run.passed and shown.run.may_save:
@@ -56,8 +53,15 @@ def merge_samples(samples: Sequence[Sample]) -> list[pytest.TestReport]:
             _typical(failing).run.save_or_keep(result)
     except ReplayError as error:
         fail_report(teardown, str(error))
-    result.attach(teardown)
-    return shown.reports
+    return shown.reports, result
+
+
+def _summarize(shown: Sample, samples: Sequence[Sample]) -> CaseResult:
+    result = shown.run.summarize()
+    for sample in samples:
+        if sample is not shown:
+            sample.run.add_spending(result)
+    return result
 
 
 def _typical(samples: Sequence[Sample]) -> Sample:

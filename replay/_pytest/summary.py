@@ -19,8 +19,9 @@ from replay._experiments.sampling import Samples
 from replay._pytest import orphans, release_gate
 from replay._pytest.collection import CollectedTests
 from replay._pytest.options import Options
-from replay._pytest.results import CaseResult, Results, unpack
+from replay._pytest.results import CaseResult, Escapes, Results, Saving, unpack
 from replay._redaction.secrets import redactor_for
+from replay._reports import page_file
 from replay._reports.suite import CaseReport, GateItem, SuiteReport
 from replay._settings import Settings, resolve_config
 from replay._text import plural, printable
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 # Under --color=yes pytest colours the comparison inside a failure's own text.
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _FAULT_INDENT = " " * 14
+_MOST_TESTS_NAMED = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +64,7 @@ class Summary:
         try:
             cases = self._results.cases
             diffs = _cassette_diffs(cases)
-            self._add(_case_lines(cases, diffs))
+            self._add(_run_lines(self._results, diffs, self._options.root))
             self._list_or_prune_orphans()
             gate = []
             if self._options.gate:
@@ -111,7 +113,7 @@ class Summary:
             )
         stopped = self._session.exitstatus == pytest.ExitCode.INTERRUPTED
         page = _report_page(self._results, gate, diffs, stopped=stopped)
-        files.write_atomically(path, page.encode())
+        page_file.write_page(path, page, "--replay-report")
         self._add(["", f"report: {paths.display_path(path)}"])
 
     def _add(self, texts: Iterable[str]) -> None:
@@ -144,13 +146,19 @@ def _cassette_diffs(cases: Sequence[CaseResult]) -> list["CassetteDiff"]:
     return diffs
 
 
-def _case_lines(cases: Sequence[CaseResult], diffs: Sequence["CassetteDiff"]) -> Iterator[str]:
-    if not cases:
+def _run_lines(results: Results, diffs: Sequence["CassetteDiff"], root: Path) -> Iterator[str]:
+    runs = results.runs
+    if not any(run.is_case or run.other_runs for run in runs):
         return
-    yield f"{_counts(cases)}; {_spending(cases)}"
-    kept = [case.saving for case in cases if case.saving.kept_take]
-    yield from (f"  wrote {_display(case.cassette)}" for case in cases if case.saving.written)
-    yield from (f"  kept {_display(saving.kept_take)}" for saving in kept)
+    cases = results.cases
+    escapes = results.escapes()
+    yield f"{_counts(runs)}; {_spending(runs, [seen for _, _, seen in escapes])}"
+    # A block's cassette outside the project is a temporary one, which nobody will look for.
+    listed = [run for run in runs if run.is_case or Path(run.cassette or "").is_relative_to(root)]
+    kept = [run.saving for run in listed if run.saving.kept_take]
+    yield from (f"  wrote {_display(run.cassette)}" for run in listed if run.saving.written)
+    yield from (f"  kept {_display(saving.kept_take)}{_flaw(saving)}" for saving in kept)
+    yield from _escape_lines(escapes)
     if diffs:
         from replay._reports.diff import diff_lines
 
@@ -160,7 +168,7 @@ def _case_lines(cases: Sequence[CaseResult], diffs: Sequence["CassetteDiff"]) ->
         if case.samples:
             yield ""
             yield from _pass_rate_lines(case.test, case.samples)
-    acceptable = [saving.kept_take for saving in kept if not saving.take_has_miss]
+    acceptable = [take.kept_take for take in kept if not (take.take_has_miss or take.take_error)]
     if acceptable:
         yield ""
         yield "If a failed take is the intended behaviour, accept it and mend the test:"
@@ -169,6 +177,29 @@ def _case_lines(cases: Sequence[CaseResult], diffs: Sequence["CassetteDiff"]) ->
     if warnings:
         yield ""
         yield from warnings
+
+
+def _flaw(saving: Saving) -> str:
+    return f", which holds {saving.take_error}" if saving.take_error else ""
+
+
+def _escape_lines(escapes: Sequence[tuple[str, str | None, Escapes]]) -> Iterator[str]:
+    """Yield a line for each piece of unrecorded traffic, with the tests that it counts against."""
+    tests: dict[str, list[str]] = {}
+    for test, source, seen in escapes:
+        origin = f", from {source}" if source else ""
+        headings = [
+            *(f"live: {traffic}" for traffic in seen.live),
+            *(f"not watched: {host} (allow_hosts)" for host in seen.allowed_hosts),
+            *(f"not watched: {what}" for what in seen.unwatched),
+        ]
+        for heading in headings:
+            tests.setdefault(heading + origin, []).append(test)
+    for heading, affected in sorted(tests.items()):
+        names = ", ".join(affected[:_MOST_TESTS_NAMED])
+        if len(affected) > _MOST_TESTS_NAMED:
+            names += f" and {len(affected) - _MOST_TESTS_NAMED} more"
+        yield printable(f"  {heading}, in {names}")
 
 
 def _counts(cases: Sequence[CaseResult]) -> str:
@@ -184,13 +215,19 @@ def _counts(cases: Sequence[CaseResult]) -> str:
     return ", ".join(counts)
 
 
-def _spending(cases: Sequence[CaseResult]) -> str:
-    model = sum(case.spending.model_calls for case in cases)
-    world = sum(case.spending.world_calls for case in cases)
-    if not model and not world:
-        return "no live calls"
-    tokens = plural(sum(case.spending.tokens for case in cases), "token")
-    return f"{plural(model, 'live model call')} ({tokens}), {plural(world, 'live world call')}"
+def _spending(runs: Sequence[CaseResult], escapes: Sequence[Escapes]) -> str:
+    model = sum(run.spending.model_calls for run in runs)
+    world = sum(run.spending.world_calls for run in runs)
+    parts = []
+    if model or world:
+        tokens = plural(sum(run.spending.tokens for run in runs), "token")
+        parts.append(f"{plural(model, 'live model call')} ({tokens})")
+        parts.append(plural(world, "live world call"))
+    if any(seen.live for seen in escapes):
+        parts.append("live traffic outside the cassettes")
+    elif escapes:
+        parts.append("some traffic was not watched")
+    return ", ".join(parts) or "no live calls"
 
 
 def _pass_rate_lines(test: str, samples: Samples) -> Iterator[str]:

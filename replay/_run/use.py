@@ -13,8 +13,9 @@ from typing import Any, TypeVar, Unpack, cast
 from replay._cassette import paths
 from replay._engine.run import Run
 from replay._errors import ReplayError, ReplayWarning
-from replay._run.case import Case
-from replay._run.host import current_host
+from replay._run.case import Case, Saved
+from replay._run.host import Block, current_host
+from replay._run.unittest_outcome import UnittestOutcome, was_caught_by_unittest
 from replay._settings import LiveWorld, Mode, SettingArguments, resolve_config, validate_settings
 
 __tracebackhide__ = True
@@ -51,6 +52,7 @@ class use:
         self._path = path
         self._settings = settings
         self._case: Case | None = None
+        self._block = Block()
 
     def __enter__(self) -> Run:
         if self._case:
@@ -58,7 +60,8 @@ class use:
         host = current_host()
         config = resolve_config(self._settings, "replay.use", flags=host.flags)
         path = paths.absolute(self._path)
-        host.on_open(path)
+        self._block = host.on_open(path)
+        self._unittest = UnittestOutcome()
         case = Case(path, config, _command)
         case.start()
         self._case = case
@@ -74,10 +77,13 @@ class use:
         assert case
         self._case = None
         case.stop()
-        problem = case.engine.problem(finished=error is None)
+        block = self._block
+        finished = error is None and not block.has_failed() and not self._unittest.has_failed()
+        problem = case.engine.problem(finished=finished)
         failure = problem or error
+        saved = Saved()
         try:
-            saved = case.save_or_keep(passed=failure is None)
+            saved = case.save_or_keep(passed=finished and problem is None)
         except ReplayError as save_error:
             if failure is None:
                 raise
@@ -87,7 +93,11 @@ class use:
                 failure.add_note(f"Its take is kept at {paths.display_path(saved.path)}")
             for note in case.notes(saved):
                 warnings.warn(note, ReplayWarning, stacklevel=2)
-        if problem and problem is not error and not isinstance(error, KeyboardInterrupt):
+        finally:
+            block.end(case, saved)
+        if problem is None or problem is error or isinstance(error, KeyboardInterrupt):
+            return
+        if finished or not (block.has_reported(problem) or was_caught_by_unittest(problem)):
             raise problem
 
     async def __aenter__(self) -> Run:

@@ -18,6 +18,7 @@ LIGHT_MODULES = {
     "replay._pytest.results",
     "replay._pytest.runner",
     "replay._pytest.summary_plugin",
+    "replay._pytest.surroundings",
     "replay._run",
     "replay._run.host",
     "replay._settings",
