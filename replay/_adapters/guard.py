@@ -26,7 +26,7 @@ MAX_NAMES = 4096
 
 _LIBRARIES = ("site-packages", "dist-packages")
 # Packages that connect only on behalf of other code.
-_MACHINERY = ("socket", "ssl", "asyncio", "concurrent", "threading", "uvloop")
+_MACHINERY = ("socket", "ssl", "asyncio", "concurrent", "threading", "uvloop", "gevent")
 
 # Asynchronous clients connect from a task of their own, whose stack shows only these packages.
 _CONNECTS_THROUGH = {

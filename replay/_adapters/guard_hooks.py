@@ -5,6 +5,7 @@ clients that connect from C, and child processes. A child's traffic is out of re
 only its start is reported.
 """
 
+import _socket
 import os
 import re
 import socket
@@ -66,17 +67,25 @@ def install(watch: Watch) -> None:
 
 def _hook_sockets() -> None:
     # pytest-socket and gevent put a class of their own under the name `socket.socket`.
-    real = next(c for c in socket.SocketType.__subclasses__() if c.__module__ == "socket")
+    real = next(c for c in _socket.socket.__subclasses__() if c.__module__ == "socket")
+    _hook_socket_module(socket, real)
+    wrapt.register_post_import_hook(
+        lambda module: _hook_socket_module(module, module.socket), "gevent.socket"
+    )
+
+
+def _hook_socket_module(module: ModuleType, socket_class: type) -> None:
+    """Hook `socket`, or gevent's module of the same shape, which never calls it."""
     for name in ("connect", "connect_ex"):
-        patch(real, name, _connect)
-    patch(real, "sendto", partial(_send, 1))
-    if hasattr(real, "sendmsg"):
-        patch(real, "sendmsg", partial(_send, 3))
-    patch(socket, "getaddrinfo", _getaddrinfo)
-    patch(socket, "getnameinfo", _getnameinfo)
-    patch(socket, "gethostbyname", partial(_gethost, lambda found: [found]))
+        patch(socket_class, name, _connect)
+    patch(socket_class, "sendto", partial(_send, 1))
+    if hasattr(socket_class, "sendmsg"):
+        patch(socket_class, "sendmsg", partial(_send, 3))
+    patch(module, "getaddrinfo", _getaddrinfo)
+    patch(module, "getnameinfo", _getnameinfo)
+    patch(module, "gethostbyname", partial(_gethost, lambda found: [found]))
     for name in ("gethostbyname_ex", "gethostbyaddr"):
-        patch(socket, name, partial(_gethost, lambda found: found[2]))
+        patch(module, name, partial(_gethost, lambda found: found[2]))
 
 
 def _check_connect(sock: socket.socket, address: Any) -> None:
