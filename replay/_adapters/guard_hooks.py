@@ -1,13 +1,11 @@
 """The hooks through which the guard sees traffic that no adapter handled.
 
-There are four groups, in this order: the `socket` module, event loops that bypass it, well-known
-clients that connect from C, and child processes. A child's traffic is out of reach of any hook, so
-only its start is reported.
+There are three groups, in this order: the `socket` module, event loops that bypass it, and
+well-known clients that connect from C. The hooks on child processes are in `children`.
 """
 
 import _socket
 import os
-import re
 import socket
 import sys
 import threading
@@ -20,9 +18,10 @@ from typing import Any
 
 import wrapt
 
-from replay._adapters.guard import GUARD, stack
+from replay._adapters import children
+from replay._adapters.guard import GUARD
 from replay._adapters.hooks import patch
-from replay._engine.handler import Watch, live
+from replay._engine.handler import Watch
 
 __tracebackhide__ = True
 
@@ -32,21 +31,6 @@ _INTERNET = (socket.AF_INET, socket.AF_INET6)
 
 _CURLOPT_URL = 10002  # From libcurl's curl.h.
 _GRPC_CALLS = ("__call__", "with_call", "future")
-
-# The position of the program among each function's arguments. `spawnl` and its kin call these.
-_OS_FUNCTIONS = {
-    "system": 0,
-    "posix_spawn": 0,
-    "posix_spawnp": 0,
-    "spawnv": 1,
-    "spawnve": 1,
-    "spawnvp": 1,
-    "spawnvpe": 1,
-}
-# These ask the system about itself (`uname`, `ldconfig`); SDKs do so to fill in a user agent.
-_HARMLESS = ("platform", "ctypes.util", "uuid")
-_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\$\([^)]*\)|\\ |\S)+""")
-_ASSIGNMENT = re.compile(r"\w+=")
 
 _lock = threading.Lock()
 _installed = False
@@ -61,7 +45,7 @@ def install(watch: Watch) -> None:
             _hook_sockets()
             _hook_event_loops()
             _hook_native_clients()
-            _hook_children()
+            children.install()
             _installed = True
 
 
@@ -352,65 +336,3 @@ def _check_grpc_target(target: str) -> None:
         addresses = addresses.removeprefix(scheme)
     for address in addresses.split(","):
         GUARD.check_url(f"grpc://{address}")
-
-
-def _hook_children() -> None:
-
-    def hook_subprocess(module: ModuleType) -> None:
-        patch(module.Popen, "__init__", partial(_start_child, _popen_program))
-
-    def hook_multiprocessing(module: ModuleType) -> None:
-        forking = partial(_start_child, lambda _: "multiprocessing", execs=False)
-        patch(module.BaseProcess, "start", forking)
-
-    def hook_uvloop(module: ModuleType) -> None:
-        for name in ("subprocess_exec", "subprocess_shell"):
-            patch(module.Loop, name, partial(_start_child, partial(_program_at, 2)))
-
-    for name, position in _OS_FUNCTIONS.items():
-        if hasattr(os, name):
-            patch(os, name, partial(_start_child, partial(_program_at, position)))
-    wrapt.register_post_import_hook(hook_subprocess, "subprocess")
-    wrapt.register_post_import_hook(hook_multiprocessing, "multiprocessing.process")
-    wrapt.register_post_import_hook(hook_uvloop, "uvloop")
-
-
-def _start_child(
-    program_name: Callable[..., str], original: _Function, *, execs: bool = True
-) -> _Function:
-    """Wrap a function that starts a process. `program_name` reads the name from its arguments."""
-
-    def start(*args: Any, **options: Any) -> Any:
-        watcher = GUARD.watcher()
-        if watcher is None:
-            return original(*args, **options)
-        if not any(frame.module in _HARMLESS for frame in stack()):
-            watcher.child_process(program_name(*args, **options))
-        if not execs:  # A child that is only forked would stay live for good.
-            return original(*args, **options)
-        with live():  # `Popen` may call `posix_spawn`, which must not report the child again.
-            return original(*args, **options)
-
-    return start
-
-
-def _popen_program(_: Any, args: Any = "", *__: Any, **options: Any) -> str:
-    if isinstance(args, list | tuple) and args:
-        return _program_name(args[0], is_line=bool(options.get("shell")))
-    return _program_name(args, is_line=not isinstance(args, os.PathLike))
-
-
-def _program_at(position: int, *args: Any, **_: Any) -> str:
-    command = args[position] if len(args) > position else None
-    return _program_name(command, is_line=True)
-
-
-def _program_name(command: Any, *, is_line: bool) -> str:
-    """Return the program alone, since arguments and a shell's `KEY=value` may hold a credential."""
-    if not isinstance(command, str | bytes | os.PathLike):
-        return "a program"
-    text = os.fsdecode(command)
-    if is_line:
-        words = (word for word in _WORD.findall(text) if not _ASSIGNMENT.match(word))
-        text = next(words, "").strip("\"'")
-    return os.path.basename(text) or "a program"

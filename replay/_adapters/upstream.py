@@ -4,33 +4,27 @@ The client sends only the request that the agent built. One that a run has rebui
 through httpx, which follows the environment's proxy and trust settings.
 """
 
+from replay._adapters.translate import is_tls
 from replay._engine.handler import Tap, live
 from replay._interaction.messages import Failure, FailureKind, Request
 
 # httpx works these out for the body and the connection that it uses.
 _OWN_HEADERS = {"accept-encoding", "connection", "content-length", "host", "transfer-encoding"}
 # As long as the providers' SDKs wait.
-_READ_SECONDS = 600
-_CONNECT_SECONDS = 30
+READ_SECONDS = 600
+CONNECT_SECONDS = 30
 
 
 def send(request: Request, tap: Tap) -> None:
     """Send `request`, and tell `tap` its response or its failure."""
     import httpx
 
-    kinds: list[tuple[type[Exception], FailureKind]] = [
-        (httpx.ConnectTimeout, "connect_timeout"),
-        (httpx.TimeoutException, "timeout"),
-        (httpx.ProxyError, "proxy"),
-        (httpx.ConnectError, "refused"),
-        (httpx.TransportError, "broken"),
-    ]
     headers = [
         (name.encode(), value.encode("latin-1"))
         for name, value in request.headers
         if name not in _OWN_HEADERS
     ]
-    timeout = httpx.Timeout(_READ_SECONDS, connect=_CONNECT_SECONDS)
+    timeout = httpx.Timeout(READ_SECONDS, connect=CONNECT_SECONDS)
     try:
         with (
             live(),
@@ -45,7 +39,23 @@ def send(request: Request, tap: Tap) -> None:
             for chunk in response.iter_raw():
                 tap.chunk(chunk)
     except httpx.TransportError as error:
-        kind = next(kind for cls, kind in kinds if isinstance(error, cls))
-        tap.fail(Failure(kind, str(error), type(error).__name__))
+        tap.fail(failure_of(error))
     else:
         tap.end()
+
+
+def failure_of(error: Exception) -> Failure:
+    """Return one of httpx's transport errors in no client's terms."""
+    import httpx
+
+    kinds: list[tuple[type[Exception], FailureKind]] = [
+        (httpx.ConnectTimeout, "connect_timeout"),
+        (httpx.TimeoutException, "timeout"),
+        (httpx.ProxyError, "proxy"),
+        (httpx.ConnectError, "refused"),
+        (httpx.TransportError, "broken"),
+    ]
+    kind = next(kind for cls, kind in kinds if isinstance(error, cls))
+    if kind == "refused" and is_tls(error):
+        kind = "tls"
+    return Failure(kind, str(error), type(error).__name__)
