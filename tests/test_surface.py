@@ -31,7 +31,7 @@ SIGNATURES = {
     "Cassette.save": "(self, path)",
     "Recorder": "(store, *, sample=1, keep=None, personal=(), redact=(), redact_text=(), "
     "model_urls=(), output_tools=(), max_capture_bytes=33554432, max_queue_bytes=134217728)",
-    "Recorder.capture": "(self, id, *, input=None, tags=None)",
+    "Recorder.capture": "(self, id, *, input=None, tags=None, personal=None)",
     "Recorder.flush": "(self, timeout=30)",
     "ToolCall": "(name, args, result, id, step)",
     "Trace.only": "(self, *, system=None, offering=None)",
@@ -95,7 +95,8 @@ COMMANDS = {
         "--paths",
         "--json",
     ],
-    "promote": ["--name", "--id", "--bug", "--agent", "--expect-call"],
+    "promote": ["--name", "--id", "--bug", "--agent", "--expect-call", "--turn", "--replace"],
+    "scrub": ["--replace"],
     "convert": ["--to"],
     "check": ["--max-age", "--max-size"],
 }

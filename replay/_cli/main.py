@@ -18,6 +18,7 @@ COMMANDS = {
     "accept": "cassettes",
     "find": "captures",
     "promote": "captures",
+    "scrub": "scrub",
     "convert": "cassettes",
     "check": "cassettes",
 }
