@@ -138,6 +138,8 @@ class Engine:
         self.left_live = cassette.origin.left_live if cassette and self.is_frozen else ()
         self.redactor = redactor_for(settings)
         self.watcher = NetworkPolicy(settings.allow_hosts, self.is_frozen, self.refuse)
+        # Hears of each request that is about to go live.
+        self.on_live: Callable[[Request], None] | None = None
         self._settings = settings
         self._policy = policy
         self._player = Player(cassette, settings, policy, self.redact, self._interactions)
@@ -277,6 +279,8 @@ class Engine:
                     return self._answer_recorded(interaction)
                 case GoLive(decoded, lane, send_instead):
                     self._refuse_dummy_key(request)
+                    if self.on_live:
+                        self.on_live(request)
                     tap = RecordingTap(decoded, lane)
                     self._note(tap)
                     if send_instead:

@@ -14,7 +14,7 @@ Adapters decide nothing. Whatever `begin` raises goes to the caller as it is.
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from replay._engine.network_policy import WireProtocol
@@ -192,6 +192,12 @@ class RecordingTap:
 
     def fail(self, failure: Failure) -> None:
         self._error = failure
+
+    def relabel(self, request: Request) -> None:
+        """Record the exchange under `request`, even if it is over."""
+        self.request = request
+        if self._done:
+            self._done = replace(self._done, request=request)
 
     def interaction(self) -> Interaction:
         """Return what has passed so far."""

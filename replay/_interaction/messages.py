@@ -28,6 +28,9 @@ FailureKind = Literal["refused", "connect_timeout", "timeout", "broken", "tls", 
 CALL = "CALL"
 FUNCTION = "function:"
 
+# The header that marks a stored request of a backend that the test started. It may go unplayed.
+FROM_BACKEND = "x-replay-backend"
+
 # Python 3.13 reworded these, and a cassette must mean the same under every version.
 _PHRASES = {status.value: status.phrase for status in HTTPStatus} | {
     413: "Request Entity Too Large",

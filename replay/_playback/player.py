@@ -10,7 +10,7 @@ from typing import Literal
 
 from replay._cassette.cassette import Cassette
 from replay._interaction.json_body import MessageCache
-from replay._interaction.messages import Interaction, Lane, Request, Response
+from replay._interaction.messages import FROM_BACKEND, Interaction, Lane, Request, Response
 from replay._matching import classify, mcp
 from replay._matching.classify import BackgroundKind, Reads
 from replay._matching.compare import Matcher
@@ -141,6 +141,7 @@ class Player:
             if not played
             and self._is_not_spare(index)
             and classify.background_kind(self.recordings.interactions[index].request) is None
+            and self.recordings.interactions[index].request.header(FROM_BACKEND) is None
         ]
 
     def spares(self) -> list[Interaction]:
