@@ -56,10 +56,16 @@ TITLES = word_set(
     "mr mrs ms miss mx dr prof sir jr sr ii iii phd md van von de der den del la le da di du dos"
     " bin and of the"
 )
-_STREET_TYPES = word_set("""
-    street st road rd avenue ave av lane ln drive dr boulevard blvd way court ct place pl terrace
-    close square sq crescent highway hwy parkway circle rue calle via strasse str weg platz
-""")
+# A name with one of these words is an organization's, and its other words may be any at all.
+_ORGANIZATIONS = word_set("inc ltd llc gmbh corp company team group shop store services support")
+_ABBREVIATIONS = {
+    **{"street": "st", "road": "rd", "avenue": "ave", "lane": "ln", "drive": "dr", "court": "ct"},
+    **{"boulevard": "blvd", "place": "pl", "square": "sq", "highway": "hwy", "strasse": "str"},
+}
+_OTHER_SPELLING = _ABBREVIATIONS | {short: long for long, short in _ABBREVIATIONS.items()}
+_STREET_TYPES = _OTHER_SPELLING.keys() | word_set(
+    "way terrace close crescent parkway circle rue calle via weg platz"
+)
 _ADDRESS_WORDS = _STREET_TYPES | word_set("""
     apt apartment flat suite ste unit floor building room box north south east west the of de la du
     usa united states kingdom america england scotland wales ireland canada australia germany
@@ -189,6 +195,8 @@ class KnownValues:
         if not own:
             return
         self._phrases.add(value, _Meaning("name", words))
+        if any(word.text in _ORGANIZATIONS for word in own):
+            return
         if is_unspaced(value):
             for part in value.split():
                 if len(part) > 1:
@@ -206,13 +214,15 @@ class KnownValues:
             return
         if len(words) > 1 or words[0].role == "place" or len(line) >= _SHORTEST_POSTCODE:
             self._phrases.add(line, _Meaning("address", words))
-        # The line's parts: "Elm Street", "12 Elm" as in "12 Elm St", a town and a postcode.
+        # The line's parts: "Elm Street", "12 Elm St", a town and a postcode.
         street_type = next((at for at, word in enumerate(words) if word.text in _STREET_TYPES), 0)
-        if street_type:
-            street = [word for word in words[: street_type + 1] if word.role != "code"]
-            for part in (street, words[: street_type + 1], words[:street_type]):
-                if len(part) > 1 and any(word.role == "place" for word in part):
-                    self._add_words("address", *part)
+        street = words[:street_type]
+        if any(word.role == "place" for word in street):
+            given = words[street_type].text
+            for spelling in (given, _OTHER_SPELLING.get(given, given)):
+                numbered = (*street, _Word(spelling, "kept"))
+                self._add_words("address", *numbered)
+                self._add_words("address", *(word for word in numbered if word.role != "code"))
         rest = words[street_type:]
         places = [word for word in rest if word.role == "place"]
         codes = [word for word in rest if word.role == "code"]
@@ -225,6 +235,8 @@ class KnownValues:
     def _add_id(self, value: str) -> None:
         words = [_Word(fold(word), "code") for word in words_of(value)]
         text = "".join(word.text for word in words)
+        if is_name(value) and value.istitle():
+            words = list(_name_words(value, is_family=True))
         if len(text) >= _SHORTEST_NUMBER or (len(text) > 2 and not text.isdecimal()):
             self._phrases.add(value, _Meaning("custom", tuple(words)))
             self._add_joined("custom", *words)

@@ -92,6 +92,8 @@ def is_used_as_name(word: str, text: str, start: int, end: int) -> bool:
         _BEFORE_A_MONTH.compiled.search(before) or _AFTER_A_MONTH.compiled.match(after)
     ):
         return False
+    if following and following[1].isdecimal() and word not in _GIVEN_NAMES:  # Page 3
+        return False
     if _INTRODUCTION.compiled.search(before) or not _SENTENCE_START.compiled.search(before):
         return True
     if not following:  # "Price: 5" is a label, and "Will: hello" is a line of a dialogue.

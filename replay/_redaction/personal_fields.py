@@ -50,7 +50,9 @@ _THING = Regex(
     r"|vendor|supplier|restaurant|hotel|business|repo|repository|file|model|plan)s?$"
 )
 _EMAIL_FIELD = Regex(r"(?:^|_)e_?mail(?:_?address)?$")
-_FIELDS_OF_THINGS = word_set("sku price parameters input_schema arguments website cuisine")
+_FIELDS_OF_THINGS = word_set(
+    "sku price parameters input_schema arguments cuisine rating opening_hours place_id amenities"
+)
 _PLAIN_NAMES = word_set("name display_name user_name client_name")
 _NAME_PARTS: dict[str, FieldKind] = {
     **dict.fromkeys(["first", "given", "middle", "full"], "name"),
@@ -118,7 +120,18 @@ def kind_of_given(field: str, value: str) -> FieldKind:
         return "address"
     if kind in (None, "name") and not is_name(value):
         return "custom"
+    # The words of a company or of a remark say nothing about anyone when they stand alone.
+    if kind is None and not _names_a_person(_snake_case(field), value):
+        return "custom"
     return kind or "name"
+
+
+def _names_a_person(field: str, value: str) -> bool:
+    if _THING.compiled.search(field.removesuffix("_name")):
+        return False
+    if "name" in field or _PERSON.compiled.search(field):
+        return True
+    return value[0].isupper() and value.split()[-1][0].isupper()
 
 
 def is_name(value: str) -> bool:

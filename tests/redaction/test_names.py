@@ -38,6 +38,8 @@ def test_a_names_parts_and_spellings_agree():
         ("May Long", "May I ask how long? It may ship in May, on May 5 or 6 May. Long wait!"),
         ("Mark Bill", "Mark the order as paid. Bill me later, and mark my bill."),
         ("Claude User", '{"model": "claude-3", "role": "user", "text": "User: hi"}'),
+        ("Rose Page", "See Page 3 of the rose catalogue."),
+        ("Search Team", "Ask the team to search."),
         ("Al Li", "<li>et al.</li>"),
         ("Ann Lee", "QUJD" * 60 + "+Ann/" + "QUJD" * 60),
     ],
@@ -125,6 +127,7 @@ def test_a_value_under_a_usual_field_is_replaced_there_and_elsewhere(holder, val
     [
         {"product": {"name": "Blue Kettle"}, "items": [{"name": "Mug", "price": 5}]},
         {"name": "Blue Kettle", "id": 7},
+        {"name": "Coffee Corner", "rating": 4.5, "phone": "none"},
         {"name": "send_mail", "email": "nobody"},
         {"tools": [{"name": "Search", "parameters": {"first_name": {"type": "string"}}}]},
         {"city": "Paris", "zip": "75001"},
@@ -153,6 +156,12 @@ def test_many_names_get_as_many_stand_ins():
 
 def test_a_name_that_a_pattern_finds_reads_as_the_same_name():
     assert knowing("Ann Lee").text("Ann Lee") == knowing(name="Ann Lee").text("Ann Lee")
+
+
+def test_a_company_or_a_remark_is_replaced_only_whole():
+    stand_ins = knowing(company="Acme Widgets", note="has a cat", address="1 Market Street")
+    assert stand_ins.text("Acme Widgets has a cat").count("Acme") == 0
+    assert stand_ins.text("widgets, 1 market order, a cat") == "widgets, 1 market order, a cat"
 
 
 def test_given_values_with_a_shape_keep_their_kind():
