@@ -55,9 +55,14 @@ def _provider_that_may_cut(interaction: Interaction, response: Response) -> Prov
 
 def _key_of_rest(provider: Provider, response: Response) -> str | None:
     reply = provider.read_reply(response)
-    if provider in _POLLED and (reply.pending or not reply.finished):
+    if provider in _POLLED and not reply.finished:
         return reply.id
-    return reply.continuation
+    return _as_token(reply.continuation) or None
+
+
+def _as_token(value: object) -> str:
+    """A token is bytes, which the server and the SDK write in different alphabets of base64."""
+    return string(value).replace("+", "-").replace("/", "_").rstrip("=")
 
 
 def _asks_for(interaction: Interaction) -> str:
@@ -69,7 +74,7 @@ def _asks_for(interaction: Interaction) -> str:
     if interaction.lane != "model":
         return ""
     fields = request.fields
-    return string(fields.get("continuationToken") or fields.get("continuation_token"))
+    return _as_token(fields.get("continuationToken") or fields.get("continuation_token"))
 
 
 def _joined(provider: Provider, earlier: Response, later: Response) -> Response:

@@ -104,7 +104,7 @@ class Reply:
     id: str | None = None
     # What the provider reported inside a successful response.
     error: str | None = None
-    # False for a stream that lacks its closing event.
+    # False for a stream that lacks its closing event, and for a `pending` answer.
     finished: bool = True
     # The model's thinking, or its summary of it, where the provider shows any.
     reasoning: str | None = None
@@ -149,4 +149,5 @@ class Provider:
         reply = self.assemble(found)
         if reply.pending:
             error = error or "it runs in the background, and its answer was not fetched"
-        return replace(reply, error=reply.error or error, finished=reply.finished or not streamed)
+        finished = (reply.finished or not streamed) and not reply.pending
+        return replace(reply, error=reply.error or error, finished=finished)

@@ -86,7 +86,7 @@ def _turn(
         return None
     reply = provider.read_reply(response)
     answer = whole(payloads.read_payloads(response)[0])
-    return _Turn(interaction.request.fields, answer, reply.finished and not reply.pending)
+    return _Turn(interaction.request.fields, answer, reply.finished)
 
 
 def _turns(

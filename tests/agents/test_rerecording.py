@@ -22,40 +22,61 @@ class Shouting(Job):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("conversation", [None, "conv_" + "a" * 48])
-def test_replayed_state_is_never_sent_live(shop, conversation, stream):
+def test_the_whole_history_is_sent_in_place_of_replayed_state(shop, conversation, stream):
     with ResponsesServer(SCRIPT) as model, replay.use("a.json", record="all"):
         job = Job(model.base_url, shop.url, stream=stream)
         sdk_agents.openai_responses(job, conversation=conversation)
 
-    with ResponsesServer(SCRIPT) as model:
+    with ResponsesServer(SCRIPT) as model, replay.use("a.json", record="changed"):
         job = Shouting(model.base_url, shop.url, stream=stream)
-        with pytest.raises(replay.Mismatch) as miss, replay.use("a.json", record="changed"):
-            sdk_agents.openai_responses(job, conversation=conversation)
-        assert model.seen == []
-        assert "model request 2 was not sent live" in str(miss.value)
-        assert "--replay-record=model" in str(miss.value)
+        assert sdk_agents.openai_responses(job, conversation=conversation) == ANSWER
+    rebuilt = model.seen[0].json()
+    assert rebuilt.keys().isdisjoint(("previous_response_id", "conversation"))
+    assert rebuilt["input"][0]["role"] == "user"
+    assert rebuilt["input"][1]["type"] == "function_call"
+    assert rebuilt["input"][-1]["type"] == "function_call_output"
+    assert not any("id" in item for item in rebuilt["input"])
 
-        with replay.use("a.json", record="model"):
-            assert sdk_agents.openai_responses(job, conversation=conversation) == ANSWER
+    with replay.use("a.json", record="none"):
+        assert sdk_agents.openai_responses(job, conversation=conversation) == ANSWER
 
 
 def test_the_id_of_a_conversation_whose_creation_was_replayed_is_not_sent_live(shop):
+    note = {"role": "user", "content": "I am Ada."}
+
     def converse(model, system):
         url = f"{model.url}/openai/v1"
         with sdk_agents.openai_client(url) as client:
-            id = client.conversations.create().id
+            id = client.conversations.create(items=[note]).id
         return sdk_agents.openai_responses(Job(url, shop.url, system), conversation=id)
 
     with ResponsesServer(SCRIPT) as model, replay.use("a.json", record="all"):
         converse(model, "Be kind.")
 
-    with ResponsesServer(SCRIPT) as model:
+    with ResponsesServer(SCRIPT) as model, replay.use("a.json", record="changed"):
+        assert converse(model, "Be brief.") == ANSWER
+    assert [seen.json()["input"][0] for seen in model.seen] == [note] * len(SCRIPT)
+    assert not any(b"conv_" in seen.body for seen in model.seen)
+
+    with replay.use("a.json", record="none"):
+        assert converse(model, "Be brief.") == ANSWER
+
+
+def test_an_item_is_not_added_live_to_a_conversation_that_was_replayed():
+    def add(text):
+        with sdk_agents.openai_client(f"{model.url}/openai/v1") as client:
+            id = client.conversations.create().id
+            client.conversations.items.create(id, items=[{"role": "user", "content": text}])
+
+    with Server(lambda _: {"id": "conv_" + "a" * 48, "data": []}) as model:
+        with replay.use("a.json", record="all"):
+            add("Hello")
         with (
-            pytest.raises(replay.Mismatch, match="was not sent live"),
+            pytest.raises(replay.Mismatch, match="--replay-record=model"),
             replay.use("a.json", record="changed"),
         ):
-            converse(model, "Be brief.")
-        assert model.seen == []
+            add("Good day")
+    assert len(model.seen) == 2
 
 
 def offer_mcp_to_openai(model, mcp_url):
