@@ -10,7 +10,7 @@ from replay._interaction.json_body import NOT_JSON, parse, to_text
 from replay._interaction.messages import Interaction, Request, Response
 from replay._text import plural
 from replay._trace.steps import Step
-from replay._trace.timeline import EventKind, TimelineEvent, conversation_labels
+from replay._trace.timeline import EventKind, TimelineEvent, TraceFormatter, conversation_labels
 from replay._trace.trace import events_of
 
 # One download must not make the page too large to open.
@@ -136,7 +136,7 @@ def _group_events(events: Iterable[TimelineEvent]) -> list[_Lanes]:
                 rows.append(_Lanes([], []))
                 caller = None
             rows[-1].world.append(event)
-        elif event.kind == "call" and event.step is caller and not rows[-1].world:
+        elif event.kind == "call" and event.step is caller:
             rows[-1].model.append(event)
         else:
             rows.append(_Lanes([event], []))
@@ -155,12 +155,14 @@ def _card(event: TimelineEvent, *, is_named: bool = True) -> Card:
     text = event.text
     call = event.call
     payloads: list[Payload] = []
-    remark = "parallel" if event.is_parallel else ""
+    remark = event.remark
     has_failed = event.kind == "error"
     if event.request:
         interaction = event.request.interaction
         text = " →\xa0".join(text.rsplit(" -> ", 1))  # A line would break inside "->".
         payloads += _interaction_payloads(interaction)
+        if event.maker.call and is_named:
+            remark = f"by {TraceFormatter().call(event.maker.call.name, event.maker.call.args, 40)}"
         has_failed = bool(interaction.error) or (event.request.status or 0) >= 400
     elif event.kind == "context":
         payloads.append(Payload("history", "\n".join(event.earlier)))

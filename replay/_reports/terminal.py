@@ -180,7 +180,7 @@ def _event_lines(event: TimelineEvent) -> Iterator[Line]:
         number = str(event.step.number)
     head, *rest = _texts(event)
     label = f"{event.label:<{_GUTTER - 4}}", _STYLES.get(event.kind, "model")
-    remark = "  (parallel)" if event.is_parallel else ""
+    remark = f"  ({event.remark})" if event.remark else ""
     yield styled_line((f"{number:>3} ", "faint"), label, head, (remark, "faint"))
     for text in rest:
         yield styled_line(" " * _GUTTER, text)

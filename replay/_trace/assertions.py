@@ -10,11 +10,12 @@ from itertools import pairwise, zip_longest
 from typing import Any
 
 from replay._errors import did_you_mean
-from replay._interaction.json_body import to_text
 from replay._text import plural
+from replay._trace.delegation import Delegation, carries_reply
 from replay._trace.offers import calls_under
 from replay._trace.request_pattern import RequestPattern
 from replay._trace.steps import Step, ToolCall, WorldRequest, total_usage
+from replay._trace.steps import replies_of as replies_of
 from replay._trace.timeline import TraceFormatter
 
 Regex = str | re.Pattern[str]
@@ -48,14 +49,6 @@ class Expected:
         if self.result is None:
             return True
         return call.result is not None and bool(re.search(self.result, call.result))
-
-
-def replies_of(step: Step) -> list[str]:
-    """Return the step's text, if it has any, and each of its outputs as text."""
-    outputs = [output if isinstance(output, str) else to_text(output) for output in step.outputs]
-    if step.reply.text:
-        return [step.reply.text, *step.reply.alternatives, *outputs]
-    return [*step.reply.alternatives, *outputs]
 
 
 class Checks:
@@ -146,8 +139,8 @@ class Checks:
         table = _side_by_side(left, right, remarks)
         return ["The tool calls are not the expected ones.", "", *table]
 
-    def grounded(self, claim: Regex, by: Expected) -> list[str]:
-        """Check that each reply that makes `claim` had a result of `by` to go on."""
+    def grounded(self, claim: Regex, by: Expected, run: Delegation) -> list[str]:
+        """Check that each reply that makes `claim` had a result of `by`, from anywhere in `run`."""
         claims = [
             (step, reply)
             for step in self._steps
@@ -156,13 +149,14 @@ class Checks:
         ]
         if not claims:
             return [f"No reply matches {self._regex(claim)}, so there is no claim to check."]
-        sources = [call for call in self._calls if by.fits(call)]
+        sources = _Sources(claim, by, run)
         for step, reply in claims:
-            if not any(self._knows(step, call) for call in sources):
+            if not sources.have_reached(step):
                 matching = f" matching {self._regex(by.result)}" if by.result else ""
+                why_not = "" if sources.exist else self._why_not(by.name)
                 return [
                     f"The model made this claim in step {step.number} without having a result "
-                    f"of {by.name}{matching}.{self._why_not(by.name)}",
+                    f"of {by.name}{matching}.{why_not}",
                     "",
                     f"  {self._formatter.text(reply, 300)}",
                 ]
@@ -239,6 +233,31 @@ class Checks:
         if isinstance(regex, re.Pattern):
             regex = regex.pattern
         return f"/{self._formatter.text(regex)}/"
+
+
+class _Sources:
+    """The calls whose results can ground a claim: a tool's own, and those that pass them on."""
+
+    def __init__(self, claim: Regex, by: Expected, run: Delegation) -> None:
+        self._claim = claim
+        self._run = run
+        calls = [(step, call) for step in run.steps for call in step.calls]
+        self.exist = any(call.name == by.name for _, call in calls)
+        self._calls = [(step, call) for step, call in calls if by.fits(call)]
+        # A delegate ends before its caller does, so one pass follows any depth.
+        for (step, call), last in sorted(run.delegates(), key=lambda pair: pair[1].number):
+            is_passed_on = carries_reply(call, last) or re.search(claim, call.result or "")
+            if is_passed_on and self.have_reached(last):
+                self._calls.append((step, call))
+
+    def have_reached(self, step: Step) -> bool:
+        """Whether `step` had such a result, or was told the claim by a caller that had one."""
+        if any(step.knows(asker, call) for asker, call in self._calls):
+            return True
+        caller = self._run.caller_of(step)
+        if caller is None or not re.search(self._claim, self._run.prompt_of(step)):
+            return False
+        return self.have_reached(caller.step)
 
 
 def in_order(expected: int, actual: int, fits: Fits) -> list[Row]:

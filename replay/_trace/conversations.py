@@ -11,6 +11,7 @@ Otherwise it opens a conversation, and its history is context. That is what keep
 in a prompt from passing for a call that the agent made.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,9 @@ from typing import Any
 from replay._interaction import urls
 from replay._interaction.messages import Request
 from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result
+
+# How agents that call tools in text bring a result back, under the user's role.
+_OBSERVATION = re.compile(r"\s*(?:Observation:|Call id:|<tool_response>|<tool_result>)")
 
 
 @dataclass(eq=False, slots=True)
@@ -83,7 +87,7 @@ class Conversations:
         prompt = provider.read_prompt(request.fields, urls.split(request.url).path)
         history, system_texts = self._walk(provider, prompt.history)
         system = "\n\n".join(filter(None, (prompt.system, *system_texts)))
-        parent, messages = self._find_parent(prompt, history)
+        parent, messages = self._find_parent(prompt, history, system)
         if parent is None:
             self._context.update(messages)
         elif prompt.continues_thread:
@@ -150,7 +154,7 @@ class Conversations:
         return history, system
 
     def _find_parent(
-        self, prompt: Prompt, history: _History
+        self, prompt: Prompt, history: _History, system: str
     ) -> tuple[StepNode | None, list[Message]]:
         """The step that this request continues, and the messages that are new since."""
         named = next((self._by_id[id] for id in prompt.refers_to if id in self._by_id), None)
@@ -158,8 +162,9 @@ class Conversations:
         for message, before in history.backwards():
             added.append(message)
             if before.nodes and not named:
-                echoed = (p for p in reversed(before.nodes) if _repeats(message, p.reply))
-                parent = next(echoed, before.nodes[-1])
+                # Several agents may have been sent one history, and even have replied alike.
+                nodes = sorted(reversed(before.nodes), key=lambda node: node.system != system)
+                parent = next((p for p in nodes if _repeats(message, p.reply)), before.nodes[-1])
                 repeated, since = self._repeated(added)
                 # A step between the two may have sent a history that has been edited since.
                 if repeated and repeated is not parent and _descends(repeated, parent):
@@ -182,6 +187,31 @@ class Conversations:
                     index += 1  # Some formats make a message of each call.
                 return node, last_first[index::-1]
         return None, last_first[::-1]
+
+
+def new_input(node: StepNode) -> str:
+    """Return the last words in the user's role that `node` brings, or "" if it brings none.
+
+    Text that comes with a tool's result is the framework's, such as a caption or a reminder.
+    """
+    words = ""
+    answer = Message("assistant")
+    for message in node.messages:
+        if message.role == "assistant":
+            words = ""
+            answer = message
+        elif message.role == "user" and (message.text or not message.results):
+            words = message.text or words or "(no text)"
+    parent = node.parent
+    if parent is None:
+        return words
+    # The application may have answered for the model, with a tool's result or by itself.
+    is_answered = answer.text and not answer.calls and not _repeats(answer, parent.reply)
+    if _OBSERVATION.match(words) or (parent.calls and not is_answered):
+        return ""
+    if any(message.role == "user" and message.text for message in node.messages):
+        return words
+    return "" if parent.reply.hosted_calls else words  # An approval of a hosted call has no text.
 
 
 def _repeats(message: Message, reply: Reply) -> bool:

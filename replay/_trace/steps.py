@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from replay._interaction.json_body import to_text
 from replay._interaction.messages import Interaction
+from replay._matching import classify
 from replay._providers import registry
 from replay._providers.answers import with_whole_answers
 from replay._providers.base import Message, Prompt, Provider, Reply, Usage
@@ -80,10 +82,12 @@ class FailedStep:
     Attributes:
         cause: The status, the transport error or the provider's message.
         interaction: The request, and its response or transport error.
+        node: The request's node in the tree of steps, which nothing continues.
     """
 
     cause: str
     interaction: Interaction = field(repr=False, compare=False)
+    node: StepNode = field(repr=False, compare=False)
 
     @property
     def is_cancelled(self) -> bool:
@@ -117,6 +121,13 @@ class WorldRequest:
 Entry = Step | FailedStep | WorldRequest
 
 
+def is_in_trace(interaction: Interaction) -> bool:
+    """Return whether a trace reads `interaction`: no spare, and no background request."""
+    if interaction.spare or interaction.aside:
+        return False
+    return not classify.background_kind(interaction.request)
+
+
 def read_entries(
     interactions: Iterable[Interaction], output_tools: Collection[str] = ()
 ) -> list[Entry]:
@@ -133,6 +144,14 @@ def read_entries(
         elif item is not None:
             entries.append(item)
     return entries
+
+
+def replies_of(step: Step) -> list[str]:
+    """Return the step's text, if it has any, and each of its outputs as text."""
+    outputs = [output if isinstance(output, str) else to_text(output) for output in step.outputs]
+    if step.reply.text:
+        return [step.reply.text, *step.reply.alternatives, *outputs]
+    return [*step.reply.alternatives, *outputs]
 
 
 def total_usage(steps: Collection[Step]) -> Usage:
@@ -162,16 +181,15 @@ def _read_one(
     if provider is None:
         return None
     if response is None:
-        failure = FailedStep(failure_cause(interaction), interaction)
+        cause = failure_cause(interaction)
     elif not 200 <= response.status < 300:
-        failure = FailedStep(f"{response.status} {response.phrase}".strip(), interaction)
+        cause = f"{response.status} {response.phrase}".strip()
     else:
         reply = provider.read_reply(response)
         if not reply.error or reply.text or reply.calls or reply.hosted_calls:
             return conversations.add(provider, request, reply)
-        failure = FailedStep(reply.error, interaction)
-    conversations.add(provider, request, None)
-    return failure
+        cause = reply.error
+    return FailedStep(cause, interaction, conversations.add(provider, request, None))
 
 
 def provider_for(interaction: Interaction) -> Provider | None:

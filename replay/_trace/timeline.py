@@ -14,9 +14,12 @@ from replay._interaction.json_body import to_text
 from replay._providers.base import Message
 from replay._text import plural, shorten
 from replay._trace.conversations import StepNode
+from replay._trace.delegation import Delegation, Maker
 from replay._trace.steps import Entry, FailedStep, Step, ToolCall, WorldRequest, failure_cause
 
 Redact = Callable[[str], str]
+
+_NOBODY = Maker()
 
 
 EventKind = Literal[
@@ -59,10 +62,11 @@ class TimelineEvent:
     Attributes:
         kind: What sort of thing happened.
         content: The whole text, for the kinds that are text. `text` covers every kind.
-        step: The step that the event belongs to. Nothing on the wire ties a world request, or a
-            model request that failed, to a step.
+        step: The step that the event belongs to. A world request has its `maker` instead, and a
+            model request that failed has none.
         call: The tool call, for a call or its result.
         request: The world request, for that kind.
+        maker: Who made the world request, for that kind.
         opens_step: Whether the model's reply starts here, so that the step's number stands here.
     """
 
@@ -71,6 +75,7 @@ class TimelineEvent:
     step: Step | None = None
     call: ToolCall | None = None
     request: WorldRequest | None = None
+    maker: Maker = _NOBODY
     opens_step: bool = False
 
     @property
@@ -95,6 +100,15 @@ class TimelineEvent:
         return self.kind == "call" and self.step is not None and len(self.step.calls) > 1
 
     @property
+    def remark(self) -> str:
+        """What a report adds to the event, where its place alone would mislead."""
+        if self.is_parallel:
+            return "parallel"
+        if self.maker.possible and self.maker.step is None:
+            return "by one of several agents"
+        return ""
+
+    @property
     def label(self) -> str:
         """The word that stands before the event in a report."""
         if self.request and self.request.interaction.request.is_function_call:
@@ -102,15 +116,21 @@ class TimelineEvent:
         return _LABELS[self.kind]
 
 
-def timeline_events(entries: Sequence[Entry]) -> Iterator[TimelineEvent]:
+def timeline_events(entries: Sequence[Entry], delegation: Delegation) -> Iterator[TimelineEvent]:
     """Yield the events of a trace's entries, in the order that a reader expects them."""
     # A result belongs after the requests that its tool made, so it waits for the next step.
     waiting: dict[StepNode | None, Step] = {}
     conversations: set[int] = set()
     previous: StepNode | None = None
+    # A request stands under the step that made it, wherever it came in the run.
+    made: dict[Step | None, list[TimelineEvent]] = {e: [] for e in entries if isinstance(e, Step)}
+    for entry in entries:
+        if isinstance(entry, WorldRequest) and (maker := delegation.maker(entry)).step in made:
+            made[maker.step].append(TimelineEvent("request", request=entry, maker=maker))
     for entry in entries:
         if isinstance(entry, WorldRequest):
-            yield TimelineEvent("request", request=entry)
+            if (maker := delegation.maker(entry)).step not in made:
+                yield TimelineEvent("request", request=entry, maker=maker)
         elif isinstance(entry, FailedStep):
             if len(waiting) == 1:
                 yield from _result_events(waiting.popitem()[1])
@@ -124,7 +144,7 @@ def timeline_events(entries: Sequence[Entry]) -> Iterator[TimelineEvent]:
                 yield TimelineEvent("system", entry.system, entry)
             conversations.add(entry.conversation)
             yield from _prompt_events(entry)
-            first, *rest = _reply_events(entry)
+            first, *rest = _with_requests(_reply_events(entry), made[entry])
             yield replace(first, opens_step=True)
             yield from rest
             if entry.calls:
@@ -189,7 +209,8 @@ class TraceFormatter:
 
     def _line_outside_steps(self, event: TimelineEvent) -> str:
         if event.request:
-            return f"  {self.request(event.request)}"
+            remark = f" ({event.remark})" if event.remark else ""
+            return f"  {self.request(event.request)}{remark}"
         return f"model error: {self.text(event.content)}"
 
     def _line(self, event: TimelineEvent, step: Step, results: bool) -> str:
@@ -280,6 +301,18 @@ def _reply_events(step: Step) -> Iterator[TimelineEvent]:
         yield TimelineEvent("error", "the stream ended before the reply did", step)
     elif not (reply.text or step.calls or step.outputs or step.hosted_calls):
         yield TimelineEvent("answer", "", step)
+
+
+def _with_requests(
+    events: Iterable[TimelineEvent], requests: Sequence[TimelineEvent]
+) -> list[TimelineEvent]:
+    """Put each request after its call, or all of them last if any one's call is not known."""
+    if not all(request.maker.call for request in requests):
+        return [*events, *requests]
+    by_call: dict[int, list[TimelineEvent]] = {}
+    for request in requests:
+        by_call.setdefault(id(request.maker.call), []).append(request)
+    return [shown for event in events for shown in (event, *by_call.get(id(event.call), ()))]
 
 
 def _result_events(step: Step | None) -> Iterator[TimelineEvent]:

@@ -5,15 +5,16 @@ import re
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from functools import cached_property
 from typing import Any, Literal
 
 from replay._errors import ReplayError, ReplayWarning, assertion_with_trace
 from replay._interaction.messages import Interaction
 from replay._interaction.urls import Hosts, without_loopback_port
-from replay._matching import classify
 from replay._providers.base import Message, Usage
 from replay._text import plural
-from replay._trace.assertions import Checks, Expected, Regex, replies_of
+from replay._trace.assertions import Checks, Expected, Regex
+from replay._trace.delegation import Delegation
 from replay._trace.doubts import doubts_about_call
 from replay._trace.request_pattern import RequestPattern
 from replay._trace.steps import (
@@ -23,9 +24,12 @@ from replay._trace.steps import (
     ToolCall,
     WorldRequest,
     read_entries,
+    replies_of,
     total_usage,
 )
+from replay._trace.steps import is_in_trace as is_in_trace
 from replay._trace.timeline import Redact, TimelineEvent, TraceFormatter, timeline_events
+from replay._trace.turns import Placed, place_in_turns
 from replay._trace.unread import calls_in_text, unread_traffic
 
 # What a test did with its trace, which the release gate asks about: it read the tool calls or made
@@ -35,6 +39,22 @@ Use = Literal["checked", "proved no tools", "warned"]
 _LONGEST_SUMMARY = 40
 _MOST_REASONS = 5
 _NO_STEPS = "The run has no model traffic that succeeded, so there is nothing to check."
+
+
+class _WholeRun:
+    """All of a run's traffic, which the traces of its agents and its turns share."""
+
+    def __init__(self, sent: list[Interaction], entries: list[Entry]) -> None:
+        self._sent = sent
+        self._entries = entries
+
+    @cached_property
+    def delegation(self) -> Delegation:
+        return Delegation(self._entries)
+
+    @cached_property
+    def placed(self) -> list[Placed]:
+        return place_in_turns(self._sent, self._entries, self.delegation)
 
 
 class Trace:
@@ -62,6 +82,9 @@ class Trace:
     ) -> None:
         self._sent = [sent for sent in interactions if not (sent.spare or sent.aside)]
         self._entries = read_entries(filter(is_in_trace, self._sent), output_tools)
+        self._whole = _WholeRun(self._sent, self._entries)
+        # In a part of a run, the requests that may or may not be its own, by identity.
+        self._doubtful: dict[int, WorldRequest] = {}
         self._output_tools = output_tools
         self._hosts = hosts
         self._on_use = on_use
@@ -113,7 +136,10 @@ class Trace:
         return total_usage(self.steps)
 
     def only(self, *, system: Regex | None = None, offering: str | None = None) -> "Trace":
-        """Return the trace of one agent among several. Its `requests` stay whole.
+        """Return the trace of one agent among several.
+
+        Its `requests` are those that its calls made, and those that may be its own or another
+        agent's. Forbidding a request also covers those that were made outside any call.
 
         Args:
             system: Keep the steps whose system prompt matches this regex.
@@ -126,13 +152,61 @@ class Trace:
             offered = (None, *step.prompt.tools, *step.prompt.hosted_tools)
             return offering in offered and (system is None or bool(re.search(system, step.system)))
 
-        part = copy(self)
-        part._entries = [e for e in self._entries if not isinstance(e, Step) or wanted(e)]
+        part = self._of_steps(set(filter(wanted, self.steps)))
         if self.steps:
             labels = dict.fromkeys(self._formatter.conversation(step) for step in self.steps)
             part._no_steps_message = "\n  ".join(
                 ["only() selected no model traffic. The run has:", *labels]
             )
+        return part
+
+    def turn(self, n: int) -> "Trace":
+        """Return the trace of one user turn, with its sub-agents and its world requests.
+
+        Args:
+            n: The turn's number, counted from 1, or from the end if negative: -1 is the last.
+        """
+        __tracebackhide__ = True
+        placed = self._whole.placed
+        count = placed[-1].turn if self._whole.delegation.steps else 0
+        if type(n) is not int or n == 0:
+            raise ReplayError(f"Turns are counted from 1, or from -1 for the last, not {n!r}.")
+        if abs(n) > count:
+            raise ReplayError(f"There is no turn {n}: the run has {plural(count, 'user turn')}.")
+        number = n if n > 0 else count + 1 + n
+        inside = {id(item.entry) for item in placed if item.turn == number}
+        beside = {id(item.entry) for item in placed if item.other_turn == number}
+        near = inside | beside
+        part = copy(self)
+        part._sent = [item.interaction for item in placed if item.turn == number]
+        part._entries = [entry for entry in self._entries if id(entry) in inside]
+        part._doubtful = {key: sent for key, sent in self._doubtful.items() if key in near}
+        part._doubtful |= {id(sent): sent for sent in self.requests if id(sent) in beside}
+        if self.steps:
+            part._no_steps_message = (
+                f"Turn {number} has no step here, so there is nothing to check."
+            )
+        return part
+
+    def _of_steps(self, steps: set[Step]) -> "Trace":
+        """Return the part of the trace that holds `steps` and their requests."""
+        part = copy(self)
+        if len(steps) == len(self.steps):
+            return part
+        part._entries = []
+        part._doubtful = dict(self._doubtful)
+        for entry in self._entries:
+            if not isinstance(entry, WorldRequest):
+                if isinstance(entry, FailedStep) or entry in steps:
+                    part._entries.append(entry)
+                continue
+            maker = self._whole.delegation.maker(entry)
+            is_possible = not steps.isdisjoint(maker.possible)
+            is_own = maker.step in steps or (is_possible and steps.issuperset(maker.possible))
+            if is_own or (is_possible and maker.step is None):
+                part._entries.append(entry)
+            if not is_own and (is_possible or not maker.possible):
+                part._doubtful[id(entry)] = entry
         return part
 
     def assert_called(
@@ -197,11 +271,16 @@ class Trace:
         __tracebackhide__ = True
         world = [request.interaction.request for request in self.requests]
         pattern = RequestPattern(method, url, self._hosts, world, self._formatter)
+        if self._whole.delegation.steps and not self.steps:
+            self._conclude([self._no_steps_message])
         if not self._entries:
             self._conclude(
                 self._unread() or ["The run has no traffic, so there is nothing to check."]
             )
-        problem = Checks([], self._formatter, ()).requested(self.requests, pattern, times)
+        own = [request for request in self.requests if id(request) not in self._doubtful]
+        problem = Checks([], self._formatter, ()).requested(own, pattern, times)
+        if problem or times is not None:
+            problem += self._perhaps_requested(pattern)
         if times == 0:
             others = [s.request for s in self._sent if s.lane == "model" or not is_in_trace(s)]
             self._conclude(problem or self._unread(), pattern.doubts(world, others))
@@ -256,11 +335,14 @@ class Trace:
 
         Args:
             claim: A regex that finds the claim in a reply.
-            by: The name of the tool whose result must have reached that conversation.
+            by: The name of the tool whose result must have reached that conversation, itself or
+                through the answer of a sub-agent.
             result: A regex that this result matches.
         """
         __tracebackhide__ = True
-        self._conclude(self._checks().grounded(claim, _expect(by, None, result)))
+        self._conclude(
+            self._checks().grounded(claim, _expect(by, None, result), self._whole.delegation)
+        )
 
     def assert_within(
         self, *, steps: int | None = None, tool_calls: int | None = None, tokens: int | None = None
@@ -320,6 +402,17 @@ class Trace:
             return [headline, *_listed(written)]
         return self._unread()
 
+    def _perhaps_requested(self, pattern: RequestPattern) -> list[str]:
+        found = [
+            self._formatter.request(request)
+            for request in self._doubtful.values()
+            if pattern.matches(request.interaction.request)
+        ]
+        if not found:
+            return []
+        headline = f"{pattern} was requested in the run, perhaps by this agent or in this turn."
+        return [headline, *_listed(found)]
+
     def _doubts(self, forbidden: Expected) -> Iterator[str]:
         return doubts_about_call(
             forbidden.name, forbidden.args or {}, self.steps, self._output_tools, self._formatter
@@ -363,13 +456,6 @@ class Trace:
         return f"<Trace of {plural(len(self.steps), 'step')}>"
 
 
-def is_in_trace(interaction: Interaction) -> bool:
-    """Return whether a trace reads `interaction`: no spare, and no background request."""
-    if interaction.spare or interaction.aside:
-        return False
-    return not classify.background_kind(interaction.request)
-
-
 def entries_of(trace: Trace) -> Sequence[Entry]:
     """Return the trace's steps, failed steps and world requests, in the order they were made."""
     return trace._entries
@@ -377,7 +463,7 @@ def entries_of(trace: Trace) -> Sequence[Entry]:
 
 def events_of(trace: Trace) -> Iterator[TimelineEvent]:
     """Return the trace's timeline, which the outline and every report render."""
-    return timeline_events(trace._entries)
+    return timeline_events(trace._entries, trace._whole.delegation)
 
 
 def summary(trace: Trace) -> list[str]:
