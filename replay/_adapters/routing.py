@@ -79,7 +79,7 @@ class NoRunHandler:
         if request.is_function_call:
             return None
         if classify.is_vendor_telemetry(request):
-            return Answer(classify.local_answer("telemetry"))
+            return Answer(classify.local_answer("telemetry", request.url))
         if error := network_policy.dummy_key_error(request):
             raise error
         return None

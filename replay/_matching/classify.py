@@ -52,6 +52,7 @@ _LANGSMITH = re.compile(
 # A server may be self-hosted and a path may also be read, so the URL alone does not tell.
 _LANGFUSE_UPLOAD = re.compile(r"POST .*/api/public/(ingestion|scores|otel/v1/\w+)")
 _POSTHOG_UPLOAD = re.compile(r"POST .*/(batch|i/v\d+/[\w/]+)/?")
+_POSTHOG_EVENTS = re.compile(r"/i/v1/\w+/events\b")
 # tiktoken's files, and those of google-genai's local tokenizer.
 _DOWNLOAD = re.compile(
     r"/encodings/\w+\.tiktoken$|^/gpt-2/encodings/main/[\w.]+$"
@@ -126,13 +127,17 @@ def _is_token_exchange(request: Request) -> bool:
     return bool(_GRANT.fullmatch(str(fields.get("grant_type"))))
 
 
-def local_answer(kind: BackgroundKind) -> Response:
+def local_answer(kind: BackgroundKind, url: str = "") -> Response:
     """The response that a background request gets in place of a server's."""
     if kind == "session":
         return Response(405)  # How an MCP server says that it offers neither.
-    # The token expires at once, so credentials that outlive the run ask again for a live call.
-    token = {"access_token": DUMMY_KEY, "token_type": "Bearer", "expires_in": 1}
-    body = json.dumps(token if kind == "token" else {}).encode()
+    answer: dict[str, Any] = {}
+    if kind == "token":
+        # It expires at once, so credentials that outlive the run ask again for a live call.
+        answer = {"access_token": DUMMY_KEY, "token_type": "Bearer", "expires_in": 1}
+    elif _POSTHOG_EVENTS.search(url):
+        answer = {"results": {}}  # Its client takes an answer without this for an error.
+    body = json.dumps(answer).encode()
     return Response(200, (("content-type", "application/json"),), body)
 
 

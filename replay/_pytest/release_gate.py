@@ -1,7 +1,7 @@
 """The release gate: the checklist that `--replay-gate` holds a session to."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from replay._cassette import files, paths
@@ -62,8 +62,13 @@ def _not_passing(results: Results, collected: CollectedTests) -> Iterator[str]:
 
 def _unchecked(passing: Sequence[CaseResult]) -> Iterator[str]:
     for case in passing:
-        if "checked" not in case.review.trace_uses:
-            yield f"{case.test}: never looked at the tool calls, or only by assertions that warned"
+        uses: Collection[str] = case.review.trace_uses
+        if "checked" in uses:
+            continue
+        if "warned" in uses:
+            yield f"{case.test}: each of its assertions gave a warning, and so proves little"
+        else:
+            yield f"{case.test}: never looked at the tool calls"
 
 
 def _missing_kinds(passing: Sequence[CaseResult]) -> Iterator[str]:

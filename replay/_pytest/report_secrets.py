@@ -124,7 +124,9 @@ def _secrets_in(text: str, redact: _Redact) -> Iterator[str]:
 def _texts_of_traffic(traffic: Sequence[Interaction]) -> Iterator[str]:
     for interaction in traffic:
         yield interaction.request.url
-        for message in filter(None, (interaction.request, interaction.response)):
+        for message in (interaction.request, interaction.response):
+            if message is None:
+                continue
             yield from (json.dumps({name: value}) for name, value in message.headers)
             if interaction.lane == "world":
                 yield message.body[:_LONGEST_SOURCE].decode(errors="replace")
