@@ -10,7 +10,8 @@ from collections import deque
 from functools import lru_cache
 from typing import Any
 
-from replay._cassette.encodings import Column, Row
+from replay._cassette import event_templates
+from replay._cassette.encodings import Column, Line, OneLine, Row
 from replay._cassette.validation import (
     Budget,
     FormatError,
@@ -34,7 +35,16 @@ KeyOrderTable = dict[frozenset[str], Order]
 # Each form, with the keys that may go with it.
 _FORMS = {
     "json": ("style", "key_order"),
-    "events": ("terminator", "rest"),
+    "events": (
+        "terminator",
+        "rest",
+        "sequence",
+        "values",
+        "pieces",
+        "padding",
+        "escapes",
+        "framing",
+    ),
     "text": ("charset",),
     "base64": (),
     "same_as": (),
@@ -59,9 +69,11 @@ def write_body(
         if own := note(parsed.value, orders):
             stored["key_order"] = own
         return stored
+    if media_type == streams.AWS_EVENT_STREAM and (frames := streams.frames_as_text(body)):
+        return {"framing": "aws", **_write_templates(frames, budget)}
     if (text := _exact_text(body, "utf-8")) is not None:
         if media_type == streams.SSE or media_type in streams.JSON_LINES:
-            return _write_events(body, streams.event_terminator(body, media_type))
+            return _write_events(body, streams.event_terminator(body, media_type), budget)
         return {"text": text}
     if (text := _exact_text(body, message.charset)) is not None:
         return {"text": text, "charset": message.charset}
@@ -77,13 +89,26 @@ def _exact_text(body: bytes, charset: str) -> str | None:
         return None
 
 
-def _write_events(body: bytes, terminator: bytes) -> dict[str, Any]:
+def _write_templates(events: list[str], budget: Budget) -> dict[str, Any]:
+    stored = event_templates.write_events(events)
+    # Reading it back also refuses a stream that would be past the limit when it is loaded.
+    if "values" not in stored or event_templates.read_events(stored, budget) != events:
+        return {"events": Column(events)}
+    stored["events"] = Column(stored["events"])
+    for name in stored.get("pieces", ()):  # A re-recording changes all of a reply's lines at once.
+        stored["values"][name] = Line(stored["values"][name])
+    if "pieces" in stored:
+        stored["pieces"] = OneLine(stored["pieces"])
+    return stored
+
+
+def _write_events(body: bytes, terminator: bytes, budget: Budget) -> dict[str, Any]:
     pieces = streams.split_after(body, terminator)
     rest = b""
     if not pieces[-1].endswith(terminator):
         rest = pieces.pop()
     events = [decode_text(piece.removesuffix(terminator)) for piece in pieces]
-    stored: dict[str, Any] = {"events": Column(events)}
+    stored = _write_templates(events, budget)
     if terminator != b"\n\n":
         stored["terminator"] = decode_text(terminator)
     if rest:
@@ -115,7 +140,7 @@ def read_body(
     if key == "json":
         return _read_json(stored, orders, budget)
     if key == "events":
-        return _read_events(stored)
+        return _read_events(stored, budget)
     if key == "text":
         return _encode(
             read_field(stored, key, str), read_field(stored, "charset", str, "utf-8"), key
@@ -154,14 +179,21 @@ def _read_json(stored: dict[str, Any], orders: KeyOrderTable | None, budget: Bud
     return body
 
 
-def _read_events(stored: dict[str, Any]) -> bytes:
+def _read_events(stored: dict[str, Any], budget: Budget) -> bytes:
+    if {"sequence", "values", "pieces", "padding", "escapes"} & stored.keys():
+        events = event_templates.read_events(stored, budget)
+    else:
+        events = strings(stored["events"], "events")
     terminator = choice(stored, "terminator", _TERMINATORS, _TERMINATORS[0])
-    pieces = [*read_field(stored, "events", list), read_field(stored, "rest", str, "")]
+    rest = read_field(stored, "rest", str, "")
+    if "framing" not in stored:
+        return _encode(terminator.join([*events, rest]), "utf-8", "events")
+    choice(stored, "framing", ("aws",))
     try:
-        return _encode(terminator.join(pieces), "utf-8", "events")
-    except TypeError:
-        strings(pieces, "events")  # Finds the item at fault.
-        raise
+        return b"".join(map(streams.frame_from_text, events))
+    except ValueError:
+        cause = "expected frames: lines of headers, an empty line and a payload."
+        raise FormatError(cause, "events") from None
 
 
 def _encode(text: str, charset: str, key: str) -> bytes:

@@ -22,6 +22,14 @@ _BIG_INTEGER = 1
 _UNICODE_ERRORS = "surrogatepass"
 
 
+class Line(str):
+    """A string that stays on one line, even if it has line breaks."""
+
+
+class OneLine(dict[str, list[int]]):
+    """Lists of numbers by name, which nobody reviews, and so share one line."""
+
+
 class Row(list[str]):
     """Strings that go on one line, however many."""
 
@@ -138,6 +146,10 @@ def load_msgpack(data: bytes) -> Any:
 
 def _write(value: Any, margin: str, taken: int = 0) -> str:
     """`margin` starts a line at this depth, and `taken` is the room that the value's key needs."""
+    if isinstance(value, Line):
+        return _quote(value)
+    if isinstance(value, OneLine):
+        return json.dumps(value)
     if isinstance(value, str):
         if "\n" not in value or value.index("\n") == len(value) - 1 or value.isspace():
             return _quote(value)

@@ -195,6 +195,10 @@ class Budget:
                 for child in (node.values() if isinstance(node, dict) else node)
             ]
 
+    def expand(self, times: int, characters: int) -> None:
+        """Count texts that are made from a template or from an earlier text."""
+        self._spend(times * (characters + _KEY_BYTES))
+
     def repeat(self, body: bytes) -> None:
         """Count a repeated body. It takes no memory, but redacting or showing reads each copy."""
         self._repeated += len(body)

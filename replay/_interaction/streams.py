@@ -6,6 +6,7 @@ frame is:
     total length (4) | headers' length (4) | CRC of those (4) | headers | payload | CRC of all (4)
 """
 
+import base64
 import re
 import struct
 import zlib
@@ -31,6 +32,9 @@ _OVERHEAD = _PRELUDE.size + 4
 # The size of a frame header's value, by the code of its type.
 _FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 _STRING = 7
+# Bedrock's InvokeModel wraps the model's own event in base64, with random padding after it.
+_WRAPPED = re.compile(r'\{"bytes":"([\w+/=]*)"((?:,"p":"\w*")?\})', re.ASCII)
+_UNWRAPPED = re.compile(r'\{"bytes":(\{.*\})((?:,"p":"\w*")?\})', re.ASCII | re.DOTALL)
 
 
 def split_stream(response: Response) -> list[bytes]:
@@ -155,3 +159,36 @@ def read_frame(piece: bytes) -> Frame | None:
     head_end = _PRELUDE.size + _PRELUDE.unpack_from(piece)[1]
     frame = Frame(piece[_PRELUDE.size : head_end], piece[head_end:-4])
     return frame if bytes(frame) == piece else None
+
+
+def frames_as_text(body: bytes) -> list[str] | None:
+    """Spell each frame of an AWS event stream as text, unless that would lose anything."""
+    try:
+        texts = [_frame_as_text(piece) for piece in split_frames(body)]
+        return texts if b"".join(map(frame_from_text, texts)) == body else None
+    except ValueError:
+        return None
+
+
+def _frame_as_text(piece: bytes) -> str:
+    frame = read_frame(piece)
+    if frame is None:
+        raise ValueError("not a frame")
+    payload = decode_text(frame.payload)
+    if wrapped := _WRAPPED.fullmatch(payload):
+        payload = f'{{"bytes":{decode_text(base64.b64decode(wrapped[1]))}{wrapped[2]}'
+    head = "".join(f"{name}: {value}\n" for name, value in frame.headers.items())
+    return f"{head}\n{payload}"
+
+
+def frame_from_text(text: str) -> bytes:
+    """Build the frame that `frames_as_text` spelled, or raise `ValueError`."""
+    lines, payload = text.split("\n\n", 1)
+    head = b""
+    for line in lines.split("\n"):
+        name, value = line.encode().split(b": ", 1)
+        head += bytes([len(name), *name, _STRING, *divmod(len(value), 256)]) + value
+    if unwrapped := _UNWRAPPED.fullmatch(payload):
+        encoded = base64.b64encode(unwrapped[1].encode()).decode()
+        payload = f'{{"bytes":"{encoded}"{unwrapped[2]}'
+    return bytes(Frame(head, payload.encode()))

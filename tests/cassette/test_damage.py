@@ -115,7 +115,7 @@ def test_a_file_of_another_kind(data, name, cause):
 
 def is_free(place):
     """Whether any JSON value may stand there."""
-    return "json" in place or "input" in place
+    return not {"json", "input", "values", "at"}.isdisjoint(place)
 
 
 @pytest.mark.parametrize("wrong", [True, 7, 1.5, "?", [7], {"?": 7}], ids=repr)
