@@ -129,7 +129,7 @@ def test_the_file_reads_well(model, shop, stream):
     ]
     assert lines[lines.index('"Будь добр.",') + 1] == '"Brief."'
     assert text.count("Будь добр.") == 1
-    assert sum(line.startswith('"data: ') for line in lines) == (6 if stream else 0)
+    assert sum(line.startswith('"data: ') for line in lines) == (9 if stream else 0)
     assert stream or "\\u" not in text
     assert [name for name in ('"date"', "user-agent", "x-stainless", "\r") if name in text] == []
 
