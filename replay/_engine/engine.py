@@ -343,7 +343,7 @@ class Engine:
 
     def _answer_after_close(self, request: Request) -> Answer:
         if classify.background_kind(request) == "telemetry":
-            return Answer(classify.local_answer("telemetry"))
+            return Answer(classify.local_answer("telemetry", request.url))
         raise self.refuse(
             f"{request.method} {self.redact(request.url)} was not sent: it comes from work that "
             f"the run of {self.name} started, and that run is over. Wait for the work inside the "

@@ -281,7 +281,7 @@ class Player:
         if kind == "telemetry" and self.policy.is_all_live:
             return Unrecorded(None)
         if kind == "telemetry":
-            return Unrecorded(classify.local_answer(kind))
+            return Unrecorded(classify.local_answer(kind, request.url))
         if self.policy.world == "live":
             return GoLive(request, "world")
         live = self.normalizer.normalize(request)
@@ -297,7 +297,7 @@ class Player:
             return self._replay(index, live)
         if kind == "token" and index is None and self._has_token_from(live):
             return Miss(live)
-        return Unrecorded(classify.local_answer(kind))
+        return Unrecorded(classify.local_answer(kind, request.url))
 
     def _has_token_from(self, live: NormalizedRequest) -> bool:
         """Whether the world's token came from this address, and so the request for it changed."""
