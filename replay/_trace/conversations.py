@@ -163,7 +163,7 @@ class Conversations:
             added.append(message)
             if before.nodes and not named:
                 # Several agents may have been sent one history, and even have replied alike.
-                nodes = sorted(reversed(before.nodes), key=lambda node: node.system != system)
+                nodes = sorted(before.nodes[::-1], key=lambda node: node.system != system)
                 parent = next((p for p in nodes if _repeats(message, p.reply)), before.nodes[-1])
                 repeated, since = self._repeated(added)
                 # A step between the two may have sent a history that has been edited since.
