@@ -23,6 +23,7 @@ _MARKS = "\u0300-\u036f\u0900-\u0963\u0971-\u0dff"
 WORD = Regex(
     rf"[{_UNSPACED}]"
     r"|[0-9]{2}(?=T[0-9]{2}:)"  # the day in a timestamp
+    r"|(?<=[\[;])[0-9]{1,3}m(?=[^\W\d_]{2})"  # the end of a terminal's colour code
     rf"|(?:[^\W_{_UNSPACED}]++|[{_MARKS}])++"
 )
 # Folding takes a Hangul syllable apart, into letters that start at U+1100.

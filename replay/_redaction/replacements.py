@@ -52,6 +52,8 @@ def parse_replacements(texts: Iterable[str]) -> list[Replacement]:
 
 def _parse(text: str) -> Replacement:
     example = 'Write it as --replace "Real Name=Test User".'
+    if any("\udc80" <= char <= "\udcff" for char in text):
+        raise ReplayError(f"--replace {text!a} is not in the locale's encoding. Use a UTF-8 one.")
     sides = _unquote(text).replace("\\=", "\0").replace("=>", "=").split("=")
     if len(sides) == 1:
         raise ReplayError(f"--replace {text!r} has no =. {example}")
