@@ -1,0 +1,223 @@
+"""Python workers: forks, and the children of `multiprocessing`.
+
+A worker has this package, so it keeps the usual adapters, and only its handler is elsewhere: each
+call of the `Handler` contract goes to the parent's engine, pickled. The worker sends live requests
+itself. So frozen functions, transport errors and a client's own TLS settings work as in the parent.
+"""
+
+import pickle
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+from replay._adapters import routing
+from replay._adapters.children import LAUNCHERS
+from replay._engine.handler import Answer, Tap, live
+from replay._errors import Mismatch, ReplayError
+from replay._interaction.messages import Failure, Headers, Request
+
+if TYPE_CHECKING:
+    from replay._proxy.children import Child
+
+__tracebackhide__ = True
+
+
+class WorkerMismatch(Mismatch, Exception):
+    """A miss in a worker. A pool waits for ever for a worker that a `BaseException` has ended."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """What a worker needs to join its parent's run."""
+
+    port: int
+    token: str
+    name: str
+    is_frozen: bool
+    left_live: tuple[str, ...]
+    is_left_alone: bool
+
+    def join(self, is_forked: bool = False) -> None:
+        """Give this process's requests to the parent's run, from now on."""
+        run = _ParentsRun(self, is_guarded=is_forked and not self.is_left_alone)
+        routing.enter(cast("routing.RunHandler", run), is_test=True)
+        LAUNCHERS[run] = lambda: run
+
+
+class _ParentsRun:
+    """The worker's handler, watcher and launcher, each of which asks the parent.
+
+    A fork inherits the guard. A new interpreter has none, and its other connections stay its own.
+    """
+
+    passive = False
+
+    def __init__(self, ticket: Ticket, *, is_guarded: bool) -> None:
+        self.name = ticket.name
+        self.is_frozen = ticket.is_frozen
+        self.left_live = ticket.left_live
+        self.watcher = self
+        self._ticket = ticket
+        self._is_guarded = is_guarded
+        self._stream: Any = None
+        self._lock = threading.RLock()
+
+    def begin(self, request: Request) -> Answer | Tap | None:
+        if self._ticket.is_left_alone:
+            return None
+        answer, number = self.ask("begin", request)
+        if number is None:
+            return cast("Answer | None", answer)
+        if answer is None:
+            return _ParentsTap(self, number)
+        return replace(cast("Answer", answer), at_end=partial(self.ask, "read_to_end", number))
+
+    async def abegin(self, request: Request) -> Answer | Tap | None:
+        return self.begin(request)
+
+    def refuse(self, message: str) -> BaseException:
+        self.ask("refuse", message)
+        return WorkerMismatch(message)
+
+    def fault(self, error: ReplayError) -> None:
+        self.ask("fault", str(error))
+
+    def connection(self, *args: Any, **options: Any) -> None:
+        if self._is_guarded or (options.get("deny_reason") and not self._ticket.is_left_alone):
+            self.ask("tell_watcher", "connection", args, options)
+
+    def child_process(self, *args: Any, **options: Any) -> None:
+        self.ask("tell_watcher", "child_process", args, options)
+
+    def child_may_bypass(self, *args: Any, **options: Any) -> None:
+        self.ask("tell_watcher", "child_may_bypass", args, options)
+
+    def live_traffic(self, *args: Any, **options: Any) -> None:
+        self.ask("tell_watcher", "live_traffic", args, options)
+
+    def admit_program(self, name: str, environment: dict[str, str]) -> dict[str, str] | None:
+        if self._ticket.is_left_alone:
+            return None
+        return cast("dict[str, str] | None", self.ask("admit_program", name, environment))
+
+    def admit_worker(self, name: str) -> Ticket:
+        return self._ticket
+
+    def ask(self, method: str, *args: Any) -> Any:
+        """Call a method of the parent's `_Service`, and return or raise what it does."""
+        with self._lock:
+            if self._stream is None:
+                with live(), socket.create_connection(("127.0.0.1", self._ticket.port)) as parent:
+                    parent.settimeout(None)
+                    parent.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    parent.sendall(f"REPLAY {self._ticket.token} worker\n".encode())
+                    self._stream = parent.makefile("rwb")
+            _send(self._stream, (method, args))
+            result, error = pickle.load(self._stream)
+        if error:
+            raise error
+        return result
+
+
+class _ParentsTap:
+    """A tap that is in the parent."""
+
+    def __init__(self, run: _ParentsRun, number: int) -> None:
+        self._run = run
+        self._number = number
+
+    def sent(self, chunk: bytes) -> None:
+        """A run reads an upload before it is sent, so it has this already."""
+
+    def head(self, status: int, headers: Headers, reason: str) -> None:
+        self._tell("head", status, headers, reason)
+
+    def chunk(self, data: bytes) -> None:
+        self._tell("chunk", bytes(data))
+
+    def end(self) -> None:
+        self._tell("end")
+
+    def fail(self, failure: Failure) -> None:
+        self._tell("fail", failure)
+
+    def _tell(self, event: str, *args: Any) -> None:
+        with suppress(OSError, EOFError):  # The parent has ended, and no tap may raise.
+            self._run.ask("tell_tap", self._number, event, args)
+
+
+class _Service:
+    """What one worker may ask of its parent."""
+
+    def __init__(self, child: "Child", client_port: int) -> None:
+        self._child = child
+        self._client_port = client_port
+        # The taps and the `at_end` functions that the worker knows by number.
+        self._held: list[Any] = []
+
+    def begin(self, request: Request) -> tuple[Answer | None, int | None]:
+        outcome = self._child.begin(request, self._client_port)
+        if outcome is None:
+            return None, None
+        if not isinstance(outcome, Answer):
+            return None, self._hold(outcome)
+        if outcome.at_end:
+            return replace(outcome, at_end=None), self._hold(outcome.at_end)
+        return outcome, None
+
+    def read_to_end(self, number: int) -> None:
+        self._held[number]()
+
+    def tell_tap(self, number: int, event: str, args: tuple[Any, ...]) -> None:
+        getattr(self._held[number], event)(*args)
+
+    def refuse(self, message: str) -> None:
+        self._child.engine.refuse(message)
+
+    def fault(self, message: str) -> None:
+        self._child.engine.fault(ReplayError(message))
+
+    def tell_watcher(self, event: str, args: tuple[Any, ...], options: dict[str, Any]) -> None:
+        if not self._child.run.backends.is_backend(self._client_port):
+            getattr(self._child.engine.watcher, event)(*args, **options)
+
+    def admit_program(self, name: str, environment: dict[str, str]) -> dict[str, str] | None:
+        return self._child.call(partial(self._child.run.admit_program, name, environment))
+
+    def _hold(self, value: Any) -> int:
+        self._held.append(value)
+        return len(self._held) - 1
+
+
+def serve(client: socket.socket, child: "Child", client_port: int) -> None:
+    """Answer a worker, which has shown its token, until it hangs up."""
+    service = _Service(child, client_port)
+    client.settimeout(None)
+    try:
+        with client.makefile("rwb") as stream, suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                method, args = pickle.load(stream)
+                _send(stream, _outcome(getattr(service, method), args))
+    finally:
+        child.run.backends.forget_connection(client_port)
+
+
+def _outcome(method: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
+    """Return the method's result, or its error as a class that the worker can surely unpickle."""
+    try:
+        return method(*args), None
+    except Mismatch as miss:
+        return None, WorkerMismatch(str(miss))
+    except ReplayError as error:
+        return None, ReplayError(str(error))
+    except BaseException as error:  # A stub's handler may raise anything, pytest's failures too.
+        return None, ReplayError(f"{type(error).__name__}: {error}")
+
+
+def _send(stream: Any, message: object) -> None:
+    stream.write(pickle.dumps(message))
+    stream.flush()
