@@ -59,15 +59,15 @@ class Project:
         header = "import os, httpx, pytest, replay\nfrom shop_agent import reply\n"
         self.write(name, header + textwrap.dedent(text))
 
-    def pytest(self, *args, plugins=(), subprocess=False, workers=0):
+    def pytest(self, *args, plugins=(), first=(), subprocess=False, workers=0):
         """Run pytest with only the named plugins, which saves most of the time.
 
-        With `workers`, the tests run under xdist.
+        Those in `first` are loaded before ours. With `workers`, the tests run under xdist.
         """
         if workers:
             return self.pytest(*args, f"-n{workers}", plugins=[*plugins, "xdist"], subprocess=True)
         run = self._pytester.runpytest_subprocess if subprocess else self._pytester.runpytest
-        loaded = [f"-p{name}" for name in ("replay_cassettes", *plugins)]
+        loaded = [f"-p{name}" for name in (*first, "replay_cassettes", *plugins)]
         return run("--disable-plugin-autoload", *loaded, *args)
 
     def cassettes(self):
