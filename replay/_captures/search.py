@@ -25,8 +25,7 @@ from replay._errors import ReplayError, did_you_mean
 from replay._providers import registry
 from replay._settings import Settings
 from replay._text import plural
-from replay._trace.assertions import replies_of
-from replay._trace.steps import Step, ToolCall
+from replay._trace.steps import Step, ToolCall, replies_of
 from replay._trace.timeline import last_input
 
 # Reading from an object store is mostly waiting. A batch bounds what is held in memory.
