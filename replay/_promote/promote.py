@@ -10,7 +10,7 @@ from pathlib import Path
 from replay._captures import search, stores
 from replay._captures.stores import Store
 from replay._cassette import files
-from replay._cassette.cassette import Cassette, redact_cassette
+from replay._cassette.cassette import Cassette, redact_cassette, with_settings
 from replay._cassette.paths import CASSETTES_FOLDER
 from replay._cassette.scrub import scrub
 from replay._errors import ReplayError
@@ -20,6 +20,7 @@ from replay._promote.project import Agent, Project, describe_agent, find_project
 from replay._redaction.replacements import Replacement
 from replay._redaction.secrets import Redactor, redactor_for
 from replay._settings import resolve_config
+from replay._trace.steps import Step
 
 # So many neighbouring captures are read, to tell a prompt's worked examples from real history.
 _MOST_COMPARED = 24
@@ -81,6 +82,8 @@ def promote(
     test = codegen.write_test(draft)
 
     steps = search.steps_of(cassette, settings)
+    if turn is not None:
+        steps = _steps_of_turn(with_settings(cassette, settings), turn)
     notes = [
         *report.on_outcome(draft, cassette, steps),
         *report.on_replacements(r for r in replacements if r not in scrubbed.found),
@@ -97,6 +100,16 @@ def promote(
     ]
     _create({cassette_file: files.dumps(cassette, cassette_file), test_file: test.text.encode()})
     return lines
+
+
+def _steps_of_turn(cassette: Cassette, turn: int) -> Sequence[Step]:
+    try:
+        return cassette.trace.turn(turn).steps
+    except ReplayError as error:
+        raise ReplayError(
+            f"--turn {turn}: {error}\n"
+            "A capture is one turn. Give the store and --id to join all of a conversation's."
+        ) from None
 
 
 def _find_agent(target: str | None, project: Project) -> Agent | None:

@@ -474,3 +474,36 @@ def test_a_capture_may_be_a_url(project):
 
     assert "from 2 captures" in promote(store, "--id", "chat", name="both")
     assert project.outcomes() == {"one": NEVER_CALLED, "both": NEVER_CALLED}
+
+
+def test_a_test_of_one_turn_is_not_met_by_another_turns_call(project):
+    answers = iter([STATUS, "On its way.", "It was paid."])
+    project.model.script = lambda _: next(answers)
+    project.converse("Where is order 1?", "And my refund?")
+
+    assert "passes as it is" in promote("store", "--id", "chat", "--turn", "1", name="first")
+    assert "passes as it is" not in promote("store", "--id", "chat", "--turn", "2", name="second")
+    beyond = run("promote", "store", "--id", "chat", "--turn", "3", "--name", "third")
+
+    assert "@pytest.mark.replay(from_turn=2)" in written("second")
+    assert 'agent_run.trace.turn(2).assert_called("status")' in written("second")
+    assert beyond.exit_code == 2 and "no turn 3" in beyond.stderr
+    outcomes = project.outcomes()
+    assert outcomes.keys() == {"first", "second"} and outcomes["first"] == "passed"
+    assert outcomes["second"].startswith(NEVER_CALLED)
+
+
+def test_a_conversation_with_names_promotes_without_them_and_replays(project, server):
+    server.respond = lambda _: {"first_name": "Ngozi", "street": "4 Privet Drive"}
+    project.deploy(server)
+    answers = iter([STATUS, "Ngozi, it goes to 4 Privet Drive.", "Tell Ms Harker, Ngozi."])
+    project.model.script = lambda _: next(answers)
+    project.converse("I am Ngozi. Where is it?", "Is it for Mina Harker?")
+
+    told = promote("store", "--id", "chat", "--replace", "Mina Harker=Jo Doe", "--replace=Zed=Al")
+
+    text = written() + Path("cassettes/tests/test_bug/test_bug.json").read_text(encoding="utf-8")
+    assert [word for word in ("Ngozi", "Privet", "Mina", "Harker") if word in text] == []
+    assert "Is it for Jo Doe?" in written() and "Tell Ms Doe" in text
+    assert "addresses, now" in told and "'Zed' was not found" in told
+    assert project.outcomes() == {"bug": "passed"}
