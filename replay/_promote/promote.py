@@ -102,9 +102,9 @@ def promote(
     return lines
 
 
-def _steps_of_turn(cassette: Cassette, turn: int) -> Sequence[Step]:
+def _steps_of_turn(cassette: Cassette, turn: int) -> list[Step]:
     try:
-        return cassette.trace.turn(turn).steps
+        return list(cassette.trace.turn(turn).steps)
     except ReplayError as error:
         raise ReplayError(
             f"--turn {turn}: {error}\n"
