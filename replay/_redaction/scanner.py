@@ -144,6 +144,8 @@ def scan_json(text: str, rules: Rules, skip: Container[int] = (), layer: int = 0
     """
     name = ""  # The latest field name, which labels the values after it.
     replaced_until = 0  # The end of the latest array or object that is replaced whole.
+    if text.startswith("["):  # A list may hold names and values, though no field holds the list.
+        yield from rules.in_field("", text, 0)
     for token in _JSON_TOKEN.compiled.finditer(text):
         if token.start() < replaced_until:
             continue

@@ -1,17 +1,16 @@
 """Credentials that are recognised by the name in front of them.
 
-`Names` decides how secret a name is. `SecretFields` finds the secret part of a fields value, such
-as a header or a JSON field. `FreeTextSecrets` finds names and values in text that is not JSON, and
-hands them to `SecretFields`.
+`SecretNames` decides how secret a name is. `SecretFields` finds the secret part of a named value,
+such as a header or a JSON field. `FreeTextSecrets` finds names and values in text that is not JSON,
+and hands them to `SecretFields`.
 
 Whatever is removed from a prompt can later change without failing a test. So a doubtful name needs
 a value that looks random, and a value ends as early as it may.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from enum import IntEnum
-from functools import lru_cache
+import re
+from collections.abc import Callable, Iterator
 from urllib.parse import unquote, unquote_plus
 
 from replay._redaction.key_patterns import basic_credentials
@@ -22,102 +21,90 @@ from replay._redaction.scanner import (
     Edit,
     Regex,
     ScanPosition,
-    Span,
     Unescaped,
     shifted,
 )
+from replay._redaction.secret_names import Secrecy, SecretNames, words_of
+from replay._redaction.secret_syntax import Mention, find_mentions
+from replay._redaction.secret_values import (
+    is_blank,
+    is_expression,
+    is_ordinary_word,
+    is_path,
+    is_placeholder,
+    is_uuid,
+    looks_generated,
+    looks_random,
+)
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-# The word before "token" where it is a cursor, an idempotency key or a piece of a model's text.
-_HARMLESS_BEFORE_TOKEN = _words(
-    "page paging pagination next prev previous forward backward continuation continue cursor "
-    "scroll skip sync delta change resume resumption marker start starting end idempotency "
-    "idempotence idempotent request creation progress max min num per first last stop bos eos "
-    "pad unk sep cls mask total prompt completion input output"
-)
-# The word before "key" where it is a credential, where it may be one, and, in a header, where it
-# is none.
-_SECRET_BEFORE_KEY = _words(
-    "api secret access private subscription auth signing encryption master license admin "
-    "consumer functions"
-)
-_DOUBTFUL_BEFORE_KEY = _words("account app application client service session shared")
-_HARMLESS_BEFORE_HEADER_KEY = _words(
-    "idempotency websocket partition cache surrogate routing public row"
-)
-# How a name ends, once it is in lower case and without separators.
-_SECRET_ENDINGS = (
-    *("password", "passwd", "passphrase", "secret", "apikey", "accesskeyid", "secretstring"),
-    *("secretkey", "privatekey", "accesskey", "accesstoken", "authtoken", "apitoken", "csrftoken"),
-    *("refreshtoken", "sessiontoken", "clientassertion", "codeverifier", "mcpsessionid"),
-)
-_DOUBTFUL_ENDINGS = (
-    "credential",
-    "credentials",
-    "apikeys",
-    "passwords",
-    "secrets",
-    "jwt",
-    "cookies",
-)
-# The last word of the name of a header or a query parameter.
-_SECRET_OUTSIDE_BODY = _words("auth authentication authorization credential jwt signature sig hmac")
-_SECRET_IN_QUERY = _words("pass pwd jsessionid phpsessid")
-_DOUBTFUL_IN_QUERY = _words("key code appid sessionid")
-
-# For the cheap look: every name that is secret in a body holds a hint and has one of the endings.
-_NAME_HINTS = (
-    *("key", "token", "secret", "pass", "auth", "cookie", "credential", "jwt", "mcp", "client"),
-    "verifier",
-)
-_NAME_ENDING = Regex(
-    r"(?:key(?<![\"'\s]key)(?:s|[_-]?id)?"  # "key", but not as a word of its own
-    r"|token|secret(?:s|[_-]?string)?|pass(?:words?|wd|phrase)"
-    r"|auth(?:orization)?|cookies?|credentials?|jwt|mcp.?session.?id|assertion|verifier)"
-    r"(?:[\\\"'>\]]|[ \t]*+[:=]| [\w:]++=)"  # then a closing mark, a sign or an XML attribute
-)
-# Splits X-API-Key, apiKey and APIKey alike.
-_WORD_OF_NAME = Regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
-_LONGEST_NAME = 100
+__all__ = ["FreeTextSecrets", "Secrecy", "SecretFields", "SecretNames", "looks_random"]
 
 # The start of an Authorization header, such as "Bearer ".
 _AUTH_SCHEME = Regex(
-    r"(?i)(?:bearer|basic|token|digest|negotiate|ntlm|api-?key|key|bot|oauth|dpop"
+    r"(?i)(?:bearer|basic|token|digest|negotiate|ntlm|api-?key|key|bot|oauth|dpop|ssws|splunk"
     r"|aws4-[\w-]++|sharedkey\w*+) ++"
 )
-_COOKIE_VALUE = Regex(r"(?:^|;)(?:[^=;]*+=)?[ \t]*+([^;]*+)")
+# A cookie's name (group 1) and value (group 2).
+_COOKIE_VALUE = Regex(r"(?:^|;)(?:([^=;]*+)=)?[ \t]*+([^;]*+)")
+_SESSION_COOKIE = Regex(r"(?i)sess|sid|auth|token|jwt|[cx]srf|key|secret|login|remember")
 # The text in double quotes (group 1) or single quotes (group 2). The quote need not be closed.
 _QUOTED = Regex(r""""((?:[^"\\\r\n]++|\\.)*+)|'((?:[^'\\\r\n]++|\\.)*+)""")
 _SCALAR = Regex(rf"{NUMBER}|true|false")
-_ARRAY_OF_STRINGS = Regex(rf"\[(?:\s*+{JSON_STRING}\s*+,?)++\]")
-_STRING = Regex(JSON_STRING)
 _STRING_OR_BRACKET = Regex(r'(?s)"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
-_DIGIT = Regex(r"\d")
-# In {"name": "API_KEY", "value": "..."}, from the quote before API_KEY to the start of the value.
-_NAME_THEN_VALUE = Regex(
-    r"""(["'])([\w./-]{1,100}+)\1"""  # group 2 is the name
-    r"""\s*+,\s*+\1[vV]alue\1\s*+:\s*+(?=\1)"""
+# A string of JSON or of a Python repr.
+_LITERAL = rf"""(?:{JSON_STRING}|'(?:[^'\\]++|\\.)*+')"""
+_STRING = Regex(_LITERAL)
+_ARRAY_OF_STRINGS = Regex(rf"\[(?:\s*+{_LITERAL}\s*+,?)++\]")
+_ARRAY_OF_PAIRS = Regex(rf"\[(?:\s*+\[\s*+{_LITERAL}\s*+,\s*+{_LITERAL}\s*+\]\s*+,?)++")
+# A string (group 1), with the colon after it if it is a name (group 2), or else a bracket.
+_MEMBER_OR_BRACKET = Regex(rf"({_LITERAL})(\s*+:\s*+)?|[\[\]{{}}]")
+# Up to the value in ("X-Api-Key", "...") and in ["--api-key", "..."]. Group 2 is the name.
+_PAIR = Regex(rf"""[(\[]\s*+(["'])([\w.-]{{1,100}}+)\1\s*+,\s*+(?={_LITERAL}\s*+[)\]])""")
+_FLAG_IN_LIST = Regex(r"""(["'])--([\w-]{1,100}+)\1\s*+,\s*+(?=["'][^-])""")
+# The field of a record that holds its name, and the one that holds its value.
+_LABEL_FIELD = Regex(r"(?i)\w*(?:name|key)|field|label|id|type|selector|setting|variable|header")
+_VALUE_FIELD = Regex(r"(?i)\w*value|val")
+# A member that says that its record's value is secret, whatever the record's name.
+_SECRET_FLAG = Regex(r"""(?i)(?:type["']\s*+:\s*+["']securestring|sensitive["']\s*+:\s*+true)""")
+# The fields of an object under a secret name, as in {"password": {"value": ...}}.
+_INNER_FIELD = Regex(
+    r"(?i)\w*value|val|text|plain|raw|data|first|second|new|old|current|confirm\w*|access|refresh"
 )
-# The next member of an object, if its value (group 2) is a string without escapes.
-_STRING_MEMBER = Regex(r"""[{,]\s*+(["'])[\w.-]++\1\s*+:\s*+\1([^"'\\]*+)\1\s*+""")
-_CODE_OR_PATH = Regex(r"[\s()\[\]{}<>]|^[$/]|://")
+# Under the bare name `pass`, a number is a count of tests.
+_NUMERIC_PASSWORD = Regex(r"(?i)pass(?:w|code|phrase)|pwd|db.?pass")
+# How far from a record's name its start and its value are looked for.
+_RECORD_REACH = 600
 _SCHEMA_KEYWORD = Regex(
     r"\$\w+|type|title|description|default|examples?|enum|const|format|pattern|nullable|items"
     r"|properties|required|additionalProperties|(?:any|one|all)Of|(?:min|max|exclusiveM)\w+"
 )
 _SCHEMA_TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
-_EMPTY_VALUES = frozenset({"", "null", "none", "true", "false", "undefined"})
 
-# A name in free text, up to the start of its value: `name=`, `name: ` or `name": `.
+# A name in free text, up to the start of its value: `name=`, `name: `, `name": ` or `name"] = `.
 _NAME_AND_SIGN = Regex(
     r"(?<![\w.%\[\]-])(?P<name>[\w.%\[\]-]++)"
-    r"(?P<quote>[\"']?)"
-    r"(?P<sign>[ \t]*+[:=](?!=)[ \t]*+)"  # not the == of a comparison
+    r"(?:(?P<quote>[\"'])\]?)?"
+    r"(?:: ?&?(?:str|[sS]tring)(?= ?=))?"  # the type in a declaration
+    r"(?P<sign>[ \t]*+(?::=|=>|[:=])(?!=)[ \t]*+)"  # not the == of a comparison
+    r"(?:[Nbr](?=[\"']))?"  # a string's prefix
 )
+# A value with no quotes. A separator ends it only before another pair or a space.
+_UNQUOTED_VALUE = Regex(
+    r"""(?:[^\s&;,"'`<>\\]++|[&;,](?![\w.%\[\]-]{1,60}+(?: \w{1,20}+){0,2}[=:]|amp;|quot;)"""
+    r"""(?=[^\s"'`<>\\]))*+"""
+)
+# A value in ODBC's braces, in backticks, or on the line after the mark of a YAML block.
+_ENCLOSED_VALUE = Regex(r"\{([^{}\s]++)\}(?=;|\Z)|`([^`\s]++)`|[|>][+-]?\r?\n[ \t]++(\S++)(?! )")
+_LINE_START = Regex(r"(?:\A|\n|\\n)[ \t>#*+-]*+(?:\d++[:\t→][ \t]*+)?\Z")
+_LINE_END = Regex(r"[ \t]*+(?:[\r\n]|\\[rn]|\Z)|[ \t]++#")
+_USER_BEFORE = Regex(r"(?i)(?:user(?:name)?|login|e-?mail) ?[:=] ?\S++[ ,/|]++\Z")
+_IN_CALL = Regex(r"\([^()]*+(?:\([^()]*+\)[^()]*+)*+\Z")
+# What follows the name of a flag or a setting in a text about it.
+_WORDS_OF_MANUALS = frozenset(
+    {"option", "argument", "parameter", "value", "instead", "switch", "field", "policy", "below"}
+    | {"above", "which", "should", "takes", "before", "after", "manager", "prompt", "rules"}
+)
+_IDENTIFIER = Regex(r"[A-Za-z_]\w*+")
 _QUERY_VALUE = Regex(r"[^\s&#\"<>\\]*+")
 _BARE_VALUE = Regex(r"[^\s&;,\"'<>\\]*+")
 _PATH_VALUE = Regex(r"[\w.!-]*+")
@@ -135,50 +122,14 @@ _XML_ELEMENT = Regex(
 )
 # The user (group 1) and the password (group 2) of a URL.
 _USERINFO = Regex(r"://([^\s/?#:@\"<>\\]*+)(?::([^\s/?#\"<>\\]*))?@")
+# The same where the password holds a character that should have been escaped.
+_UNESCAPED_USERINFO = Regex(
+    r"://([^\s/?#:@\"<>\\\[]*+):"
+    r"(?!\d{1,5}+(?:[/?#,;)']|\Z))"  # not a port
+    r"([^\s\"<>\\]{1,100}?)@(?=[\w.:-]++(?![^\s/?,\"<>\\]{0,100}@))"
+)
 # A value that may yet be rejected is read only this far, or some texts would take quadratic time.
 _MAX_PEEK = 4096
-
-
-class Secrecy(IntEnum):
-    """How strongly a name says that its value is a credential."""
-
-    NONE = 0
-    IF_RANDOM = 1  # The name has other uses, so the value must look like a credential too.
-    SECRET = 2
-    LISTED = 3  # The `redact` setting lists the name, so a value of any type is removed.
-
-
-class SecretNames:
-    """The names that hold credentials: the built-in ones, and those that the user lists."""
-
-    def __init__(self, listed: Iterable[str], exempt: Iterable[str] = ()) -> None:
-        """`listed` is the setting `redact`, and `exempt` the setting `not_secret`."""
-        self._listed = frozenset(map(_fold, listed))
-        self._exempt = frozenset(map(_fold, exempt))
-        self._hints = [max(name.split("_"), key=len) for name in self._listed]
-
-    def secrecy(self, name: str, place: ScanPosition) -> Secrecy:
-        """Decide how secret `name` is as the name of a header, a query parameter or a field."""
-        if self._listed:
-            # A form writes a nested field as user[pin] or user.pin, and XML as ns:pin.
-            folded = _fold(name)
-            leaf = folded.removesuffix("[]").rstrip("]").replace("[", ".").replace(":", ".")
-            if folded in self._listed or leaf.rpartition(".")[2] in self._listed:
-                return Secrecy.LISTED
-        if len(name) > _LONGEST_NAME:
-            return Secrecy.NONE
-        if self._exempt and _fold(name) in self._exempt and not _authenticates(name, place):
-            return Secrecy.NONE
-        return _built_in_secrecy(name, place)
-
-    def may_be_in(self, text: str) -> bool:
-        """Take a cheap look for a secret name in `text`."""
-        lower = text.lower()
-        if "=" in lower or any(hint in lower or not hint.isascii() for hint in self._hints):
-            return True
-        return any(map(lower.__contains__, _NAME_HINTS)) and bool(
-            _NAME_ENDING.compiled.search(lower)
-        )
 
 
 class SecretFields:
@@ -188,41 +139,66 @@ class SecretFields:
         self._names = names
         self._remember = remember
 
-    def in_value(self, name: str, value: str, place: ScanPosition) -> Iterator[Edit]:
-        """Find the edits of a plain value, such as a header's."""
+    def in_value(
+        self, name: str, value: str, place: ScanPosition, at_most: Secrecy = Secrecy.SECRET
+    ) -> Iterator[Edit]:
+        """Find the edits of a plain value, such as a header's.
+
+        `at_most` lowers a built-in name's secrecy, where the syntax leaves doubt that it is a name.
+        """
         secrecy = self._names.secrecy(name, place)
-        if not secrecy or value.lower() in _EMPTY_VALUES:
+        if secrecy is not Secrecy.LISTED:
+            secrecy = min(secrecy, at_most)
+        if not secrecy:
             return
-        for start, end in _secret_spans(name.lower(), value, secrecy, place):
-            secret = value[start:end]
-            if secret in ("", '""') or secret.startswith(MARKER):
-                continue
+        name = name.lower()
+        if name.endswith(("cookie", "cookie2")) and "=" in value:
+            yield from self._in_cookies(name, value)
+            return
+        start = 0
+        if ("auth" in name or "token" in name) and (scheme := _AUTH_SCHEME.compiled.match(value)):
+            start = scheme.end()  # Clients need the scheme, so it stays.
+            secrecy = max(secrecy, at_most)
+        secret = value[start:]
+        if not is_blank(secret) and _is_secret(name, secret, secrecy, place):
             # SigV4 signs each request anew, so such a signature is found nowhere else.
             if "Signature=" not in secret:
                 self.learn(secret.strip('" '))
-            yield Edit(start, end)
+            yield Edit(start, len(value))
 
     def in_field(self, name: str, text: str, at: int) -> Iterator[Edit]:
         """Find the edits of a field's value, which starts at `at` in JSON or in a Python repr."""
-        # Variables, headers and parameters are often listed as {"name": ..., "value": ...}.
-        if name.lower() in ("name", "key") and (pair := _NAME_THEN_VALUE.compiled.match(text, at)):
-            yield from self.in_quotes(pair[2], text, pair.end())
-        secrecy = self._names.secrecy(name, "field")
-        if not secrecy:
-            return
-        if text.startswith(('"', "'"), at):
-            yield from self.in_quotes(name, text, at)
-        elif secrecy is Secrecy.LISTED:
-            yield from self._in_non_string(text, at)
-        elif strings := _ARRAY_OF_STRINGS.compiled.match(text, at):
-            for string in _STRING.compiled.finditer(text, at, strings.end()):
-                yield from self.in_quotes(name, text, string.start())
-        elif name.lower() == "cookies":
-            while member := _STRING_MEMBER.compiled.match(text, at):
-                yield from shifted(self.in_value(name, member[2], "field"), member.start(2))
-                at = member.end()
-        elif "pass" in name.lower() and text[at : at + 1].isdigit():
-            yield from self._in_non_string(text, at)
+        if text.startswith("[", at):
+            strings = _ARRAY_OF_STRINGS.compiled.match(text, at)
+            if strings:
+                yield from self.in_arguments(text, at, strings.end())
+            elif pairs := _ARRAY_OF_PAIRS.compiled.match(text, at):
+                yield from self.in_pairs(text, at, pairs.end())
+        elif label := self._label_of_record(name, text, at):
+            for member, start in _members(text, _start_of_object(text, at)):
+                if _VALUE_FIELD.compiled.fullmatch(member) or (name, member) == (
+                    "selector",
+                    "text",
+                ):
+                    yield from self._in_named(label, text, start)
+        yield from self._in_named(name, text, at)
+
+    def in_arguments(self, text: str, start: int, end: int) -> Iterator[Edit]:
+        """Find the edits of a command line that is written as a list of strings."""
+        for flag in _FLAG_IN_LIST.compiled.finditer(text, start, end):
+            yield from self.in_quotes(flag[2], text, flag.end())
+
+    def in_pairs(self, text: str, start: int, end: int) -> Iterator[Edit]:
+        """Find the edits of names and values that are written as pairs of strings."""
+        for pair in _PAIR.compiled.finditer(text, start, end):
+            name = pair[2]
+            value = _peek(_STRING, text, pair.end())[1:-1]
+            # Two names in a row are more often a list of columns than a name and its value.
+            is_setting = name != name.lower() or "-" in name or name == "authorization"
+            is_name = value.isupper() or self._names.secrecy(value, "field")
+            is_one_word = " " not in value or _AUTH_SCHEME.compiled.match(value)
+            if (is_setting and is_one_word and not is_name) or looks_random(value):
+                yield from self.in_quotes(name, text, pair.end())
 
     def in_quotes(self, name: str, text: str, at: int) -> Iterator[Edit]:
         """Find the edits of the value whose opening quote is at `at`."""
@@ -230,7 +206,7 @@ class SecretFields:
         assert match
         inner = Unescaped.json_string(match[1] or match[2] or "")
         around = text[max(at - 60, 0) : match.end() + 60]
-        if not self._is_model_token(name, inner.text, around):
+        if not self._is_model_token(name, around):
             edits = self.in_value(name, inner.text, "field")
             yield from shifted(map(inner.restore, edits), at + 1)
 
@@ -244,11 +220,56 @@ class SecretFields:
             # Some services take the key as the user, with an empty or one-letter password.
             self._remember(password if len(password) > 1 else user)
 
-    def _is_model_token(self, name: str, value: str, around: str) -> bool:
-        """Whether a field named just `token` holds a piece of a model's text or a coin's name."""
+    def _in_cookies(self, header: str, value: str) -> Iterator[Edit]:
+        """Remove each cookie's value. Sites also keep ids there, which are no secret elsewhere."""
+        for cookie in _COOKIE_VALUE.compiled.finditer(value):
+            if cookie[2] not in ("", '""') and MARKER not in cookie[2]:
+                secret = cookie[2].strip('" ')
+                is_key = looks_generated(unquote(secret)) and not is_uuid(secret)
+                if is_key or _SESSION_COOKIE.compiled.search(cookie[1] or ""):
+                    self.learn(secret)
+                yield Edit(*cookie.span(2))
+            if header.startswith("set"):  # After its one cookie, Set-Cookie has only attributes.
+                return
+
+    def _label_of_record(self, name: str, text: str, at: int) -> str:
+        """The secret name that this field gives to its record, as in {"name": "API_KEY", ...}."""
+        is_flag = name.lower() in ("type", "sensitive")
+        if is_flag and _SECRET_FLAG.compiled.search(text, max(at - 20, 0), at + 14):
+            return "secret_value"
+        if not _LABEL_FIELD.compiled.fullmatch(name[-40:]):
+            return ""
+        label = _peek(_STRING, text, at)[1:-1]
+        return label if self._names.secrecy(label, "field") else ""
+
+    def _in_named(self, name: str, text: str, at: int) -> Iterator[Edit]:
+        """Find the edits of a value of any type, by its name alone."""
+        secrecy = self._names.secrecy(name, "field")
+        if not secrecy:
+            return
+        if text.startswith(('"', "'"), at):
+            yield from self.in_quotes(name, text, at)
+        elif secrecy is Secrecy.LISTED:
+            yield from self._in_non_string(text, at)
+        elif strings := _ARRAY_OF_STRINGS.compiled.match(text, at):
+            for string in _STRING.compiled.finditer(text, at, strings.end()):
+                if string[0].count(" ") < 2:  # Else it is a form's complaint about the field.
+                    yield from self.in_quotes(name, text, string.start())
+        elif text.startswith("{", at):
+            is_collection = name.lower().endswith(("cookies", "keys", "passwords", "secrets"))
+            for member, start in _members(text, at):
+                holds_value = _INNER_FIELD.compiled.fullmatch(member)
+                is_entry = is_collection and not _SCHEMA_KEYWORD.compiled.fullmatch(member)
+                if (holds_value or is_entry) and text.startswith(('"', "'"), start):
+                    yield from self.in_quotes(name, text, start)
+        elif text[at : at + 1].isdigit() and _NUMERIC_PASSWORD.compiled.search(name):
+            yield from self._in_non_string(text, at)
+
+    def _is_model_token(self, name: str, around: str) -> bool:
+        """Whether a field named just `token` holds a piece of a model's text."""
         if name != "token" or self._names.secrecy(name, "field") is Secrecy.LISTED:
             return False
-        return len(value) < 6 or value[0].isspace() or "logprob" in around.lower()
+        return "logprob" in around.lower()
 
     def _in_non_string(self, text: str, at: int) -> Iterator[Edit]:
         """Replace a whole number, boolean, array or object, unless it is empty or a JSON Schema."""
@@ -279,60 +300,121 @@ class FreeTextSecrets:
             yield from self._in_userinfo(text)
         if "</" in text:
             yield from self._in_elements(text)
+        if '",' in text or "'," in text:
+            yield from self._fields.in_arguments(text, 0, len(text))
+            yield from self._fields.in_pairs(text, 0, len(text))
+        for mention in find_mentions(text):
+            if self._names.secrecy(mention.name, "field"):
+                yield from self._in_mention(mention, text)
         at = 0
         while pair := _NAME_AND_SIGN.compiled.search(text, at):
             at = pair.end()
-            if self._names.secrecy(unquote(pair["name"]), "query"):
-                edits = list(self._in_pair(text, pair.start(), at, *pair.groups()))
+            if pair["quote"] or self._names.secrecy(unquote(pair["name"]), "query"):
+                edits = list(self._in_pair(text, pair))
                 yield from edits
-                at = max([at, *(edit.end for edit in edits)])
+                at = max([at, *(edit.end for edit in edits if edit.start <= at + 1)])
 
-    def _in_pair(
-        self, text: str, start: int, at: int, name: str, quote: str, sign: str
-    ) -> Iterator[Edit]:
-        """Find the edits of the value at `at`, whose name begins at `start`.
+    def _in_mention(self, mention: Mention, text: str) -> Iterator[Edit]:
+        value = text[mention.start : mention.end]
+        at_most = Secrecy.SECRET
+        if mention.is_loose:
+            if not looks_random(value) or is_expression(value):
+                return
+            at_most = Secrecy.IF_RANDOM
+        elif not mention.is_quoted and not self._may_be_literal(value):
+            at_most = Secrecy.IF_GENERATED
+        yield from shifted(
+            self._fields.in_value(mention.name, value, "field", at_most), mention.start
+        )
+
+    def _may_be_literal(self, word: str) -> bool:
+        """Whether a word after a name and a space may be its value, and not a manual's text."""
+        is_metavariable = word.rstrip("]").replace("_", "").isalpha() and word.isupper()
+        is_word = len(word) < 5 or word.rstrip(".").lower() in _WORDS_OF_MANUALS
+        return not (is_metavariable or is_word or is_ordinary_word(word) or is_expression(word))
+
+    def _in_pair(self, text: str, pair: re.Match[str]) -> Iterator[Edit]:
+        """Find the edits of the value that follows a name and a sign.
 
         Sentences and source code have such pairs too, so a looser syntax needs more evidence.
         """
-        name = unquote(name)
-        before = text[start - 1 : start]
-        listed = self._names.secrecy(name, "field") is Secrecy.LISTED
-        if quote:  # "name": value
-            if before == quote:
+        name = unquote(pair["name"])
+        sign = pair["sign"]
+        at = pair.end()
+        before = text[pair.start() - 1 : pair.start()]
+        if pair["quote"]:  # "name": value
+            if before == pair["quote"]:
                 yield from self._fields.in_field(name, text, at)
         elif text.startswith(('"', "'"), at) and before not in ("?", "&"):  # name="value"
             word = _peek(_BARE_VALUE, text, at + 1)
-            if not _CLOSED_QUOTES.compiled.match(text, at):
-                if looks_random(word):
-                    yield from self._in_word(name, word, at + 1)
-            elif "=" in sign or listed or looks_random(word):
+            # In input("Password: "), the quote closes a string, and code comes after it.
+            is_text = text[at + 1 : at + 2] not in " ,)+" or sign == "="
+            if is_text and _CLOSED_QUOTES.compiled.match(text, at):
                 yield from self._fields.in_quotes(name, text, at)
-        elif sign.startswith("=") and before in ("", "?", "&", "#"):  # ?name=value
-            if sign == "=":
-                yield from self._in_query(name, text, at, in_url=bool(before))
+            elif looks_random(word):
+                yield from shifted(self._fields.in_value(name, word, "field"), at + 1)
+        elif sign == "=" and (before in ("?", "&", "#") or (not before and not name.isupper())):
+            yield from self._in_query(name, text, at, in_url=bool(before))  # ?name=value
         elif sign == "=" and before == ";" and name.lower() == "jsessionid":  # /a;jsessionid=value
             value = _peek(_PATH_VALUE, text, at)
             yield from shifted(self._fields.in_value(name, value, "query"), at)
         elif ":" in sign and name.lower().endswith(("authorization", "cookie")):  # Cookie: value
             value = _quoted_header_value(name, text, at)
             yield from shifted(self._fields.in_value(name, value, "header"), at)
+        elif not self._names.secrecy(name, "field") or (name, sign) == ("PASS", ": "):
+            return  # Test runners print "PASS: name".
+        elif enclosed := _ENCLOSED_VALUE.compiled.match(text, at, at + _MAX_PEEK):
+            group = enclosed.lastindex or 0
+            if not is_placeholder(enclosed[0]):
+                edits = self._fields.in_value(name, enclosed[group], "field")
+                yield from shifted(edits, enclosed.start(group))
         else:  # name: value, NAME=value, or ;name=value in a connection string
-            word = _peek(_BARE_VALUE, text, at).rstrip(".)")
-            is_variable = name.isupper() and not word.startswith(("$", "{"))
-            if looks_random(word) or (sign == "=" and (listed or is_variable or before == ";")):
-                yield from self._in_word(name, word, at)
+            yield from self._in_unquoted(name, text, pair)
 
-    def _in_word(self, name: str, word: str, at: int) -> Iterator[Edit]:
-        return shifted(self._fields.in_value(name, word, "field"), at)
+    def _in_unquoted(self, name: str, text: str, pair: re.Match[str]) -> Iterator[Edit]:
+        at = pair.end()
+        word = _without_closing_marks(_peek(_UNQUOTED_VALUE, text, at))
+        is_listed = self._names.secrecy(name, "field") is Secrecy.LISTED
+        if is_listed and pair["sign"] == "=":
+            is_value = True
+        elif is_expression(word + text[at + len(word) : at + len(word) + 1].strip(" \n,;)}>\"'\\")):
+            is_value = False
+        else:
+            is_value = looks_random(word) or self._is_setting(word, text, pair)
+        if is_value:
+            yield from shifted(self._fields.in_value(name, word, "field"), at)
+
+    def _is_setting(self, word: str, text: str, pair: re.Match[str]) -> bool:
+        """Whether an unquoted word is a setting's value, and no part of code or of a sentence."""
+        name = pair["name"]
+        head = text[max(pair.start() - 120, 0) : pair.start()]
+        end = pair.end() + len(word)
+        after = text[end : end + 1]
+        if is_ordinary_word(word) or name.startswith(("self.", "this.")):
+            return False
+        if pair["sign"] == "=":
+            is_argument = after in (",", ")") and _IDENTIFIER.compiled.fullmatch(word)
+            return not (is_argument and (_IN_CALL.compiled.search(head) or word in name))
+        if after in ('"', "'") and head.endswith(after):  # curl -H "X-Api-Key: value"
+            return True
+        if not _LINE_END.compiled.match(text, end):
+            return False
+        # In `password = new_password`, the word is a variable.
+        is_compound = len(words_of(word)) > 1 or word == name
+        if "=" in pair["sign"] and is_compound and self._names.secrecy(word, "field"):
+            return False
+        return bool(_LINE_START.compiled.search(head) or _USER_BEFORE.compiled.search(head))
 
     def _in_query(self, name: str, text: str, at: int, *, in_url: bool) -> Iterator[Edit]:
         if text.startswith(MARKER, at):
             return
         limit = len(text)
-        if self._names.secrecy(name, "query") is Secrecy.IF_RANDOM:
+        if self._names.secrecy(name, "query") < Secrecy.SECRET:
             limit = at + _MAX_PEEK
         match = _QUERY_VALUE.compiled.match(text, at, limit)
         assert match
+        if MARKER in match[0]:
+            return
         value = match[0]
         if in_url:
             # The punctuation that ends a sentence or a quotation is no part of a URL inside it.
@@ -352,7 +434,8 @@ class FreeTextSecrets:
                 yield from shifted(map(inner.restore, edits), match.start(group))
 
     def _in_userinfo(self, text: str) -> Iterator[Edit]:
-        for match in _USERINFO.compiled.finditer(text):
+        regexes = (_USERINFO, _UNESCAPED_USERINFO)
+        for match in (match for regex in regexes for match in regex.compiled.finditer(text)):
             user, password = match.groups()
             # Some services take the key as the user's name, with no password or a dummy.
             user_is_key = len(user) >= 16 and looks_random(user)
@@ -361,74 +444,64 @@ class FreeTextSecrets:
             if user_is_key or user_is_alone:
                 secret_groups = [1, 2]
             for group in secret_groups:
-                if match[group] and not match[group].startswith(("$", "{")):
+                if match[group] and MARKER not in match[group] and not is_placeholder(match[group]):
                     self._fields.learn(unquote(match[group]))
                     yield Edit(*match.span(group))
 
 
-def _fold(name: str) -> str:
-    return name.lower().replace("-", "_")
-
-
-def _authenticates(name: str, place: ScanPosition) -> bool:
-    """Whether this is a header by which a client proves who it is."""
-    return place == "header" and any(word in _fold(name) for word in ("auth", "cookie", "api_key"))
-
-
-@lru_cache(maxsize=4096)
-def _built_in_secrecy(name: str, place: ScanPosition) -> Secrecy:
-    words = [word.lower() for word in _WORD_OF_NAME.compiled.findall(name)]
-    before, last = ["", "", *words][-2:]
-    whole = "".join(words)
-    if whole.endswith(_SECRET_ENDINGS) or (last == "key" and before in _SECRET_BEFORE_KEY):
-        return Secrecy.SECRET
-    if last == "token":
-        # AWS's ClientToken is an idempotency key, and Vault's client_token a credential.
-        if before in _HARMLESS_BEFORE_TOKEN or name in ("ClientToken", "clientToken"):
-            return Secrecy.NONE
-        return Secrecy.SECRET
-    if whole in ("cookie", "setcookie", "setcookie2", "proxyauthorization"):
-        return Secrecy.SECRET
-    if place != "field" and last in _SECRET_OUTSIDE_BODY:
-        return Secrecy.SECRET
-    if place == "query" and whole in _SECRET_IN_QUERY:
-        return Secrecy.SECRET
-    if place == "header" and last == "key":
-        if before in _HARMLESS_BEFORE_HEADER_KEY:
-            return Secrecy.NONE
-        return Secrecy.SECRET
-    if (
-        whole.endswith(_DOUBTFUL_ENDINGS)
-        or whole in ("auth", "authorization")
-        or (last == "key" and before in _DOUBTFUL_BEFORE_KEY)
-        or (place == "query" and whole in _DOUBTFUL_IN_QUERY)
-    ):
-        return Secrecy.IF_RANDOM
-    return Secrecy.NONE
-
-
-def _secret_spans(name: str, value: str, secrecy: Secrecy, place: ScanPosition) -> list[Span]:
-    """Choose the parts of a value to remove. Clients need cookie names and schemes, which stay."""
-    if name.endswith(("cookie", "cookie2")) and "=" in value:
-        spans = [match.span(1) for match in _COOKIE_VALUE.compiled.finditer(value)]
-        if name.startswith("set"):  # After its one cookie, Set-Cookie has only attributes.
-            return spans[:1]
-        return spans
-    if ("auth" in name or "token" in name) and (scheme := _AUTH_SCHEME.compiled.match(value)):
-        return [(scheme.end(), len(value))]
-    doubtful = secrecy is Secrecy.IF_RANDOM or (name == "cookie" and place == "field")
-    if doubtful and not looks_random(value, name):
-        return []
-    return [(0, len(value))]
-
-
-def looks_random(value: str, name: str = "") -> bool:
-    """Whether a value looks like a credential, and not like a word, a number or source code."""
-    if len(value) < 8 or MARKER in value or _CODE_OR_PATH.compiled.search(value):
+def _is_secret(name: str, value: str, secrecy: Secrecy, place: ScanPosition) -> bool:
+    """Judge a value by the secrecy of its name, which is in lower case."""
+    if secrecy is Secrecy.IF_GENERATED:
+        is_id = place == "field" and is_uuid(value)
+        return looks_generated(value) and not is_id
+    if secrecy is Secrecy.IF_RANDOM or (name == "cookie" and place == "field"):
+        return looks_random(value)
+    if secrecy is Secrecy.LISTED or place == "header":
+        return True
+    if name in ("pwd", "oldpwd", "old_pwd") and is_path(value):
         return False
-    if name in ("key", "code", "appid", "sessionid"):  # More often an object's name or a coupon.
-        return len(value) >= 16 and (name != "key" or "/" not in value)
-    return not value.isdigit() and bool(_DIGIT.compiled.search(value))
+    if name == "pass" and (is_ordinary_word(value) or (value.isdigit() and len(value) < 4)):
+        return False
+    return not is_placeholder(value)
+
+
+def _without_closing_marks(word: str) -> str:
+    """Drop the full stop or the bracket that belongs to the text around a word."""
+    word = word.rstrip(".")
+    for opening, closing in ("()", "{}", "[]"):
+        if opening not in word:
+            word = word.rstrip(closing)
+    return word
+
+
+def _start_of_object(text: str, at: int) -> int:
+    """The offset of the brace that opens the object around `at`, or else `at`."""
+    earliest = max(at - _RECORD_REACH, 0)
+    end = at
+    depth = 0
+    while (start := text.rfind("{", earliest, end)) >= 0:
+        depth += text.count("}", start, end) - 1
+        if depth < 0:
+            return start
+        end = start
+    return at
+
+
+def _members(text: str, at: int) -> Iterator[tuple[str, int]]:
+    """List the names of an object's members from `at` on, each with the offset of its value."""
+    depth = 0
+    if text.startswith("{", at):
+        at += 1
+    reach = at + 2 * _RECORD_REACH
+    for token in _MEMBER_OR_BRACKET.compiled.finditer(text, at, at + _MAX_PEEK):
+        if token[0] in ("[", "{"):
+            depth += 1
+        elif token[0] in ("]", "}"):
+            depth -= 1
+        elif token[2] and not depth:
+            yield token[1][1:-1], token.end()
+        if depth < 0 or depth > 2 or token.end() > reach:
+            return
 
 
 def _find_closing_bracket(text: str, at: int) -> int:

@@ -120,8 +120,8 @@ def test_content_length_follows_the_redacted_body():
 
 
 def test_a_transport_errors_message_is_redacted():
-    failed = Interaction(Request("GET", URL), error=Failure("refused", "url: /a?token=abc (111)"))
-    assert after(Redactor(), failed).error.message == with_marker("url: /a?token=§ (111)")
+    failed = Interaction(Request("GET", URL), error=Failure("refused", "url: /a?api_key=abc (111)"))
+    assert after(Redactor(), failed).error.message == with_marker("url: /a?api_key=§ (111)")
 
 
 @pytest.mark.parametrize(
@@ -210,7 +210,7 @@ def test_redacted_requests_still_share_their_history():
 
 
 def test_finding_credentials_tells_places_and_no_values():
-    traffic = [sent(), sent({"a": KEY}, url=f"{URL}?token=abc", headers=[("x-api-key", "abc")])]
+    traffic = [sent(), sent({"a": KEY}, url=f"{URL}?api_key=abc", headers=[("x-api-key", "abc")])]
     assert find_credentials(traffic, Redactor()) == [
         "interaction 2, request URL",
         "interaction 2, request header x-api-key",
