@@ -163,8 +163,8 @@ class Conversations:
             added.append(message)
             if before.nodes and not named:
                 # Several agents may have been sent one history, and even have replied alike.
-                nodes = sorted(before.nodes[::-1], key=lambda node: node.system != system)
-                parent = next((p for p in nodes if _repeats(message, p.reply)), before.nodes[-1])
+                echoed = (p for p in reversed(before.nodes) if _repeats(message, p.reply))
+                parent = max(echoed, key=lambda p: p.system == system, default=before.nodes[-1])
                 repeated, since = self._repeated(added)
                 # A step between the two may have sent a history that has been edited since.
                 if repeated and repeated is not parent and _descends(repeated, parent):

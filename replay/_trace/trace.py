@@ -178,7 +178,7 @@ class Trace:
         beside = {id(item.entry) for item in placed if item.other_turn == number}
         near = inside | beside
         part = copy(self)
-        part._sent = [item.interaction for item in placed if item.turn == number]
+        part._sent = [item.interaction for item in placed if number in (item.turn, item.other_turn)]
         part._entries = [entry for entry in self._entries if id(entry) in inside]
         part._doubtful = {key: sent for key, sent in self._doubtful.items() if key in near}
         part._doubtful |= {id(sent): sent for sent in self.requests if id(sent) in beside}
@@ -374,7 +374,8 @@ class Trace:
         return checks.not_called(expected) or self._unseen_calls(checks, expected.name)
 
     def _unread_traffic(self) -> list[str]:
-        return unread_traffic(self._entries, filter(is_in_trace, self._sent), self._formatter)
+        entries = [*self._entries, *self._doubtful.values()]
+        return unread_traffic(entries, filter(is_in_trace, self._sent), self._formatter)
 
     def _unread(self) -> list[str]:
         """Say why no absence can be shown, if some model traffic could not be read."""

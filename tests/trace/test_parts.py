@@ -117,6 +117,16 @@ def test_a_request_between_two_turns_is_absent_from_neither():
             t.turn(n).assert_requested("POST", "/orders/*", times=0)
 
 
+def test_unread_traffic_counts_against_each_part_that_it_may_belong_to():
+    asked = {"model": "m", "messages": [{"role": "user", "content": "Go"}]}
+    script = (http("POST", "/llm", asked), User("Two"), "2", User("Three"), "3")
+    t = scene("1", *script, *other("Judge.", "Rate it."), tools=TOOLS).trace
+    for part in (t.turn(1), t.turn(2), t.only(system="kind")):
+        with pytest.raises(AssertionError, match="could not be read"):
+            part.assert_no_tools()
+    t.turn(3).assert_no_tools()
+
+
 def test_a_sub_agents_request_is_not_its_supervisors():
     t = scene(STATUS, GET, DELEGATE, *expert(), http("POST", "/audit"), "So.").trace
     assert paths(t.only(system="kind")) == ["/orders/41", "/audit"]
