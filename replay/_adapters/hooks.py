@@ -22,6 +22,13 @@ ADAPTERS = {
     "urllib3": "urllib3",
     "aiohttp": "aiohttp",
     "urllib.request": "urllib",
+    "http.client": "http_connection",
+    "httplib2": "httplib2",
+    "httpcore": "httpcore",
+    "httpcore2": "httpcore",
+    "lm15.transports": "lm15",
+    "dspy._vendor.lm15.transports": "lm15",
+    "mcp.client.stdio": "mcp_stdio",
 }
 
 # Each patched attribute, with the function that makes its hook and the hook itself.

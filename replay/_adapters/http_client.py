@@ -1,4 +1,4 @@
-"""What the adapters for urllib and urllib3 share, since both clients are built on `http.client`.
+"""What the adapters share whose clients are built on `http.client`, such as urllib and urllib3.
 
 A replayed response is written out as a server would have sent it, for `http.client` itself to
 parse. A live one is copied to a tap as the client reads from its socket.
@@ -11,8 +11,9 @@ import io
 import re
 import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 
 from replay._adapters import translate
 from replay._adapters.translate import (
@@ -23,7 +24,7 @@ from replay._adapters.translate import (
     os_arguments,
     tls_error,
 )
-from replay._engine.handler import Answer, Tap, is_bodiless
+from replay._engine.handler import Answer, Tap, is_bodiless, live
 from replay._interaction.messages import Failure, FailureKind, Headers
 
 __tracebackhide__ = True
@@ -47,7 +48,8 @@ def check_head(method: str, target: str, headers: Mapping[Any, Any]) -> None:
     That is no transport error, so nothing records it, and a replay has to come to it again.
     """
     unconnected = http.client.HTTPConnection("localhost")  # It only fills a buffer.
-    unconnected.putrequest(method, target, skip_host=True)
+    with live():
+        unconnected.putrequest(method, target, skip_host=True)
     for name, value in headers.items():
         unconnected.putheader(name, value)
 
@@ -71,7 +73,7 @@ class Upload:
         elif passive:  # The tap gets the pieces as they are sent.
             self.content = b""
         else:
-            self.content = b"".join(self._pieces())
+            self.content = b"".join(self.pieces())
 
     def to_send(self, tap: Tap | None) -> Any:
         """Return the body to give the client for a live request."""
@@ -93,15 +95,18 @@ class Upload:
         except TypeError:
             return None
 
-    def _pieces(self) -> Iterator[bytes]:
-        if hasattr(self._body, "read"):
+    def pieces(self) -> Iterator[bytes]:
+        """Yield the body, reading it only as far as it is asked for."""
+        if not self._is_stream:
+            yield self.content
+        elif hasattr(self._body, "read"):
             while block := self._body.read(_BLOCK_SIZE):
                 yield self._bytes(block)
         else:
             yield from map(self._bytes, self._body)
 
     def _tee(self, tap: Tap) -> Iterator[bytes]:
-        for piece in self._pieces():
+        for piece in self.pieces():
             tap.sent(piece)
             yield piece
 
@@ -141,6 +146,16 @@ def to_failure(error: BaseException, otherwise: FailureKind = "broken") -> Failu
     return Failure(kind, str(error), type(error).__name__)
 
 
+def to_connection_failure(error: BaseException, is_connecting: bool) -> Failure:
+    """Return the failure for an exception that came while connecting, or else later."""
+    if not is_connecting:
+        return to_failure(error)
+    failure = to_failure(error, "refused")
+    if failure.kind == "timeout":
+        return replace(failure, kind="connect_timeout")
+    return failure
+
+
 def to_error(failure: Failure) -> Exception:
     """Return the exception that a socket, or `http.client` on top of it, would raise."""
     if failure.kind == "tls":
@@ -167,6 +182,8 @@ def _os_error_class(name: str) -> type[Exception] | None:
 def _text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode("latin-1")
+    if isinstance(value, str):
+        return str.__str__(value)  # `str` of an enum's member is its name, which is not sent.
     return str(value)
 
 
@@ -244,7 +261,7 @@ class _TappedFile:
     ) -> None:
         self._file = file
         self._observer = observer
-        self._chunks = _Dechunker(observer) if chunked else None
+        self._chunks = Dechunker(observer) if chunked else None
         self._length = length
         self._received = 0
 
@@ -301,10 +318,22 @@ class _TappedFile:
             self._observer.end()
 
 
-class _Dechunker:
+class BodyObserver(Protocol):
+    """Hears a body piece by piece, and then how it ended."""
+
+    over: bool
+
+    def chunk(self, data: bytes) -> None: ...
+
+    def end(self) -> None: ...
+
+    def fail(self, failure: Failure) -> None: ...
+
+
+class Dechunker:
     """A decoder of the chunked transfer coding (RFC 9112, section 7.1)."""
 
-    def __init__(self, observer: ResponseObserver) -> None:
+    def __init__(self, observer: BodyObserver) -> None:
         self._observer = observer
         self._line = b""  # As much of a size line as has come.
         self._left = 0  # The bytes still to come of the current chunk.

@@ -3,8 +3,7 @@
 Mock, ASGI and WSGI transports use no network, and are left alone.
 """
 
-import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -12,28 +11,17 @@ from typing import Any
 from replay._adapters import translate
 from replay._adapters.hooks import patch
 from replay._adapters.translate import (
-    EVENTS_PER_TURN,
     ResponseObserver,
     decode_headers,
     encode_headers,
     encode_text,
-    error_class,
-    is_tls,
 )
+from replay._adapters.transports import Errors, ReplayedStream, TappedStream, next_turn
 from replay._engine.handler import Answer, Route, Tap, is_live, live
-from replay._interaction.messages import Failure, FailureKind, Request
+from replay._interaction.messages import Failure, Request
 from replay._interaction.urls import bare_url
 
 __tracebackhide__ = True
-
-_ERRORS: dict[FailureKind, str] = {
-    "connect_timeout": "ConnectTimeout",
-    "timeout": "ReadTimeout",
-    "proxy": "ProxyError",
-    "refused": "ConnectError",
-    "tls": "ConnectError",
-    "broken": "RemoteProtocolError",
-}
 
 
 def install(module: ModuleType, route: Route) -> None:
@@ -51,10 +39,11 @@ class _Adapter:
     def __init__(self, httpx: ModuleType, route: Route) -> None:
         self._httpx = httpx
         self._route = route
+        self.errors = Errors(httpx, httpx.TransportError)
         # Each of the two packages insists on streams that derive from its own classes.
         bases = (httpx.SyncByteStream, httpx.AsyncByteStream)
-        self._replayed = type("ReplayedStream", (_ReplayedStream, *bases), {})
-        self._tapped = type("TappedStream", (_TappedStream, *bases), {})
+        self._replayed = type("ReplayedStream", (ReplayedStream, *bases), {})
+        self._tapped = type("TappedStream", (TappedStream, *bases), {})
 
     def hook(self, send: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap `HTTPTransport.handle_request`."""
@@ -94,7 +83,7 @@ class _Adapter:
                 outcome = await handler.abegin(translated)
             if isinstance(outcome, Answer):
                 # As on a network, a loop that polls must not starve the task that would stop it.
-                await _next_turn()
+                await next_turn()
                 return self._replay(request, outcome)
             with _Sending(self, request, outcome, teed), live():
                 response = await send(transport, request)
@@ -125,7 +114,7 @@ class _Adapter:
             return response
         headers = decode_headers(response.headers.raw)
         observer = ResponseObserver(tap, request.method, status, headers, response.reason_phrase)
-        on_error = partial(self.report, observer.fail)
+        on_error = partial(self.errors.report, observer.fail)
         response.stream = self._tapped(response.stream, observer.chunk, observer.end, on_error)
         return response
 
@@ -133,29 +122,8 @@ class _Adapter:
         """Return a stream that copies `upload` to `tap` as it is sent."""
         return self._tapped(upload, tap.sent, lambda: None, lambda _: None)
 
-    def report(self, fail: Callable[[Failure], None], error: BaseException | None) -> None:
-        """Pass `error` to `fail` if it is the transport's, and not cancellation or the caller's."""
-        if isinstance(error, self._httpx.TransportError):
-            fail(Failure(self._kind(error), str(error), type(error).__name__))
-
-    def _kind(self, error: Exception) -> FailureKind:
-        httpx = self._httpx
-        if isinstance(error, httpx.ConnectTimeout | httpx.PoolTimeout):
-            return "connect_timeout"
-        if isinstance(error, httpx.TimeoutException):
-            return "timeout"
-        if isinstance(error, httpx.ProxyError):
-            return "proxy"
-        if not isinstance(error, httpx.ConnectError):
-            return "broken"
-        if is_tls(error):
-            return "tls"
-        return "refused"
-
     def _error(self, failure: Failure, request: Any) -> Exception:
-        recorded_class = error_class(self._httpx, failure.name, self._httpx.TransportError)
-        build: Any = recorded_class or getattr(self._httpx, _ERRORS[failure.kind])
-        error: Exception = build(failure.message, request=request)
+        error: Exception = self.errors.class_of(failure)(failure.message, request=request)
         return error
 
 
@@ -176,92 +144,7 @@ class _Sending:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._request.stream = self._upload  # A redirect or a retry sends it again.
         if self._tap is not None:
-            self._adapter.report(self._tap.fail, error)
-
-
-class _ReplayedStream:
-    """A recorded body, sync or async, which ends in the recorded error if there was one."""
-
-    def __init__(self, chunks: Iterator[bytes], error: Exception | None) -> None:
-        self._chunks = chunks
-        self._error = error
-
-    def __iter__(self) -> Iterator[bytes]:
-        yield from self._chunks
-        if self._error:
-            raise self._error
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for number, chunk in enumerate(self, 1):
-            yield chunk
-            if number % EVENTS_PER_TURN == 0:
-                await _next_turn()
-
-
-class _TappedStream:
-    """A live body, sync or async, which is reported as it passes unchanged."""
-
-    def __init__(
-        self,
-        stream: Any,
-        on_chunk: Callable[[bytes], None],
-        on_end: Callable[[], None],
-        on_error: Callable[[Exception], None],
-    ) -> None:
-        self._stream = stream
-        self._on_chunk = on_chunk
-        self._on_end = on_end
-        self._on_error = on_error
-
-    def __iter__(self) -> Iterator[bytes]:
-        try:
-            for chunk in self._stream:
-                self._on_chunk(chunk)
-                yield chunk
-        except Exception as error:
-            self._on_error(error)
-            raise
-        self._on_end()
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        chunks = aiter(self._stream)
-        try:
-            async for chunk in chunks:
-                self._on_chunk(chunk)
-                yield chunk
-        except Exception as error:
-            self._on_error(error)
-            raise
-        finally:
-            # trio warns of a generator that is left to the garbage collector.
-            if hasattr(chunks, "aclose"):
-                await chunks.aclose()
-        self._on_end()
-
-    def close(self) -> None:
-        self._stream.close()
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-
-async def _next_turn() -> None:
-    """Let other tasks run, under trio or asyncio."""
-    trio = sys.modules.get("trio")
-    if trio is not None and _is_running(trio):
-        await trio.lowlevel.checkpoint()
-    else:
-        import asyncio
-
-        await asyncio.sleep(0)
-
-
-def _is_running(trio: ModuleType) -> bool:
-    try:
-        trio.lowlevel.current_task()
-    except RuntimeError:
-        return False
-    return True
+            self._adapter.errors.report(self._tap.fail, error)
 
 
 def _translate(request: Any, *, teed: bool) -> Request:

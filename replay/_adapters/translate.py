@@ -7,7 +7,9 @@ import zlib
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
 
-from replay._engine.handler import Answer, Handler, Tap, is_bodiless
+from replay._engine.handler import Answer, Handler, Route, Tap, is_bodiless, is_live
+from replay._engine.network_policy import WireProtocol
+from replay._interaction import urls
 from replay._interaction.messages import Failure, Headers, Request
 
 __tracebackhide__ = True
@@ -160,6 +162,43 @@ def admit_websocket(handler: Handler, request: Request) -> bool:
 
     GUARD.check_url(request.url, "it is a WebSocket, which cannot be recorded")
     return True
+
+
+def is_left_live(handler: Handler, kind: str) -> bool:
+    """Whether the handler's cassette was recorded without this kind of traffic."""
+    return kind in getattr(handler, "left_live", ())
+
+
+def report_live(protocol: WireProtocol, peer: str) -> None:
+    """Tell the guard's watcher, if there is one, of traffic that is in no cassette."""
+    guard = sys.modules.get("replay._adapters.guard")  # Production never loads it.
+    if guard and (watcher := guard.GUARD.watcher()):
+        watcher.live_traffic(protocol, peer)
+
+
+def route_newer_client(route: Route, url: Callable[[], str]) -> Handler | None:
+    """Return the handler for a client that format 1 did not record, or `None` to stay out.
+
+    Under such a cassette the request is left to the guard, as it was, and is reported.
+    """
+    if is_live() or (handler := route()) is None:
+        return None
+    if not is_left_live(handler, "more_clients"):
+        return handler
+    parts = urls.split(url())
+    report_live("HTTP", f"{parts.host}:{parts.port or urls.DEFAULT_PORTS.get(parts.scheme)}")
+    return None
+
+
+def full_url(scheme: str, host: str, port: int | None, target: str) -> str:
+    """Return the URL of a request, given its connection and the target in its first line."""
+    if target.lower().startswith(("http://", "https://")):  # As it is sent to a proxy.
+        return urls.bare_url(target)
+    if ":" in host and not host.startswith("["):
+        host = f"[{host}]"
+    if port is None or str(port) == urls.DEFAULT_PORTS.get(scheme):
+        return f"{scheme}://{host}{target}"
+    return f"{scheme}://{host}:{port}{target}"
 
 
 def _is_of_body(method: str, name: str, value: str) -> bool:

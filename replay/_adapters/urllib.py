@@ -69,10 +69,9 @@ def _to_failure(error: Exception, req: Any) -> Failure:
     reason = error.reason
     if not isinstance(reason, BaseException):
         reason = OSError(reason)
-    proxied = req.has_proxy() or req._tunnel_host
-    failure = http_client.to_failure(reason, "proxy" if proxied else "refused")
-    if failure.kind == "timeout":
-        return replace(failure, kind="connect_timeout")
+    failure = http_client.to_connection_failure(reason, is_connecting=True)
+    if failure.kind == "refused" and (req.has_proxy() or req._tunnel_host):
+        return replace(failure, kind="proxy")
     return failure
 
 

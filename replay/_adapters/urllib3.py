@@ -15,10 +15,9 @@ from urllib3 import exceptions as errors
 
 from replay._adapters import http_client
 from replay._adapters.hooks import patch
-from replay._adapters.translate import error_class, tls_error
+from replay._adapters.translate import error_class, full_url, tls_error
 from replay._engine.handler import Answer, Route, Tap, is_live, live
 from replay._interaction.messages import Failure, Request
-from replay._interaction.urls import DEFAULT_PORTS, bare_url
 
 __tracebackhide__ = True
 
@@ -139,16 +138,7 @@ class _Adapter:
 def _translate(pool: Any, method: str, target: str, headers: Any, body: bytes) -> Request:
     translated = http_client.translate_headers((headers or {}).items())
     sent = tuple((name, value) for name, value in translated if value != _SKIP_HEADER)
-    return Request(method.upper(), _full_url(pool, target), sent, body)
-
-
-def _full_url(pool: Any, target: str) -> str:
-    if target.lower().startswith(("http://", "https://")):  # As it is sent to a proxy.
-        return bare_url(target)
-    host = f"[{pool.host}]" if ":" in pool.host else pool.host
-    if pool.port is None or str(pool.port) == DEFAULT_PORTS.get(pool.scheme):
-        return f"{pool.scheme}://{host}{target}"
-    return f"{pool.scheme}://{host}:{pool.port}{target}"
+    return Request(method.upper(), full_url(pool.scheme, pool.host, pool.port, target), sent, body)
 
 
 def _open_tunnel(open_tunnel: _Function, pool: Any, conn: Any) -> None:

@@ -1,0 +1,259 @@
+"""What the adapters share whose clients have a transport, sync or async, that streams a body."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from replay._adapters import translate
+from replay._adapters.translate import EVENTS_PER_TURN, ResponseObserver, error_class, is_tls
+from replay._engine.handler import Answer, Handler, Route, Tap, live
+from replay._interaction.messages import Failure, FailureKind, Headers, Request
+
+__tracebackhide__ = True
+
+# httpx, httpcore and lm15 give their exceptions these names, or some of them. The first that fits
+# an exception, or a failure's kind, is the one.
+_ERRORS: tuple[tuple[str, FailureKind], ...] = (
+    ("ConnectTimeout", "connect_timeout"),
+    ("PoolTimeout", "connect_timeout"),
+    ("ReadTimeout", "timeout"),
+    ("TimeoutException", "timeout"),
+    ("WriteTimeout", "timeout"),
+    ("ProxyError", "proxy"),
+    ("ConnectError", "refused"),
+    ("ConnectError", "tls"),
+    ("ConnectError", "proxy"),
+    ("RemoteProtocolError", "broken"),
+    ("ReadError", "broken"),
+)
+
+
+class Errors:
+    """The translation between failures and the exceptions of `module` that derive from `bases`."""
+
+    def __init__(self, module: ModuleType, *bases: type[Exception]) -> None:
+        self._module = module
+        self._bases = bases
+        self._classes = [
+            (getattr(module, name), kind) for name, kind in _ERRORS if hasattr(module, name)
+        ]
+
+    def report(self, fail: Callable[[Failure], None], error: BaseException | None) -> None:
+        """Pass `error` to `fail` if it is the transport's, and not cancellation or the caller's."""
+        if not isinstance(error, self._bases):
+            return
+        kinds = (kind for cls, kind in self._classes if isinstance(error, cls))
+        kind: FailureKind = next(kinds, "broken")
+        if kind == "refused" and is_tls(error):
+            kind = "tls"
+        fail(Failure(kind, str(error), type(error).__name__))
+
+    def class_of(self, failure: Failure) -> Any:
+        """Return the class that was recorded, or else this client's class for the same kind."""
+        for base in self._bases:
+            if recorded := error_class(self._module, failure.name, base):
+                return recorded
+        return next(cls for cls, kind in self._classes if kind == failure.kind)
+
+
+class TransportAdapter(ABC):
+    """The hooks on a method that takes a request and returns a response with an unread body."""
+
+    def __init__(self, route: Route, errors: Errors) -> None:
+        self._route = route
+        self._errors = errors
+
+    @abstractmethod
+    def url(self, request: Any) -> str:
+        """Return the URL of the client's request."""
+
+    @abstractmethod
+    def translate(self, request: Any) -> Request:
+        """Return the client's request as plain data, without a body that is still a stream."""
+
+    @abstractmethod
+    def build(self, answer: Answer, method: str, body: "ReplayedStream", *, is_async: bool) -> Any:
+        """Return the client's own response."""
+
+    @abstractmethod
+    def head(self, response: Any) -> tuple[int, Headers, str]:
+        """Return a live response's status, headers and phrase."""
+
+    @abstractmethod
+    def wrap_body(self, response: Any, wrap: Callable[[Any], Any]) -> None:
+        """Replace a live response's stream with `wrap(stream)`."""
+
+    def upload(self, request: Any) -> Any:
+        """Return the request's body if it is a stream, and else `None`."""
+        return None
+
+    def set_upload(self, request: Any, upload: Any) -> None:
+        """Replace the stream that `upload` returned, with bytes or with another stream."""
+        raise NotImplementedError
+
+    def hook(self, send: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap the sync method."""
+
+        def hooked(transport: Any, request: Any) -> Any:
+            handler = self._handler(request)
+            if handler is None:
+                return send(transport, request)
+            if not handler.passive and (upload := self.upload(request)) is not None:
+                self.set_upload(request, b"".join(upload))
+            translated = self.translate(request)
+            outcome = None
+            if not translate.admit_websocket(handler, translated):
+                outcome = handler.begin(translated)
+            if isinstance(outcome, Answer):
+                return self._replay(outcome, translated.method, is_async=False)
+            with self._sending(request, outcome):
+                response = send(transport, request)
+            return self._watch(response, translated.method, outcome)
+
+        return hooked
+
+    def async_hook(self, send: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap the async method."""
+
+        async def hooked(transport: Any, request: Any) -> Any:
+            handler = self._handler(request)
+            if handler is None:
+                return await send(transport, request)
+            if not handler.passive and (upload := self.upload(request)) is not None:
+                self.set_upload(request, b"".join([piece async for piece in upload]))
+            translated = self.translate(request)
+            outcome = None
+            if not translate.admit_websocket(handler, translated):
+                outcome = await handler.abegin(translated)
+            if isinstance(outcome, Answer):
+                await next_turn()
+                return self._replay(outcome, translated.method, is_async=True)
+            with self._sending(request, outcome):
+                response = await send(transport, request)
+            return self._watch(response, translated.method, outcome)
+
+        return hooked
+
+    def _handler(self, request: Any) -> Handler | None:
+        return translate.route_newer_client(self._route, partial(self.url, request))
+
+    @contextmanager
+    def _sending(self, request: Any, tap: Tap | None) -> Iterator[None]:
+        if tap is not None and (upload := self.upload(request)) is not None:
+            self.set_upload(request, TappedStream(upload, tap.sent, lambda: None, lambda _: None))
+        try:
+            with live():
+                yield
+        except Exception as error:
+            if tap is not None:
+                self._errors.report(tap.fail, error)
+            raise
+
+    def _replay(self, answer: Answer, method: str, *, is_async: bool) -> Any:
+        error = None
+        if answer.error:
+            error = self._errors.class_of(answer.error)(answer.error.message)
+        if answer.response is None:
+            assert error
+            raise error
+        body = ReplayedStream(answer.chunks(method), error)
+        return self.build(answer, method, body, is_async=is_async)
+
+    def _watch(self, response: Any, method: str, tap: Tap | None) -> Any:
+        status, headers, reason = self.head(response)
+        if tap is not None and status != 101:
+            observer = ResponseObserver(tap, method, status, headers, reason)
+            on_error = partial(self._errors.report, observer.fail)
+            self.wrap_body(
+                response, lambda body: TappedStream(body, observer.chunk, observer.end, on_error)
+            )
+        return response
+
+
+class ReplayedStream:
+    """A recorded body, sync or async, which ends in the recorded error if there was one."""
+
+    def __init__(self, chunks: Iterator[bytes], error: Exception | None) -> None:
+        self._chunks = chunks
+        self._error = error
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from self._chunks
+        if self._error:
+            raise self._error
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for number, chunk in enumerate(self, 1):
+            yield chunk
+            if number % EVENTS_PER_TURN == 0:
+                await next_turn()
+
+
+class TappedStream:
+    """A live body, sync or async, which is reported as it passes unchanged."""
+
+    def __init__(
+        self,
+        stream: Any,
+        on_chunk: Callable[[bytes], None],
+        on_end: Callable[[], None],
+        on_error: Callable[[Exception], None],
+    ) -> None:
+        self._stream = stream
+        self._on_chunk = on_chunk
+        self._on_end = on_end
+        self._on_error = on_error
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            for chunk in self._stream:
+                self._on_chunk(chunk)
+                yield chunk
+        except Exception as error:
+            self._on_error(error)
+            raise
+        self._on_end()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        chunks = aiter(self._stream)
+        try:
+            async for chunk in chunks:
+                self._on_chunk(chunk)
+                yield chunk
+        except Exception as error:
+            self._on_error(error)
+            raise
+        finally:
+            # trio warns of a generator that is left to the garbage collector.
+            if hasattr(chunks, "aclose"):
+                await chunks.aclose()
+        self._on_end()
+
+    def close(self) -> None:
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+async def next_turn() -> None:
+    """Let other tasks run, under trio or asyncio."""
+    trio = sys.modules.get("trio")
+    if trio is not None and _is_running(trio):
+        await trio.lowlevel.checkpoint()
+    else:
+        import asyncio
+
+        await asyncio.sleep(0)
+
+
+def _is_running(trio: ModuleType) -> bool:
+    try:
+        trio.lowlevel.current_task()
+    except RuntimeError:
+        return False
+    return True
