@@ -17,6 +17,7 @@ __all__ = [
     "Trace",
     "frozen",
     "load",
+    "tool",
     "use",
 ]
 
@@ -31,6 +32,7 @@ _HOMES = {
     "Trace": "_trace.trace",
     "frozen": "_adapters.function",
     "load": "_cassette.files",
+    "tool": "_adapters.function",
     "use": "_run.use",
 }
 

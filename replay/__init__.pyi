@@ -1,6 +1,6 @@
 # What editors and type checkers read in place of __init__.py, which imports lazily.
 
-from replay._adapters.function import frozen
+from replay._adapters.function import frozen, tool
 from replay._captures.recorder import Recorder
 from replay._cassette.cassette import Cassette
 from replay._cassette.files import load
@@ -21,5 +21,6 @@ __all__ = [
     "Trace",
     "frozen",
     "load",
+    "tool",
     "use",
 ]

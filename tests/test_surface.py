@@ -22,12 +22,14 @@ NAMES = [
     "Trace",
     "frozen",
     "load",
+    "tool",
     "use",
 ]
 SIGNATURES = {
     "use": "(path, **settings)",
     "load": "(path)",
-    "frozen": "(function)",
+    "frozen": "(function=Ellipsis, *, ignore=())",
+    "tool": "(function=Ellipsis, *, name=None, ignore=())",
     "Cassette.save": "(self, path)",
     "Recorder": "(store, *, sample=1, keep=None, personal=(), redact=(), redact_text=(), "
     "model_urls=(), output_tools=(), max_capture_bytes=33554432, max_queue_bytes=134217728)",

@@ -1,4 +1,4 @@
-"""`replay.frozen`: an adapter for a function.
+"""`replay.frozen` and `replay.tool`: adapters for a function.
 
 A call is a `CALL` request whose body is the arguments. The response is the result with status
 200, or the exception with status 500.
@@ -6,15 +6,17 @@ A call is a `CALL` request whose body is the arguments. The response is the resu
 
 import inspect
 import json
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, TypeVar, cast
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import partial, wraps
+from typing import Any, TypeVar, cast, overload
 
 from replay._adapters import function_values, routing
 from replay._adapters.function_values import Decoder, Encoder, Unsupported
 from replay._adapters.routing import CallHandler, RunHandler
 from replay._engine.handler import Answer, Tap, is_live, live
-from replay._errors import ReplayError
+from replay._errors import ReplayError, did_you_mean
 from replay._interaction.json_body import writer
 from replay._interaction.messages import Request, Response, usual_phrase
 
@@ -23,6 +25,8 @@ __tracebackhide__ = True
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+# In place of the function, where a decorator is given its options first.
+_LATER: Any = ...
 _RETURNED = 200
 _RAISED = 500
 _JSON = (("content-type", "application/json"),)
@@ -30,9 +34,28 @@ _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 # Arguments are compared as they are written, so their classes' names must not vary.
 _ARGUMENTS = Encoder(function_values.short_name)
 _RESULTS = Encoder()
+# What frameworks pass to a tool beside the model's arguments, by top-level package.
+_CONTEXT_CLASSES = {
+    "agents": {"RunContextWrapper"},
+    "autogen_core": {"CancellationToken"},
+    "fastmcp": {"Context"},
+    "google": {"ReadonlyContext", "ToolContext"},
+    "langchain_core": {"BaseCallbackManager", "BaseRunManager"},
+    "langgraph": {"BaseStore", "Runtime", "ToolRuntime"},
+    "mcp": {"Context"},
+    "pydantic_ai": {"RunContext"},
+    "strands": {"Agent", "ToolContext"},
+    "workflows": {"Context"},
+}
+# LangChain passes plain dicts and strings, and only the annotation tells them from arguments.
+_INJECTED = re.compile(r"\b(RunnableConfig|Injected(State|Store|ToolArg|ToolCallId))\b")
 
 
-def frozen(function: _Function) -> _Function:
+@overload
+def frozen(function: _Function, *, ignore: Collection[str] = ()) -> _Function: ...
+@overload
+def frozen(*, ignore: Collection[str] = ()) -> Callable[[_Function], _Function]: ...
+def frozen(function: Any = _LATER, *, ignore: Collection[str] = ()) -> Any:
     """Record and replay the calls of a function, as if they were requests in the world lane.
 
     Use it as a decorator on a tool that speaks no HTTP, such as a database query:
@@ -53,6 +76,8 @@ def frozen(function: _Function) -> _Function:
 
     Args:
         function: A function or method, sync or async. It may be a static or class method.
+        ignore: Names of arguments to leave out, such as a connection. The context objects of the
+            known frameworks are left out unasked.
 
     Returns:
         A function with the same signature.
@@ -60,9 +85,11 @@ def frozen(function: _Function) -> _Function:
     Raises:
         ReplayError: If `function` is a generator, or is not a function.
     """
+    if function is _LATER:
+        return partial(frozen, ignore=ignore)
     if isinstance(function, staticmethod | classmethod):
-        return cast("_Function", type(function)(frozen(function.__func__)))
-    tool = _Tool(function)
+        return type(function)(frozen(function.__func__, ignore=ignore))
+    tool = _FrozenFunction(function, ignore)
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -106,12 +133,97 @@ def frozen(function: _Function) -> _Function:
         tool.record(handler, outcome, _RETURNED, result)
         return result
 
-    if inspect.iscoroutinefunction(function):
-        return cast("_Function", call_async)
-    return cast("_Function", call)
+    return call_async if inspect.iscoroutinefunction(function) else call
 
 
-frozen.__module__ = "replay"
+@overload
+def tool(
+    function: _Function, *, name: str | None = None, ignore: Collection[str] = ()
+) -> _Function: ...
+@overload
+def tool(
+    *, name: str | None = None, ignore: Collection[str] = ()
+) -> Callable[[_Function], _Function]: ...
+def tool(function: Any = _LATER, *, name: str | None = None, ignore: Collection[str] = ()) -> Any:
+    """Put each call of a function in the trace and the cassette, as a tool call.
+
+    It is for tools that the model's replies do not show, as when an agent writes code that calls
+    them. The function really runs in every mode, and its own requests are recorded and replayed as
+    usual. A call that the model asked for natively is counted once.
+
+    Args:
+        function: A function or method, sync or async. It may be a static or class method.
+        name: The tool's name in the trace, if it is not the function's.
+        ignore: Names of arguments to leave out, such as a connection. The context objects of the
+            known frameworks are left out unasked.
+
+    Returns:
+        A function with the same signature and docstring.
+
+    Raises:
+        ReplayError: If `function` is a generator, or is not a function.
+    """
+    if function is _LATER:
+        return partial(tool, name=name, ignore=ignore)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(tool(function.__func__, name=name, ignore=ignore))
+    arguments = _Arguments(function, ignore, "replay.tool")
+    tool_name = name or function.__name__
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with _noting(tool_name, arguments, args, kwargs) as note_result:
+            return note_result(function(*args, **kwargs))
+
+    @wraps(function)
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        with _noting(tool_name, arguments, args, kwargs) as note_result:
+            return note_result(await function(*args, **kwargs))
+
+    return call_async if inspect.iscoroutinefunction(function) else call
+
+
+frozen.__module__ = tool.__module__ = "replay"
+
+
+@contextmanager
+def _noting(
+    name: str, arguments: "_Arguments", args: Any, kwargs: Any
+) -> Iterator[Callable[[Any], Any]]:
+    """Note one call of a tool. Yield a function that notes its result and returns it."""
+    tap = None
+    if handler := _route()[1]:
+        try:
+            given = arguments.bind(args, kwargs, with_defaults=False)
+        except TypeError:  # The call itself is about to say so, and it still counts as one.
+            given = kwargs
+        fields = {key: _as_data(given[key]) for key in given if not arguments.is_injected(key)}
+        tap = cast("Tap | None", handler.begin(Request.for_tool(name, writer("")(fields))))
+
+    def note(status: int, outcome: Any) -> Any:
+        if tap:
+            _finish(tap, status, writer("")(_as_data(outcome)))
+        return outcome
+
+    try:
+        yield partial(note, _RETURNED)
+    except BaseException as error:
+        note(_RAISED, f"{type(error).__name__}: {error}")
+        raise
+
+
+def _as_data(value: Any) -> Any:
+    """Encode a value that is never decoded again, so that one which is not data is only named."""
+    try:
+        return json.loads(writer("")(_ARGUMENTS.encode(value)))
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _finish(tap: Tap, status: int, body: bytes) -> None:
+    tap.head(status, _JSON, usual_phrase(status))
+    tap.chunk(body)
+    tap.end()
 
 
 def _route() -> tuple[RunHandler | None, CallHandler | None]:
@@ -122,48 +234,95 @@ def _route() -> tuple[RunHandler | None, CallHandler | None]:
     return run, run or routing.current_capture()
 
 
-class _Tool:
-    """A frozen function, with the translation of its calls to requests and responses."""
+class _Arguments:
+    """The arguments that count in the calls of one function."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Any, ignore: Collection[str], decorator: str) -> None:
         if not (callable(function) and hasattr(function, "__qualname__")):
-            raise ReplayError(f"replay.frozen decorates a function, not {function!r}.")
-        self._function = function
-        self._name = function_values.short_name(function)
+            raise ReplayError(f"{decorator} decorates a function, not {function!r}.")
+        name = function_values.short_name(function)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ReplayError(
-                f"replay.frozen cannot decorate {self._name}, a generator, which has no one "
-                "result. Freeze a function that returns its items as a list."
+                f"{decorator} cannot decorate {name}, a generator, which has no one "
+                "result. Decorate a function that returns its items as a list."
             )
         try:
-            self._signature = inspect.signature(function)
+            self.signature = inspect.signature(function)
         except ValueError:  # Some built-in functions have no signature.
-            self._signature = _ANY_ARGUMENTS
-        first = next(iter(self._signature.parameters), None)
-        self._receiver = first if first in ("self", "cls") else None
+            self.signature = _ANY_ARGUMENTS
+        parameters = self.signature.parameters
+        self._ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        for unknown in sorted(self._ignored - parameters.keys()):
+            if not takes_any:
+                raise ReplayError(
+                    f"{decorator}: {name} has no argument {unknown!r} to ignore."
+                    + did_you_mean(unknown, parameters)
+                )
+        self._ignored.update({"self", "cls"}.intersection(list(parameters)[:1]))
+
+    def bind(self, args: Any, kwargs: Any, *, with_defaults: bool) -> dict[str, Any]:
+        """Return a call's arguments by name, or raise `TypeError` as the function would."""
+        bound = self.signature.bind(*args, **kwargs)
+        if with_defaults:
+            bound.apply_defaults()
+        given: dict[str, Any] = {}
+        for name, value in bound.arguments.items():
+            parameter = self.signature.parameters[name]
+            if not self._counts(name, value):
+                continue
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                value = [item for item in value if not _is_context(item)]
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                value = {key: item for key, item in value.items() if self._counts(key, item)}
+                if not with_defaults:
+                    given |= value
+                    continue
+            given[name] = value
+        return given
+
+    def is_injected(self, name: str) -> bool:
+        """Whether the argument's annotation says that the framework supplies it."""
+        parameter = self.signature.parameters.get(name)
+        return bool(parameter and _INJECTED.search(str(parameter.annotation)))
+
+    def _counts(self, name: str, value: Any) -> bool:
+        return not (name in self._ignored or _is_context(value))
+
+
+def _is_context(value: Any) -> bool:
+    return any(
+        cls.__name__ in _CONTEXT_CLASSES.get(cls.__module__.partition(".")[0], ())
+        for cls in type(value).__mro__
+    )
+
+
+class _FrozenFunction:
+    """A frozen function, with the translation of its calls to requests and responses."""
+
+    def __init__(self, function: Callable[..., Any], ignore: Collection[str]) -> None:
+        self._arguments = _Arguments(function, ignore, "replay.frozen")
+        self._function = function
+        self._name = function_values.short_name(function)
 
     def request(self, handler: CallHandler, args: Any, kwargs: Any) -> Request | None:
         """Return a call as a request, or `None` if a capture has to leave the call out."""
         try:
-            bound = self._signature.bind(*args, **kwargs)
+            given = self._arguments.bind(args, kwargs, with_defaults=True)
         except TypeError as error:
             if handler.passive:
                 return None
             raise TypeError(f"{self._function.__qualname__}() {error}") from None
-        bound.apply_defaults()
         fields = {}
-        for name, value in bound.arguments.items():
-            if name == self._receiver:
-                continue
-            parameter = self._signature.parameters[name]
-            if parameter.kind is parameter.VAR_POSITIONAL:
-                value = list(value)
+        for name, value in given.items():
             try:
                 fields[name] = _ARGUMENTS.encode(value)
             except Exception as error:
-                # A default that cannot be encoded, such as a sentinel, is just left out.
-                if value is not parameter.default:
-                    self._refuse(handler, f"its argument {name!r}", error)
+                # A sentinel for a default, or what the framework injects, is just left out.
+                default = self._arguments.signature.parameters[name].default
+                if value is not default and not self._arguments.is_injected(name):
+                    advice = f' Or leave it out, with @replay.frozen(ignore=["{name}"]).'
+                    self._refuse(handler, f"its argument {name!r}", error, advice)
                     return None
         try:
             return Request.for_function(self._name, writer("")(fields))
@@ -183,9 +342,7 @@ class _Tool:
             part = "its result" if status == _RETURNED else "its exception"
             self._refuse(handler, part, error)
             return
-        tap.head(status, _JSON, usual_phrase(status))
-        tap.chunk(body)
-        tap.end()
+        _finish(tap, status, body)
 
     def replay(self, run: RunHandler, answer: Answer) -> Any:
         """Return the result that `answer` holds, or raise its exception."""
@@ -223,13 +380,13 @@ class _Tool:
             )
         return outcome
 
-    def _refuse(self, handler: CallHandler, part: str, error: Exception) -> None:
+    def _refuse(self, handler: CallHandler, part: str, error: Exception, advice: str = "") -> None:
         """Report that `part` of a call cannot be encoded."""
         why = f"holds {error}" if isinstance(error, Unsupported) else f"gave {error!r}"
         handler.fault(
             ReplayError(
                 f"replay.frozen cannot record the call of {self._name}: {part} {why}. Freeze a "
                 "function that takes and returns data: JSON-like values, tuples, sets, bytes, "
-                "dates, decimals, UUIDs, paths, enums, dataclasses or pydantic models."
+                f"dates, decimals, UUIDs, paths, enums, dataclasses or pydantic models.{advice}"
             )
         )

@@ -66,6 +66,8 @@ class RunResult:
     trace_uses: frozenset[Use]
     # The interactions of the next cassette, or `None` if the old one stands.
     take: Sequence[Interaction] | None
+    # What the user should know of how it was run, though nothing is wrong.
+    remarks: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +144,7 @@ class Engine:
         self.on_live: Callable[[Request], None] | None = None
         self._settings = settings
         self._policy = policy
+        self._recorded = cassette.interactions if cassette else []
         self._player = Player(cassette, settings, policy, self.redact, self._interactions)
         self._explainer = MissExplainer(self._player, hint, self.redactor)
         self._downloads = downloads
@@ -247,7 +250,8 @@ class Engine:
         """Return what the run has done so far."""
         with self._lock:
             logged = (entry.traffic for entry in self._log)
-            live = [tap.interaction() for tap in logged if isinstance(tap, RecordingTap)]
+            taps = (tap for tap in logged if isinstance(tap, RecordingTap))
+            live = [tap.interaction() for tap in taps if not tap.request.is_tool_call]
             take = None
             if self._policy.may_save and self._has_new_take(live):
                 take = assemble(self._traffic(), self._player.spares())
@@ -258,19 +262,38 @@ class Engine:
                 network=self.watcher.use(),
                 trace_uses=frozenset(self._trace_uses),
                 take=take,
+                remarks=self._remarks(),
             )
+
+    def _remarks(self) -> list[str]:
+        earlier_turns = self._player.earlier_turns
+        if earlier_turns and self._player.departs_from_cassette():
+            return [earlier_turns.remark()]
+        return []
 
     def _has_new_take(self, live: Sequence[Interaction]) -> bool:
         # Which test happens to fetch a token is chance, and no reason to rewrite its file.
         went_live = any(not classify.background_kind(sent.request) for sent in live)
         if self._policy.is_all_live or went_live or self._player.departs_from_cassette():
             return True
-        asides = sum(entry.caller.aside for entry in self._log)
-        return asides != sum(recorded.aside for recorded in self._player.recordings.interactions)
+        if self._local_facts(self._interactions()) == self._local_facts(self._recorded):
+            return False
+        return bool(self._log)
+
+    def _local_facts(self, interactions: Sequence[Interaction]) -> tuple[int, list[str]]:
+        """Return what the trace shows and no match covers: asides, and calls of `replay.tool`."""
+        calls = (each.request for each in interactions if each.request.is_tool_call)
+        asides = sum(each.aside for each in interactions)
+        return asides, sorted(self.redact(f"{call.url} {call.text}") for call in calls)
 
     def _decide(self, request: Request) -> Answer | Tap | UseStub | _Resend | None:
         """Carry out the player's decision, except for a stub's handler, which runs unlocked."""
         with self._lock:
+            if request.is_tool_call:
+                tap = RecordingTap(request, "world")
+                if not self._is_closed:
+                    self._note(tap)
+                return tap
             if self._is_closed:
                 return self._answer_after_close(request)
             match self._player.decide(decode_request(request)):

@@ -21,6 +21,8 @@ Headers = tuple[tuple[str, str], ...]
 # were started together, and each of them is one of its arms. These are pairs of a fork and an arm.
 Branch = tuple[tuple[int, int], ...]
 
+_TOOL = "tool:"
+
 # What every client can express; each adapter maps these to and from its own exceptions.
 FailureKind = Literal["refused", "connect_timeout", "timeout", "broken", "tls", "proxy"]
 
@@ -137,10 +139,20 @@ class Request(_Message):
         """Whether the request is a call of a frozen function, and not HTTP."""
         return self.method == CALL
 
+    @classmethod
+    def for_tool(cls, name: str, arguments: bytes) -> "Request":
+        """Build the request that stands for a call of a function under `replay.tool`."""
+        return cls(CALL, _TOOL + name, (), arguments)
+
+    @property
+    def is_tool_call(self) -> bool:
+        """Whether the request is a call under `replay.tool`, which is noted and never answered."""
+        return self.method == CALL and self.url.startswith(_TOOL)
+
     @property
     def function_name(self) -> str:
         """The dotted name of the frozen function, if `is_function_call`."""
-        return self.url.removeprefix(FUNCTION)
+        return self.url.removeprefix(FUNCTION).removeprefix(_TOOL)
 
     def __eq__(self, other: object) -> bool:
         return (

@@ -16,6 +16,7 @@ from replay._matching.classify import BackgroundKind, Reads
 from replay._matching.compare import Matcher
 from replay._matching.normalize import NormalizedRequest, Normalizer
 from replay._matching.wildcards import Wildcards
+from replay._playback.earlier_turns import EarlierTurns
 from replay._playback.policy import LanePolicy
 from replay._playback.recordings import Recordings
 from replay._playback.stubs import Stub
@@ -105,13 +106,22 @@ class Player:
         self.matcher = Matcher(Wildcards(cassette.origin.stand_ins, redact))
         self._traffic = traffic
         self._messages = MessageCache()
-        recorded = [] if policy.is_all_live else cassette.interactions
+        # A call of `replay.tool` is stored only for the trace, and answers nothing.
+        recorded = [each for each in cassette.interactions if not each.request.is_tool_call]
+        if policy.is_all_live:
+            recorded = []
         self.recordings = Recordings(recorded, self.normalizer, self.matcher, self._messages)
         self._stubs: list[Stub] = []
         self._is_offline = policy.is_offline
         self._model_is_live = policy.model == "live"
         self._has_repeated = False
         self._replayed_model: list[Interaction] = []
+        self.earlier_turns: EarlierTurns | None = None
+        if settings.from_turn > 1 and recorded and not policy.is_offline:
+            self.earlier_turns = EarlierTurns(
+                self.recordings, self.matcher, settings.from_turn, settings.output_tools
+            )
+        self._has_kept_changed_request = False
 
     @cached_property
     def world(self) -> FrozenWorld:
@@ -154,7 +164,9 @@ class Player:
         """Whether an offline run would refuse what this one played, or play what it did not."""
         pairs = zip(self.recordings.interactions, self.recordings.played, strict=True)
         used_spare = any(interaction.spare and played for interaction, played in pairs)
-        return used_spare or self._has_repeated or bool(self.unplayed())
+        if used_spare or self._has_repeated or self._has_kept_changed_request:
+            return True
+        return bool(self.unplayed())
 
     def _decide_model(self, request: Request) -> Decision:
         if self.policy.is_all_live:
@@ -176,9 +188,13 @@ class Player:
         if registry.is_pure(live.request):
             # A fresh embedding may differ in its last digits, and a frozen search would miss.
             return self.recordings.find_or_repeat(live, self._succeeded)
-        if self._model_is_live:
-            return None
-        return self.recordings.find(live, self._is_not_spare)
+        index = None
+        if not self._model_is_live:
+            index = self.recordings.find(live, self._is_not_spare)
+        if index is None and self.earlier_turns:
+            index = self.earlier_turns.find(live)
+            self._has_kept_changed_request |= index is not None
+        return index
 
     def _ask_live_model(self, live: NormalizedRequest) -> GoLive | Miss:
         """Go live with no reference to replayed state, unless that could write to the world."""

@@ -22,7 +22,9 @@ Writes = tuple[Request, ...]
 
 def may_write(request: Request) -> bool:
     """Whether the request may be a write. It ignores `reads`, which can change after recording."""
-    return request.method not in SAFE_METHODS and classify.background_kind(request) is None
+    if request.method in SAFE_METHODS or request.is_tool_call:
+        return False
+    return classify.background_kind(request) is None
 
 
 def with_writes_before(interactions: Iterable[Interaction]) -> Iterator[tuple[Interaction, Writes]]:
