@@ -37,6 +37,7 @@ SIGNATURES = {
     "Recorder.flush": "(self, timeout=30)",
     "ToolCall": "(name, args, result, id, step)",
     "Trace.only": "(self, *, system=None, offering=None)",
+    "Trace.turn": "(self, n)",
     "Trace.assert_called": "(self, name, args=None, *, result=None, times=None)",
     "Trace.assert_not_called": "(self, name, args=None)",
     "Trace.assert_no_tools": "(self)",
