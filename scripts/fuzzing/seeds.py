@@ -76,13 +76,32 @@ _FORMATS = [
     (providers.GeminiServer, _GEMINI, f"{_GOOGLE}:streamGenerateContent", "?alt=sse"),
     (providers.ConverseServer, _CONVERSE, f"{_BEDROCK}/converse", "-stream"),
 ]
+# Formats with no scripted server: a path, a request and its reply.
+_STEP = {"type": "function_call", "id": "c1", "name": "status", "arguments": _ARGS}
+_WRITTEN = [
+    (
+        "/v2/chat",
+        {"messages": _CHAT[1], **_CHAT[2]},
+        {"message": _CHAT[1][1], "finish_reason": "TOOL_CALL", "usage": {"tokens": {}}},
+    ),
+    (
+        "/v1beta/interactions",
+        {"model": "m", "input": [_STEP, {"type": "function_result", "call_id": "c1"}]},
+        {"id": "v1_a", "status": "completed", "steps": [_STEP, {"type": "google_search_call"}]},
+    ),
+    (
+        "/model/cohere.command-r/invoke",
+        {"message": "Where?", "chat_history": [{"role": "CHATBOT"}], "tools": [_FUNCTION]},
+        {"text": "Wait.", "tool_calls": [{"name": "status", "parameters": _ARGS}]},
+    ),
+]
 
 
 class Seeds:
     def __init__(self, also):
         paths = files.find_cassettes(["cassettes", "tests/samples", *filter(None, [also])])
         small = [path for path in paths if path.stat().st_size <= _LARGEST]
-        self.cassettes = [*map(files.load, small), *_scripted()]
+        self.cassettes = [*map(files.load, small), *_scripted(), *_written()]
         self.yaml_files = [path.read_bytes() for path in small if path.suffix == ".yaml"]
         self.by_wire, self.by_type = defaultdict(list), defaultdict(list)
         for cassette in self.cassettes:
@@ -102,6 +121,14 @@ def _scripted():
                 url = f"https://llm.test{path}{if_streamed * stream}"
                 bodies = ({**fields, "stream": stream, key: history[:end]} for end in (1, 3))
                 yield Cassette([_exchange(server, url, body) for body in bodies])
+
+
+def _written():
+    for path, asked, answered in _WRITTEN:
+        request = Request("POST", f"https://llm.test{path}", (), json.dumps(asked).encode())
+        headers = (("content-type", "application/json"),)
+        response = Response(200, headers, json.dumps(answered).encode())
+        yield Cassette([Interaction(request, response, lane="model")])
 
 
 def _exchange(server, url, fields):
