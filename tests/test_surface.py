@@ -102,6 +102,7 @@ COMMANDS = {
     "scrub": ["--replace"],
     "convert": ["--to"],
     "check": ["--max-age", "--max-size"],
+    "run": ["--record"],
 }
 
 

@@ -21,6 +21,7 @@ COMMANDS = {
     "scrub": "scrub",
     "convert": "cassettes",
     "check": "cassettes",
+    "run": "run",
 }
 
 # Exit code 1 is a finding, so nothing that goes wrong may end with it, as it does in click.

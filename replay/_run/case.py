@@ -29,6 +29,7 @@ from replay._matching.classify import background_kind
 from replay._matching.equivalence import same_traffic
 from replay._playback.misses import RerunHint
 from replay._playback.policy import POLICIES, LanePolicy, policy_for
+from replay._proxy.launch import following_children
 from replay._run.environment import (
     activate,
     bare_thread_check,
@@ -147,6 +148,8 @@ class Case:
         self._stack.enter_context(
             activate(self.engine, dummy_keys=self.policy.is_offline, clock=clock, is_test=is_test)
         )
+        children = following_children(self.engine, self.settings, self._notes.append)
+        self._stack.enter_context(children)
 
     def stop(self) -> None:
         """End the run. It is safe to call this more than once."""
