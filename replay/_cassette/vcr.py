@@ -313,7 +313,10 @@ def _mark_dummies(request: Request) -> Request:
 
 def _stands_for_a_credential(name: str, value: str, place: ScanPosition) -> bool:
     dummy = _is_dummy(value) or bool(_DUMMY_CREDENTIAL.fullmatch(value))
-    return dummy and _NAMES.secrecy(name, place) is not Secrecy.NONE
+    secrecy = _NAMES.secrecy(name, place)
+    if place == "field" and secrecy is Secrecy.IF_GENERATED:  # {"key": "xxx"} is ordinary data.
+        return False
+    return dummy and secrecy is not Secrecy.NONE
 
 
 def _marked_field(found: re.Match[str]) -> str:
