@@ -17,7 +17,7 @@ from typing import Any, Self
 from replay._interaction import bodies, jsonpath, urls
 from replay._interaction.json_body import DECODER, MessageCache
 from replay._interaction.messages import ALWAYS_MATCHED, Interaction, Lane, Request
-from replay._matching.mcp import PER_REQUEST_META
+from replay._matching.mcp import without_per_request_fields
 from replay._providers import registry
 from replay._providers.conventions import GENERATED_TEXT
 from replay._settings import Settings
@@ -212,21 +212,11 @@ def without_volatile_fields(body: Any, lane: Lane) -> Any:
     if lane == "model":
         generated = _CACHE_KEY.fullmatch(str(body.get("prompt_cache_key")))
         if generated:
-            return _without(body, "prompt_cache_key")
+            return {name: value for name, value in body.items() if name != "prompt_cache_key"}
         return body
     if "jsonrpc" not in body or "method" not in body:
         return body
-    if "id" in body:
-        body = {**body, "id": None}
-    params = body.get("params", {})
-    if not isinstance(params, dict):
-        return body
-    if body["method"] == "notifications/cancelled":
-        params = _without(params, "requestId")
-    if isinstance(meta := params.get("_meta"), dict):
-        meta = _without(meta, *PER_REQUEST_META)
-        params = _with_or_without(params, "_meta", meta)
-    return _with_or_without(body, "params", params)
+    return without_per_request_fields(body)
 
 
 def is_generated(live: Request, key: object, *values: str) -> bool:
@@ -243,17 +233,6 @@ def is_generated(live: Request, key: object, *values: str) -> bool:
 def is_for_aws(request: Request) -> bool:
     """Whether a request is signed for AWS, judged by what a cassette keeps of the header."""
     return (request.header("authorization") or "").startswith("AWS4-")
-
-
-def _without(fields: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if key not in names}
-
-
-def _with_or_without(fields: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
-    """Set the field `name` to `value`, or remove it if `value` is empty."""
-    if value:
-        return {**fields, name: value}
-    return _without(fields, name)
 
 
 def _applying(rules: list[tuple[urls.UrlPattern, list[Any]]], request: Request) -> list[Any]:
