@@ -191,8 +191,8 @@ class MissExplainer:
                 *self._fix("If it may, allow it:", self._player.policy.mode, "all"),
             ]
         return [
-            f"{lead} It continues a response or a conversation that was replayed (as with "
-            "previous_response_id), which the provider may no longer have.",
+            f"{lead} It refers to a response or a conversation that was replayed, which the "
+            "provider may no longer have, and the history cannot be sent in its place.",
             *self._fix("Re-record with the model live from the start:", "model"),
         ]
 
