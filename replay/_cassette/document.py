@@ -41,6 +41,7 @@ from replay._interaction.messages import (
     Request,
     Response,
 )
+from replay._providers.registry import with_known_lanes
 from replay._trace.trace import summary
 
 FORMAT = 2
@@ -140,7 +141,7 @@ class _Reader:
                     found[index] = replace(found[index], after=self._after(entry))
         except FormatError as error:
             raise error.within("interactions", index) from None
-        return found
+        return with_known_lanes(found)
 
     def _interaction(self, stored: Any) -> Interaction:
         check_keys(stored, _INTERACTION_KEYS)

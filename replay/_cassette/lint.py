@@ -184,7 +184,10 @@ def _has_error_inside_200(interaction: Interaction) -> bool:
     if response is None or response.status != 200:
         return False
     provider = registry.provider_of(interaction.request)
-    return provider is not None and bool(provider.read_reply(response).error)
+    if provider is None:
+        return False
+    reply = provider.read_reply(response)
+    return bool(reply.error) and not reply.pending
 
 
 def _origin_leaks(cassette: Cassette, redactor: Redactor) -> bool:
