@@ -53,7 +53,7 @@ _INTERACTION_KEYS = frozenset(
 )
 _REQUEST_KEYS = bodies.KEYS | {"method", "url", "headers"}
 _EXTENDING_KEYS = frozenset(
-    {"extends", "method", "url", "headers", "json", "style", "without", "order"}
+    {"extends", "method", "url", "headers", "json", "style", "without", "order", "grows"}
 )
 _RESPONSE_KEYS = bodies.KEYS | {"status", "reason", "headers", "abandoned"}
 _ERROR_KEYS = frozenset({"kind", "name", "message"})

@@ -88,7 +88,7 @@ def test_the_schema_and_the_reader_refuse_the_same_shapes(wrong):
     tried = set()
     for place, put in changes(sample):
         kind = tuple(key for key in place if isinstance(key, str))
-        if {"json", "input"} & set(kind) or kind in tried:
+        if {"json", "input", "values"} & set(kind) or kind in tried:
             continue
         tried.add(kind)
         document = checked = put(wrong)

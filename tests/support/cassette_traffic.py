@@ -6,6 +6,7 @@ from datetime import datetime
 
 from replay._cassette.cassette import ALL_LIVE_KINDS, Cassette, Origin
 from replay._interaction.messages import Failure, Interaction, Request, Response
+from replay._interaction.streams import AWS_EVENT_STREAM, frame_from_text
 
 JSON = (("content-type", "application/json"),)
 SSE = (("content-type", "text/event-stream"),)
@@ -111,6 +112,20 @@ def everything_in_format_2():
     old = everything()
     more = [
         get("/judge", aside=True),
+        get(
+            "/words",
+            b"".join(
+                b'data: {"id":"a","n":%d,"text":"\\u00e9%d" }\n\n' % (n, n) for n in (1, 2, 3)
+            ),
+            SSE,
+        ),
+        get(
+            "/frames",
+            frame_from_text(':event-type: a\n\n{"text":"Hi"}'),
+            (("content-type", AWS_EVENT_STREAM),),
+        ),
+        step([said("user", "Think. " * 100 + "Go? Answer.")]),
+        step([said("user", "Think. " * 100 + "Seen: paid. Answer.")]),
         get("/weather", branch=((1, 1),)),
         get("/tickets", branch=((1, 2), (2, 1))),
     ]
