@@ -12,7 +12,8 @@ from replay._matching.normalize import Normalizer
 from replay._providers import registry
 from replay._redaction.secrets import Redactor, redactor_for
 from replay._settings import Settings
-from replay._trace.trace import Trace, entries_of, is_in_trace
+from replay._trace.steps import is_in_trace
+from replay._trace.trace import Trace, entries_of
 
 # The traffic of child processes, MCP over stdio included, and of the Python clients in
 # "more_clients", such as bare `http.client`. Format 1 and vcrpy's files hold none of these.
