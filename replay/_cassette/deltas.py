@@ -7,13 +7,15 @@ Spans taken from the base's list only move forward, so no body can grow larger t
 import json
 import re
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import compress, count, islice
-from operator import is_not
+from operator import getitem, is_not
 from typing import Any, NamedTuple
 
 from replay._cassette.encodings import Row
+from replay._cassette.growing_text import apply_growth, find_growth
 from replay._cassette.validation import Budget, FormatError, check_value, read_field, strings
 from replay._interaction.json_body import PartTextCache, Texts
 
@@ -25,6 +27,8 @@ _REACH = 3
 _WORTHWHILE_BYTES = 256
 # About what it takes to store a reference to a span of the base.
 _REFERENCE_BYTES = 20
+# A text that has grown is sought only if a request would otherwise store this much.
+_GROWTH_BYTES = 512
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
@@ -44,6 +48,8 @@ class _Plan:
     base: int
     changed: dict[str, list[_Span] | None]  # None: the whole value is new.
     stored_bytes: int
+    # Insertions into texts that are otherwise taken from the base.
+    grows: Sequence[dict[str, Any]] = ()
 
 
 class Deltas:
@@ -52,6 +58,7 @@ class Deltas:
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
         self._bodies: dict[int, Texts] = {}
+        self._latest: deque[tuple[int, dict[str, Any]]] = deque(maxlen=_REACH + 1)
         self._holders: dict[str, deque[int]] = {}
         self._parts = PartTextCache(_encode)  # As JSON text, in which true is not 1.
 
@@ -59,12 +66,40 @@ class Deltas:
         """Return the index of the body's base, if any is worth having, and the keys to store."""
         texts = self._parts.of(body)
         plans = [_plan(texts, self._bodies[base], base) for base in self._candidates(texts)]
+        if all(plan.stored_bytes > _GROWTH_BYTES for plan in filter(None, plans)):
+            plans += [self._plan_growth(body, texts, *latest) for latest in self._latest]
+        self._latest.append((index, body))
         plan = min(filter(None, plans), key=lambda p: (p.stored_bytes, -p.base), default=None)
         if plan is None:
             self._remember(index, texts, dict.fromkeys(texts))
             return None, {"json": body}
         self._remember(index, texts, plan.changed)
         return plan.base, self._write(body, self._bodies[plan.base], plan)
+
+    def _plan_growth(
+        self, body: dict[str, Any], texts: Texts, base: int, old: dict[str, Any]
+    ) -> _Plan | None:
+        """Plan the body as if the texts that have grown were still the base's."""
+        old_texts = self._bodies[base]
+        ungrown = dict(texts)
+        grows = []
+        for name in (name for name in texts if name in old and texts[name] != old_texts[name]):
+            if isinstance(body[name], list) and isinstance(old[name], list):
+                ungrown[name] = items = list(texts[name])
+                for at, (was, now) in enumerate(zip(old_texts[name], items, strict=False)):
+                    if len(now) <= len(was):
+                        continue
+                    if found := find_growth(old[name][at], body[name][at], [name, at]):
+                        items[at] = was
+                        grows += found
+            elif found := find_growth(old[name], body[name], [name]):
+                ungrown[name] = old_texts[name]
+                grows += found
+        plan = _plan(ungrown, old_texts, base) if grows else None
+        if plan is None:
+            return None
+        added = sum(len(insertion["text"]) for insertion in grows)
+        return replace(plan, stored_bytes=plan.stored_bytes + added, grows=grows)
 
     def _candidates(self, texts: Texts) -> set[int]:
         found = set(islice(reversed(self._bodies), 1))
@@ -95,6 +130,9 @@ class Deltas:
         stored: dict[str, Any] = {}
         if changed:
             stored["json"] = changed
+        if plan.grows:
+            stored["grows"] = list(plan.grows)
+            self._budget.expand(1, sum(len(_at(body, grown["at"])) for grown in plan.grows))
         if without := Row(name for name in base if name not in body):
             stored["without"] = without
         if [name for name in {**base, **body} if name in body] != list(body):
@@ -118,10 +156,16 @@ def apply(stored: dict[str, Any], base: dict[str, Any], budget: Budget) -> dict[
             body[name] = _expand(value, base.get(name), budget)
         except FormatError as error:
             raise error.within("json", name) from None
+    if "grows" in stored:
+        body = apply_growth(body, stored["grows"], budget)
     if "order" in stored:
         order = strings(stored["order"], "order")
         return {name: body[name] for name in [*order, *body] if name in body}
     return body
+
+
+def _at(body: Any, place: Sequence[str | int]) -> Any:
+    return reduce(getitem, place, body)
 
 
 def _as_list(parts: str | list[str]) -> list[str]:
