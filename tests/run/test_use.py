@@ -173,7 +173,8 @@ def test_the_guard_refuses_what_allow_hosts_does_not_name():
         socket.getaddrinfo("db.test", 5432)
 
 
-def test_a_child_process_is_warned_of_once():
+def test_a_child_process_that_an_old_cassette_lacks_is_warned_of_once(tmp_path):
+    (tmp_path / "c.json").write_text('{"format": 1, "interactions": []}')
     with pytest.warns(replay.ReplayWarning, match="child process") as caught, replay.use("c.json"):
         for _ in range(2):
             subprocess.run([sys.executable, "-c", ""], check=True)
