@@ -65,6 +65,7 @@ def pytest_configure(config: pytest.Config) -> None:
         return
 
     from replay._pytest.collection import CollectionPlugin
+    from replay._pytest.held_servers import HeldServersPlugin
     from replay._pytest.options import Options
     from replay._pytest.runner import RunnerPlugin
     from replay._pytest.summary_plugin import SummaryPlugin
@@ -76,6 +77,7 @@ def pytest_configure(config: pytest.Config) -> None:
     collection = CollectionPlugin(config, options)
     config.pluginmanager.register(collection, "replay-cassettes-collection")
     config.pluginmanager.register(RunnerPlugin(config, options), _RUNNER)
+    config.pluginmanager.register(HeldServersPlugin(options), "replay-cassettes-held-servers")
     is_xdist_worker = hasattr(config, "workerinput")
     if not is_xdist_worker:
         summary = SummaryPlugin(options, collection)

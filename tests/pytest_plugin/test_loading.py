@@ -13,6 +13,7 @@ LIGHT_MODULES = {
     "replay._pytest",
     "replay._pytest.collection",
     "replay._pytest.dummy_keys",
+    "replay._pytest.held_servers",
     "replay._pytest.options",
     "replay._pytest.plugin",
     "replay._pytest.results",
