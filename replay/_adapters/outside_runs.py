@@ -21,7 +21,6 @@ __tracebackhide__ = True
 
 # These pools' threads get the context of each job, so who started the thread says nothing.
 _POOLS = ("concurrent.futures.", "anyio.", "trio.")
-_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 
 _observers: list[NetworkPolicy] = []
 # The name of the frozen run that started each thread.
@@ -80,7 +79,7 @@ class Observed:
 
     def _note(self, request: Request) -> None:
         url = urls.split(request.url)
-        port = url.port or _DEFAULT_PORTS.get(url.scheme)
+        port = url.port or urls.DEFAULT_PORTS.get(url.scheme)
         self._watcher.live_traffic("HTTP", f"{url.host}:{port}" if port else url.host)
 
 

@@ -156,6 +156,7 @@ class CaseRun:
         case = self.case
         result = CaseResult(self._item.nodeid, cassette=str(case.path))
         result.replayed = self._has_started and case.policy.is_offline and case.cassette is not None
+        result.remarks = _remarks(case)
         result.sources.append(late_source(case.name))
         self.add_spending(result)
         if self._options.gate or self._options.report:
@@ -254,6 +255,7 @@ def summarize_block(case: Case, saved: Saved) -> CaseResult:
     """Return the result of a `replay.use` block's finished run."""
     result = CaseResult(case.name, is_case=False, cassette=str(case.path))
     result.replayed = case.policy.is_offline and case.cassette is not None
+    result.remarks = _remarks(case)
     _add_live_calls(result, case)
     _add_saving(result, case, saved)
     return result
@@ -262,6 +264,10 @@ def summarize_block(case: Case, saved: Saved) -> CaseResult:
 def escapes_of(network: NetworkUse) -> Escapes:
     """Return what a watcher saw, as it travels on a report."""
     return Escapes(sorted(network.live), sorted(network.allowed), network.unwatched())
+
+
+def _remarks(case: Case) -> list[str]:
+    return [f"{case.name}: {remark}" for remark in case.result.remarks]
 
 
 def _add_live_calls(result: CaseResult, case: Case) -> None:

@@ -135,6 +135,8 @@ class CaseResult:
     """Whether the case ran against its cassette with no live lane."""
     notes: list[str] = field(default_factory=list)
     """Warnings for the closing summary."""
+    remarks: list[str] = field(default_factory=list)
+    """What the summary should say of the run, though nothing is amiss."""
     spending: Spending = field(default_factory=Spending)
     saving: Saving = field(default_factory=Saving)
     versions: Versions = field(default_factory=Versions)

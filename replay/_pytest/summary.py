@@ -174,6 +174,7 @@ def _run_lines(results: Results, diffs: Sequence["CassetteDiff"], root: Path) ->
         yield "If a failed take is the intended behaviour, accept it and mend the test:"
         yield f"  replay accept {shlex.quote(_display(acceptable[0]))}"
     warnings = [f"warning: {note}" for case in cases for note in case.notes]
+    warnings += [f"note: {remark}" for run in listed for remark in run.remarks]
     if warnings:
         yield ""
         yield from warnings
