@@ -8,6 +8,7 @@ Work that cannot be followed, such as a bare thread, belongs to no fork, and so 
 import sys
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, Protocol
@@ -57,6 +58,8 @@ _forks = count(1)
 _requests = 0
 _tasks: WeakKeyDictionary[Any, Strand] = WeakKeyDictionary()
 _thread = threading.local()
+# anyio's worker threads are no pool that is followed, but run each job in its task's context.
+_task_strand: ContextVar[Strand | None] = ContextVar("replay_task_strand", default=None)
 
 
 def branch_of_request() -> Branch:
@@ -72,9 +75,9 @@ def current_strand() -> Strand:
     loop = asyncio and asyncio.events._get_running_loop()
     if asyncio and loop and (task := asyncio.current_task(loop)) in _tasks:
         return _tasks[task]
-    strand: Strand | None = getattr(_thread, "strand", None)
+    strand: Strand | None = getattr(_thread, "strand", None) or _task_strand.get()
     if strand is None:
-        strand = _thread.strand = Strand()
+        strand = vars(_thread).setdefault("own_strand", Strand())
     return strand
 
 
@@ -98,7 +101,11 @@ def following_tasks(
             return create(*args, **kwargs)
         parent = current_strand()
         strand = parent.fork(is_task=True)
-        task = create(*args, **kwargs)
+        token = _task_strand.set(strand)
+        try:
+            task = create(*args, **kwargs)
+        finally:
+            _task_strand.reset(token)
         _tasks[task] = strand
         parent.started(task)
         return task
