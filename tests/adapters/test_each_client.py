@@ -276,3 +276,53 @@ def test_text_in_a_chunked_upload_is_sent_as_utf_8(server, twice):
     twice(lambda: requests.post(server.url, data=iter(["Zoë"])).status_code)
 
     assert stored()[0].request.body == server.seen[0].body == "Zoë".encode()
+
+
+def test_a_head_of_a_compressed_object_keeps_its_length(client, server, twice):
+    zipped = gzip.compress(AUDIO)
+    server.respond = lambda _: Reply(zipped, headers={"Content-Encoding": "gzip"})
+
+    def head():
+        with client() as opened:
+            return opened.fetch(server.url, "HEAD").header("content-length")
+
+    assert twice(head) == [str(len(zipped))]
+
+
+def test_an_aiohttp_response_class_may_read_its_body_early(server, twice):
+    server.respond = lambda _: b"come back later"
+
+    class Eager(aiohttp.ClientResponse):
+        async def start(self, connection):
+            await super().start(connection)
+            self.early = await self.content.readexactly(4)
+            return self
+
+    async def get():
+        async with aiohttp.ClientSession(response_class=Eager) as s, s.get(server.url) as response:
+            return response.early, await response.read()
+
+    assert twice(lambda: asyncio.run(get())) == (b"come", b" back later")
+
+
+def test_a_response_header_in_match_headers_is_kept(server):
+    server.respond = lambda _: Reply(headers={"Correlation-ID": "one"})
+
+    for record in ("all", "none"):
+        with replay.use("cassette.json", record=record, match_headers=["correlation-id"]):
+            assert requests.get(server.url).headers["correlation-id"] == "one"
+
+
+def test_multipart_inside_multipart_is_matched_by_its_parts(server, twice, replaying):
+    async def post(change):
+        outer = aiohttp.MultipartWriter("mixed")
+        inner = aiohttp.MultipartWriter("mixed")
+        inner.append(change)
+        outer.append(inner)
+        async with aiohttp.ClientSession() as session, session.post(server.url, data=outer) as got:
+            return await got.read()
+
+    twice(lambda: asyncio.run(post("first")))
+
+    with pytest.raises(replay.Mismatch, match="second"), replaying():
+        asyncio.run(post("second"))
