@@ -54,6 +54,8 @@ KEY_PATTERNS = {
         # Hashes of passwords, as crypt(3) writes them
         "$": r"\$(?:2[aby]\$[0-9]{2}|apr1|[156y]|argon2(?:id|i|d))\$(?:[\w./=,+]{1,64}+\$){0,3}"
         r"[A-Za-z0-9./+]{22,}+",
+        # Resend
+        "re_": rf"{_START}re_{_RANDOM}{_ALNUM}{{8}}_{_ALNUM}{{24}}(?!{_CHAR})",
         # SendGrid
         "SG.": rf"{_START}SG\.{_CHAR}{{20,}}+\.{_CHAR}{{20,}}+",
         # JSON Web Tokens
@@ -92,7 +94,7 @@ _PREFIXES = {
     "hvs. hvb. hvr. FLWSECK- FLWSECK_TEST-",
     32: "shpat_ shpca_ shppa_ shpss_ dapi p8e- ico- pnu_ "
     "pscale_tkn_ pscale_pw_ pscale_oauth_ glc_ glsa_ api_org_ fc- ek_ pat-na1- pat-eu1- AQVN "
-    "A3- tgp_v1_ sb_secret_ figd_ apify_api_ nfp_",
+    "tskey-auth- tskey-api- A3- tgp_v1_ sb_secret_ figd_ apify_api_ nfp_",
     40: "pylf_v1_ pylf_v2_ phx_ phs_ sbp_ lin_api_ lin_oauth_ ntn_ secret_ pul- sgp_ e2b_ jina_ "
     "dp.pt. dp.st. dp.sa. dp.ct. duffel_test_ duffel_live_ shippo_live_ shippo_test_ fo1_ "
     "rubygems_ tk-us- sha256~ squ_ sqp_ sqa_ tfp_ access-sandbox- access-production- llx-",

@@ -59,10 +59,12 @@ _ARRAY_OF_PAIRS = Regex(rf"\[(?:\s*+\[\s*+{_LITERAL}\s*+,\s*+{_LITERAL}\s*+\]\s*
 # A string (group 1), with the colon after it if it is a name (group 2), or else a bracket.
 _MEMBER_OR_BRACKET = Regex(rf"({_LITERAL})(\s*+:\s*+)?|[\[\]{{}}]")
 # Up to the value in ("X-Api-Key", "...") and in ["--api-key", "..."]. Group 2 is the name.
-_PAIR = Regex(rf"""[(\[]\s*+(["'])([\w.-]{{1,100}}+)\1\s*+,\s*+(?={_LITERAL}\s*+[)\]])""")
+_PAIR = Regex(rf"""[(\[]\s*+(["'])([\w.#-]{{1,100}}+)\1\s*+,\s*+(?={_LITERAL}\s*+[)\]])""")
 _FLAG_IN_LIST = Regex(r"""(["'])--([\w-]{1,100}+)\1\s*+,\s*+(?=["'][^-])""")
 # The field of a record that holds its name, and the one that holds its value.
-_LABEL_FIELD = Regex(r"(?i)\w*(?:name|key)|field|label|id|type|selector|setting|variable|header")
+_LABEL_FIELD = Regex(
+    r"(?i)\w*(?:name|key)|field|label|id|type|selector|setting|property|variable|header"
+)
 _VALUE_FIELD = Regex(r"(?i)\w*value|val")
 # A member that says that its record's value is secret, whatever the record's name.
 _SECRET_FLAG = Regex(r"""(?i)(?:type["']\s*+:\s*+["']securestring|sensitive["']\s*+:\s*+true)""")
@@ -124,7 +126,7 @@ _XML_ELEMENT = Regex(
 _USERINFO = Regex(r"://([^\s/?#:@\"<>\\]*+)(?::([^\s/?#\"<>\\]*))?@")
 # The same where the password holds a character that should have been escaped.
 _UNESCAPED_USERINFO = Regex(
-    r"://([^\s/?#:@\"<>\\\[]*+):"
+    r"://([^\s/?#:\"<>\\\[]*+):"
     r"(?!\d{1,5}+(?:[/?#,;)']|\Z))"  # not a port
     r"([^\s\"<>\\]{1,100}?)@(?=[\w.:-]++(?![^\s/?,\"<>\\]{0,100}@))"
 )
@@ -194,7 +196,9 @@ class SecretFields:
             name = pair[2]
             value = _peek(_STRING, text, pair.end())[1:-1]
             # Two names in a row are more often a list of columns than a name and its value.
-            is_setting = name != name.lower() or "-" in name or name == "authorization"
+            is_setting = (
+                name != name.lower() or "-" in name or name[0] == "#" or name == "authorization"
+            )
             is_name = value.isupper() or self._names.secrecy(value, "field")
             is_one_word = " " not in value or _AUTH_SCHEME.compiled.match(value)
             if (is_setting and is_one_word and not is_name) or looks_random(value):
@@ -363,6 +367,8 @@ class FreeTextSecrets:
             yield from shifted(self._fields.in_value(name, value, "header"), at)
         elif not self._names.secrecy(name, "field") or (name, sign) == ("PASS", ": "):
             return  # Test runners print "PASS: name".
+        elif before == sign == ":":
+            return  # One segment of an ARN, or of a key in Redis.
         elif enclosed := _ENCLOSED_VALUE.compiled.match(text, at, at + _MAX_PEEK):
             group = enclosed.lastindex or 0
             if not is_placeholder(enclosed[0]):
@@ -460,7 +466,7 @@ def _is_secret(name: str, value: str, secrecy: Secrecy, place: ScanPosition) -> 
         return True
     if name in ("pwd", "oldpwd", "old_pwd") and is_path(value):
         return False
-    if name == "pass" and (is_ordinary_word(value) or (value.isdigit() and len(value) < 4)):
+    if name == "pass" and (is_ordinary_word(value) or " " in value or len(value) < 4):
         return False
     return not is_placeholder(value)
 

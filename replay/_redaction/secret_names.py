@@ -24,7 +24,7 @@ _QUALIFIERS = _words(
 )
 # First words that make a name a question or an action: is_secret, forgot_password.
 _VERBS = _words(
-    "is has requires require need needs use uses using show hide forgot change reset enable allow "
+    "is has no requires require need needs use uses using show hide forgot change reset enable allow "
     "can should remember generate"
 )
 # The word before "token" where it is a cursor, an idempotency key or a piece of a model's text.
@@ -71,12 +71,12 @@ _PLAIN_ENDINGS = (
 _PLAIN_LAST_WORDS = _words("pwd pw psw pswd psk senha")
 _DOUBTFUL_ENDINGS = (
     *("token", "secret", "secrets", "credential", "credentials", "creds", "apikeys", "jwt"),
-    *("cookies", "bearer"),
+    *("cookies", "bearer", "totp"),
 )
 _COOKIE_HEADERS = _words("cookie setcookie setcookie2 proxyauthorization")
 # The last word of the name of a header or a query parameter.
 _PLAIN_IN_HEADER = _words(
-    "auth authentication authorization credential jwt signature sig hmac token secret key"
+    "auth authentication authorization credential jwt signature sig hmac token secret key pass"
 )
 _PLAIN_IN_QUERY = _words("authorization credential jwt sig hmac jsessionid phpsessid")
 _DOUBTFUL_IN_QUERY = _words("auth authentication signature")
@@ -86,11 +86,11 @@ _AUTHENTICATING = ("auth", "cookie", "api_key", "apikey", "subscription_key", "_
 # For the cheap look, in lower case. A text that holds one of these is read closely.
 _RARE_HINTS = (
     *("secret", "passw", "pw", "psw", "psk", "cred", "jwt", "cookie", "bearer", "senha", "kennw"),
-    *("wachtw", "contrase", "verifier", *COMMAND_HINTS),
+    *("wachtw", "contrase", "verifier", "totp", *COMMAND_HINTS),
 )
 _END_OF_NAME = (
     r"(?:[_.-]?(?:\d|id\b|va|te|st|pl|ra|ha|ba|b6|he|da|pr|de|li|ne|ol|cu|co|ag|re|ve|ch)\w{0,12}+)?"
-    r"(?:[\\\"'>\]<*`\r\n]|[ \t]*+[:=]| (?:is )?[\\\"'`]*+[^\s\"]{8})"
+    r"(?:[\\\"'>\]<*`\r\n,()]|[ \t]*+[:=]| (?:is )?[\\\"'`]*+[^\s\"]{8})"
 )
 # These are in most traffic, so what follows must fit too. Each regex begins with its hint, which
 # makes the search as quick as that for a plain text.

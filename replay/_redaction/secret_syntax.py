@@ -17,7 +17,7 @@ _WORD = rf"""(?P<value>{_IN_QUOTES}|[^\s"'`\\<>|;&=-][^\s"'`\\<>]{{0,4096}}+)"""
 _LINE_END = r"(?=[ \t]*+(?:[\r\n#]|\Z))"
 # The rest of one command, which may go on over lines that end in a backslash.
 _ARGUMENTS = r"\b(?:[^\r\n|;&]|(?<=\\)\n){0,200}?[ \t]"
-_SECRET_WORD = r"(?:password|passwd|passphrase|passcode|pwd|secret|token|key)"
+_SECRET_WORD = r"(?:password|passwd|passphrase|passcode|pwd|secret|(?:auth)?token|key)"
 _NAME_HINTS = ("pass", "pw", "secret", "token", "key", "auth")
 
 
@@ -47,8 +47,9 @@ _COMMANDS = (
     _Idiom(("mysql", "mariadb"), rf"(?:mysql|mariadb)[a-z]{{0,8}}+{_ARGUMENTS}-p{_WORD}"),
     _Idiom(("securestring",), rf"ConvertTo-SecureString (?:-String )?{_QUOTED}"),
     _Idiom(("sshpass",), rf"sshpass -p ?{_WORD}"),
-    _Idiom((" -p ",), rf"\b(?:login|mongo(?:sh|dump|restore)?){_ARGUMENTS}-p {_WORD}"),
+    _Idiom((" -p ",), rf"\b(?:login|twine|mongo(?:sh|dump|restore)?){_ARGUMENTS}-p {_WORD}"),
     _Idiom((" -p ",), rf"\b(?:sqlcmd|bcp|mosquitto_[ps]ub|zip|unzip){_ARGUMENTS}-P {_WORD}"),
+    _Idiom(("htpasswd",), rf"htpasswd -[a-zA-Z]{{0,3}}b[a-mo-zA-Z]{{0,3}} \S++ \S++ {_WORD}"),
     _Idiom(("redis-cli",), rf"redis-cli{_ARGUMENTS}-a {_WORD}"),
     _Idiom(("ldap",), rf"ldap[a-z]{{3,8}}+{_ARGUMENTS}-w {_WORD}"),
     _Idiom(
@@ -94,7 +95,7 @@ _IDIOMS = (
     _Idiom(("password", "secret"), r"(?<!\w)(?P<name>PASSWORD|SECRET) (?P<value>'[^'\r\n]++')"),
     _Idiom(
         ("password",),
-        r"(?i)\b(?:user|role) [^\r\n;]{1,100}? password (?P<value>'[^'\r\n]++')(?=;|\Z| [a-z]++;)",
+        r"(?i)\b(?:user|role) [^\r\n;]{1,100}? password (?P<value>'[^'\r\n]++')(?=[;,)]|\Z| [a-z]++;)",
     ),
     _Idiom(("password for ",), rf"(?i)set password for \S{{1,100}}+ ?= ?(?:password\()?{_QUOTED}"),
     # Source code
@@ -143,7 +144,7 @@ _IDIOMS = (
 COMMAND_HINTS = tuple(dict.fromkeys(hint for idiom in _COMMANDS for hint in idiom.hints))
 
 _INSERT = Regex(r"(?i)insert into [\w.\"`]++ ?\(([^()]{1,1000}+)\)\s*+values\s*+")
-_SQL_VALUE = Regex(r"[\s,]*+(\()?\s*+('(?:[^']|'')*+'|(?:[^,()']|\([^()]{0,200}+\))++)\)?")
+_SQL_VALUE = Regex(r"[\s,]*+(\()?\s*+('(?:[^']|'')*+'|(?:[^,()']|\([^()]{0,200}+\)){1,200}+)\)?")
 _CSV_HEAD = Regex(r"(?m)^[\w -]{1,40}+(?:,[\w -]{1,40}+)++(?=\r?\n)")
 _CSV_ROW = Regex(r"\r?\n([^\r\n]++)")
 

@@ -17,6 +17,7 @@ _PUBLIC_VALUE = Regex(
     r"|^[~.]{0,2}/[a-z.]++/|^[A-Za-z][a-z_-]{3,}+/"  # a path
     r"|\.(?:[a-z]{2,4}|mp[34])$"  # a file or a host
     r"|^0x[0-9a-fA-F]{40}$"  # the address of a coin's contract
+    r"|^(?i:oauth|sha|base|erc|utf)\d++$"  # a standard
     r"|^\d{4}-\d\d-\d\dT"  # a time
 )
 _PLACEHOLDER = Regex(
