@@ -24,8 +24,8 @@ _QUALIFIERS = _words(
 )
 # First words that make a name a question or an action: is_secret, forgot_password.
 _VERBS = _words(
-    "is has no requires require need needs use uses using show hide forgot change reset enable allow "
-    "can should remember generate"
+    "is has no requires require need needs use uses using show hide forgot change reset enable "
+    "allow can should remember generate"
 )
 # The word before "token" where it is a cursor, an idempotency key or a piece of a model's text.
 _HARMLESS_BEFORE_TOKEN = _words(

@@ -95,7 +95,8 @@ _IDIOMS = (
     _Idiom(("password", "secret"), r"(?<!\w)(?P<name>PASSWORD|SECRET) (?P<value>'[^'\r\n]++')"),
     _Idiom(
         ("password",),
-        r"(?i)\b(?:user|role) [^\r\n;]{1,100}? password (?P<value>'[^'\r\n]++')(?=[;,)]|\Z| [a-z]++;)",
+        r"(?i)\b(?:user|role) [^\r\n;]{1,100}? password "
+        r"(?P<value>'[^'\r\n]++')(?=[;,)]|\Z| [a-z]++;)",
     ),
     _Idiom(("password for ",), rf"(?i)set password for \S{{1,100}}+ ?= ?(?:password\()?{_QUOTED}"),
     # Source code
