@@ -66,6 +66,8 @@ _BAD_RESPONSE = re.compile(r"""(\d+), message=(['"].*['"]), url='(.*)'""", re.DO
 
 # The content encodings that aiohttp's parser undoes.
 _DECODED = ("gzip", "deflate", "br", "zstd")
+# The attribute of a live response that holds what to call when its head has come.
+_ON_HEAD = "_replay_on_head"
 _READS = ("read", "readany", "readchunk", "readuntil")
 
 
@@ -74,6 +76,19 @@ def install(module: ModuleType, route: Route) -> None:
     if "middlewares" not in signature(module.ClientSession._request).parameters:
         raise TypeError("aiohttp 3.12 or later is needed")
     patch(module.ClientSession, "_request", partial(_hook, route))
+    patch(module.ClientResponse, "start", _start_hook)
+
+
+def _start_hook(start: _Send) -> _Send:
+    """Tap a response as soon as it has a head, since a subclass's `start` may go on to read it."""
+
+    async def hooked(response: Any, connection: Any) -> Any:
+        started = await start(response, connection)
+        if on_head := vars(response).pop(_ON_HEAD, None):
+            on_head(response)
+        return started
+
+    return hooked
 
 
 def _hook(route: Route, request: _Send) -> _Send:
@@ -123,16 +138,27 @@ class _Middleware:
             return await self._send(request, send, outcome)
 
     async def _send(self, request: Any, send: _Send, tap: Tap | None) -> Any:
+        response_class = request.response_class
+
+        def tapped_response(*args: Any, **options: Any) -> Any:
+            response = response_class(*args, **options)
+            setattr(response, _ON_HEAD, partial(self._on_head, tap))
+            return response
+
+        request.response_class = tapped_response
         try:
             with live():
-                response = await send(request)
+                return await send(request)
         except BaseException as error:
             if tap is not None and (failure := _sending_failure(error, request)):
                 tap.fail(failure)
             raise
+        finally:
+            request.response_class = response_class
+
+    def _on_head(self, tap: Tap | None, response: Any) -> None:
         if tap is not None and response.status != 101:
-            _watch(response, tap, decompresses=self._decompresses)
-        return response
+            _watch(response, tap, decompresses=self._decompresses and response.method != "HEAD")
 
 
 def _translate(request: Any, body: bytes) -> Request:

@@ -207,7 +207,9 @@ class RecordingTap:
         response = None
         if self._head:
             status, headers, reason = self._head
-            headers, body = bodies.decode_content(headers, b"".join(self._chunks))
+            body = b"".join(self._chunks)
+            if self.request.method != "HEAD":  # Its headers describe a body that is not here.
+                headers, body = bodies.decode_content(headers, body)
             unusual = reason if reason != usual_phrase(status) else None
             response = Response(status, headers, body, unusual, abandoned=not is_over)
         interaction = Interaction(self.request, response, self._error, self.lane)

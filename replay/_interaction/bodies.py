@@ -24,6 +24,7 @@ BodyKind = Literal["JSON", "multipart", "form", "text"]
 FORM = "application/x-www-form-urlencoded"
 
 _BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
+_MULTIPART_TYPE = re.compile(rb"^content-type: *multipart/.*", re.IGNORECASE | re.MULTILINE)
 _NAME = re.compile(rb'[;\s]name=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
 # Python has codecs that are no character sets, and some take quadratic time.
 _NOT_CHARSETS = frozenset({"idna", "punycode", "raw-unicode-escape", "unicode-escape", "undefined"})
@@ -87,6 +88,13 @@ class Part:
             return ""
         return decode_text(found[1] or found[2] or b"")
 
+    def inner_parts(self) -> list[Part] | None:
+        """The parts of a part that is itself multipart, or `None`."""
+        found = _MULTIPART_TYPE.search(self.head)
+        if found is None or (mark := _boundary_in(decode_text(found[0], "latin-1"))) is None:
+            return None
+        return _split_multipart(self.content, mark)
+
 
 def read_query(query: str) -> dict[str, str | list[str]]:
     """Fields by name. A repeated name gives a list, whose order is kept since it may matter."""
@@ -100,7 +108,11 @@ def boundary(message: Request | Response) -> bytes | None:
     """The boundary of a multipart message, or `None` for any other message."""
     if not message.media_type.startswith("multipart/"):
         return None
-    found = _BOUNDARY.search(message.header("content-type") or "")
+    return _boundary_in(message.header("content-type") or "")
+
+
+def _boundary_in(content_type: str) -> bytes | None:
+    found = _BOUNDARY.search(content_type)
     if found is None:
         return None
     return (found[1] or found[2]).encode("latin-1", "replace")
@@ -110,7 +122,11 @@ def read_multipart(message: Request | Response) -> list[Part] | None:
     """The parts, or `None` if the body is not well-formed multipart."""
     if (mark := boundary(message)) is None:
         return None
-    before, *pieces = (b"\r\n" + message.body).split(b"\r\n--" + mark)
+    return _split_multipart(message.body, mark)
+
+
+def _split_multipart(body: bytes, mark: bytes) -> list[Part] | None:
+    before, *pieces = (b"\r\n" + body).split(b"\r\n--" + mark)
     if before.strip() or not pieces or pieces.pop().strip() != b"--":
         return None
     parts = []

@@ -243,15 +243,15 @@ def usual_phrase(status: int) -> str:
 
 
 def without_noise(interaction: Interaction, keep: Collection[str] = ()) -> Interaction:
-    """Drop the headers that are not stored, but for the request headers named in `keep`."""
+    """Drop the headers that are not stored, but for those named in `keep`."""
     request = interaction.request
     response = interaction.response
     if response is not None:
         # The length of a body that was not sent, or not read, cannot be worked out again.
-        length = []
+        kept = [name for name in keep if name != "content-length"]
         if request.method == "HEAD" or response.abandoned:
-            length.append("content-length")
-        response = replace(response, headers=_headers_without_noise(response.headers, length))
+            kept.append("content-length")
+        response = replace(response, headers=_headers_without_noise(response.headers, kept))
     after = interaction.after and tuple(
         _request_without_noise(write, keep) for write in interaction.after
     )
