@@ -20,8 +20,10 @@ from replay._interaction import urls
 from replay._interaction.messages import Request
 from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result
 
-# How agents that call tools in text bring a result back, under the user's role.
-_OBSERVATION = re.compile(r"\s*(?:Observation:|Call id:|<tool_response>|<tool_result>)")
+# What frameworks send in the user's role: a result of a call in text, or pydantic-ai's retry.
+_FEEDBACK = re.compile(
+    r"\s*(?:Observation:|Call id:|<tool_(?:response|result)>|Validation feedback:)"
+)
 
 
 @dataclass(eq=False, slots=True)
@@ -207,7 +209,7 @@ def new_input(node: StepNode) -> str:
         return words
     # The application may have answered for the model, with a tool's result or by itself.
     is_answered = answer.text and not answer.calls and not _repeats(answer, parent.reply)
-    if _OBSERVATION.match(words) or (parent.calls and not is_answered):
+    if _FEEDBACK.match(words) or (parent.calls and not is_answered):
         return ""
     if any(message.role == "user" and message.text for message in node.messages):
         return words

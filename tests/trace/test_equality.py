@@ -63,6 +63,7 @@ def test_a_run_its_cassette_and_the_reports_agree(shop, token_is_for):
     shown = json.loads(commands.run("show", "case.json", "--json").stdout)
     assert shown["tool_calls"] == [asdict(made) for made in recorded.tool_calls]
     assert shown["final_text"] == recorded.final_text == "Paid."
+    assert "other model request" not in commands.run("show", "case.json").stdout
     assert shown["usage"] == asdict(recorded.usage)
     assert [request["url"] for request in shown["requests"]] == [f"{shop.url}/orders/1"]
     assert [request.url for request in recorded.requests] == [f"{shop.url}/orders/1"]
