@@ -1,11 +1,13 @@
 """The parts of a run: its user turns, its agents, and whose each request is."""
 
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
 from threading import Barrier
 
+import anyio.to_thread
 import httpx
 import pytest
 
@@ -95,6 +97,7 @@ def other(system, asks):
         ([*other("Guard.", "Hm"), CHAT[0], *other("Guard.", SECOND), CHAT[1]], [1, 1, 2, 2]),
         ([*traffic("Plan."), *other("Worker.", "One"), *other("Worker.", "Two")], [1, 1, 1]),
         (traffic("Action: x", User("Observation: 4"), "Four."), [1, 1]),
+        (traffic("{", User("Validation feedback:\nBad JSON."), "{}"), [1, 1]),
         (traffic(STATUS, User("Here is the image."), "Seen."), [1, 1]),
         ([CHAT[0], http("POST", "/log"), EMBEDDING, http("POST", "/q"), CHAT[1]], [1, 1, 2, 2, 2]),
         ([CHAT[0], http("POST", "/search", {"q": SECOND}), CHAT[1]], [1, 2, 2]),
@@ -196,6 +199,17 @@ def test_agents_in_threads_keep_their_requests_in_the_run_the_file_and_the_repor
         if e["kind"] in ("system", "request")
     ]
     assert order in (["left", "left", "right", "right"], ["right", "right", "left", "left"])
+
+
+def test_tools_in_anyios_threads_keep_the_branch_of_their_task(server):
+    async def both():
+        await asyncio.gather(*(anyio.to_thread.run_sync(client.get, server.url) for _ in "ab"))
+
+    with httpx.Client(trust_env=False) as client, replay.use("c.json", record="all") as run:
+        asyncio.run(both())
+
+    one, two = (request.interaction for request in run.trace.requests)
+    assert one.ran_beside(two)
 
 
 def test_a_claim_can_rest_on_a_sub_agents_tool_at_any_depth():
