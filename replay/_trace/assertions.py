@@ -14,8 +14,7 @@ from replay._text import plural
 from replay._trace.delegation import Delegation, carries_reply
 from replay._trace.offers import calls_under
 from replay._trace.request_pattern import RequestPattern
-from replay._trace.steps import Step, ToolCall, WorldRequest, total_usage
-from replay._trace.steps import replies_of as replies_of
+from replay._trace.steps import Step, ToolCall, WorldRequest, replies_of, total_usage
 from replay._trace.timeline import TraceFormatter
 
 Regex = str | re.Pattern[str]

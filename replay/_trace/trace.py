@@ -23,11 +23,11 @@ from replay._trace.steps import (
     Step,
     ToolCall,
     WorldRequest,
+    is_in_trace,
     read_entries,
     replies_of,
     total_usage,
 )
-from replay._trace.steps import is_in_trace as is_in_trace
 from replay._trace.timeline import Redact, TimelineEvent, TraceFormatter, timeline_events
 from replay._trace.turns import Placed, place_in_turns
 from replay._trace.unread import calls_in_text, unread_traffic
