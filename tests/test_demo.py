@@ -15,7 +15,9 @@ ROOT = Path(__file__).resolve().parent.parent
 def checkout(tmp_path):
     folder = tmp_path / "checkout"
     for part in ("examples", "cassettes"):
-        shutil.copytree(ROOT / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            ROOT / part, folder / part, ignore=shutil.ignore_patterns("__pycache__", "node_modules")
+        )
     shutil.copy(ROOT / "pyproject.toml", folder)
     return folder
 

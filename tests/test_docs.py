@@ -31,7 +31,7 @@ def each(pages):
 @each([page for page in PAGES if blocks(page, "python")])
 def test_python_examples_run_as_the_examples_own_tests(page, tmp_path):
     for part in ("examples", "cassettes"):
-        shutil.copytree(ROOT / part, tmp_path / part)
+        shutil.copytree(ROOT / part, tmp_path / part, ignore=shutil.ignore_patterns("node_modules"))
     (tmp_path / "pytest.ini").touch()  # Or a file above it would decide the rootdir.
     code = "\n\n".join(blocks(page, "python"))
     if "def test_" not in code:
