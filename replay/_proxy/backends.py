@@ -10,6 +10,7 @@ A run that sends nothing live does none of this work.
 
 import os
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -17,12 +18,17 @@ from replay._engine.handler import RecordingTap
 from replay._interaction import urls
 from replay._interaction.messages import FROM_BACKEND, Request
 
+# The port of the child's connection that the engine is serving, if it is serving one.
+CLIENT_PORT: ContextVar[int | None] = ContextVar("replay.client_port", default=None)
+
 
 class Backends:
     """The processes below this one that listen on a port to which the run sent a live request."""
 
     def __init__(self) -> None:
-        self._called_ports: set[int] = set()
+        # Each called port, with its callers and their ancestors. Those are agents, even if they
+        # listen on the port themselves.
+        self._callers: dict[int, set[int]] = {}
         # The called ports whose listener has been found, in whichever process.
         self._settled_ports: set[int] = set()
         self._pids: set[int] = set()
@@ -34,7 +40,10 @@ class Backends:
         """Hear that the run is about to send `request` live."""
         url = urls.split(request.url)
         if urls.is_loopback(url.host) or url.host == "0.0.0.0":
-            self._called_ports.add(int(url.port or urls.DEFAULT_PORTS.get(url.scheme, "0")))
+            port = int(url.port or urls.DEFAULT_PORTS.get(url.scheme, "0"))
+            client_port = CLIENT_PORT.get()
+            callers = self._lineage(client_port) if client_port else set()
+            self._callers[port] = self._callers.get(port, set()) | callers
             if self._recorded:
                 self._find_listeners()
 
@@ -57,7 +66,7 @@ class Backends:
         self._recorded = []
 
     def _find_listeners(self) -> None:
-        sought = self._called_ports - self._settled_ports
+        sought = set(self._callers) - self._settled_ports
         if not sought:
             return
         import psutil
@@ -68,7 +77,8 @@ class Backends:
         for process in psutil.Process().children(recursive=True):
             if ports := _listening_ports(process) & (sought - own):
                 found |= ports
-                self._pids.add(process.pid)
+                if any(process.pid not in self._callers[port] for port in ports):
+                    self._pids.add(process.pid)
         with suppress(psutil.Error):  # macOS shows other users' sockets only to root.
             everyone: list[Any] = psutil.net_connections("tcp") if sought - found else []
             found |= {each.laddr.port for each in everyone if _is_a_strangers_listener(each)}

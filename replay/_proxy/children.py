@@ -15,7 +15,7 @@ from replay._engine.handler import Answer, Tap
 from replay._errors import Mismatch, ReplayError
 from replay._interaction.messages import Request
 from replay._proxy import environment, server
-from replay._proxy.backends import Backends
+from replay._proxy.backends import CLIENT_PORT, Backends
 from replay._proxy.workers import Ticket
 
 __tracebackhide__ = True
@@ -131,9 +131,15 @@ class Child:
         """Do what `Handler.begin` does, for the process that connected from `client_port`."""
         backends = self.run.backends
         if backends.is_backend(client_port) and not request.is_function_call:
+            if engine := self.run.engine:
+                engine.watcher.child_may_bypass(self.name, "a backend, whose own calls were live")
             return None
-        engine = self.engine
-        outcome = self.call(lambda: engine.begin(request))
+
+        def begin() -> Answer | Tap | None:
+            CLIENT_PORT.set(client_port)
+            return self.engine.begin(request)
+
+        outcome = self.call(begin)
         backends.note_outcome(client_port, outcome)
         return outcome
 

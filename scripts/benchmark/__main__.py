@@ -7,7 +7,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmark import growth, versus, workflows
+from benchmark import growth, proxy, versus, workflows
 from benchmark.bench import Bench
 
 TABLES = {
@@ -15,6 +15,7 @@ TABLES = {
     "record": versus.recording,
     "workflows": workflows.measure,
     "growth": growth.measure,
+    "proxy": proxy.measure,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
