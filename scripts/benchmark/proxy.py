@@ -2,7 +2,8 @@
 
 One client sends the same chat requests, each different from the last, over one connection. The
 figures are the CPU time of the process that answers. A start is all that comes before the first
-answer, and for replay it begins when a run starts its first child.
+answer. replay has two: from the moment at which a run starts its first child, and the whole process
+with Python and the cassette, which is how the peers are measured.
 """
 
 import json
@@ -33,14 +34,14 @@ with httpx.Client() as client:
         reply = client.post(sys.argv[1] + "/v1/chat/completions", json=body).json()
         assert reply["choices"][0]["message"]["content"] == {ANSWER!r}
 """
-# Prints the CPU seconds that the run's process spends on each of two children.
+# Prints the CPU seconds that the run's process spends on each of two children, and its total so far.
 RUN = f"""
 import subprocess, sys, time, replay
 with replay.use(sys.argv[1], record=sys.argv[2]):
     for span in (["0", "1"], ["1", "{REQUESTS + 1}"]):
         before = time.process_time()
         subprocess.run([sys.executable, "-c", {CLIENT!r}, sys.argv[3], *span], check=True)
-        print(time.process_time() - before)
+        print(time.process_time() - before, time.process_time())
 """
 
 
@@ -88,13 +89,16 @@ def measure(bench):
     rows = []
     for name, tool in tools.items():
         rounds = [tool(record=False) for _ in range(bench.rounds)]
-        start = median(start for start, _ in rounds) * 1000
-        each = median(rest for _, rest in rounds) * 1000 / REQUESTS
+        start, whole_start, rest = (median(column) * 1000 for column in zip(*rounds, strict=True))
+        each = rest / REQUESTS
         targets = ""
         if name.startswith("replay"):
             targets = f"{verdict(start, 150, ' ms')}; {verdict(each, 0.4, ' ms')}"
-        rows.append([name, f"{start:.0f}", f"{each:.2f}", targets])
-    table(["replaying to a child", "start, CPU ms", "CPU ms a request", "targets"], rows)
+        rows.append([name, f"{start:.0f}", f"{whole_start:.0f}", f"{each:.2f}", targets])
+    table(
+        ["replaying to a child", "start, CPU ms", "whole process", "CPU ms a request", "targets"],
+        rows,
+    )
 
 
 def _environment(**variables):
@@ -105,7 +109,8 @@ def _environment(**variables):
 def _replay(folder, url, roots, *, record):
     command = [sys.executable, "-c", RUN, folder / "proxy.json", "all" if record else "none", url]
     printed = subprocess.check_output(command, env=_environment(SSL_CERT_FILE=roots))
-    return tuple(map(float, printed.split()))
+    start, whole_start, rest, _ = map(float, printed.split())
+    return start, whole_start, rest
 
 
 def _mitmdump(folder, url, roots, *, record):
@@ -163,4 +168,4 @@ def _time_client(server, url, environment):
         subprocess.run([sys.executable, "-c", CLIENT, url, *span], env=environment, check=True)
         times = server.cpu_times()
         totals.append(times.user + times.system)
-    return totals[0], totals[1] - totals[0]
+    return totals[0], totals[0], totals[1] - totals[0]
