@@ -4,6 +4,7 @@ The guard lets a connection to loopback through, since it may be a database's. W
 it tells whether it is an HTTP request, which is then known to be live. Nothing here refuses.
 """
 
+import _socket
 import re
 import socket
 from collections.abc import Callable
@@ -29,7 +30,7 @@ _LONGEST_HEAD = 65536
 def install() -> None:
     """Hook the methods that write to a socket, before any encryption."""
     # pytest-socket and gevent put a class of their own under the name `socket.socket`.
-    real = next(c for c in socket.SocketType.__subclasses__() if c.__module__ == "socket")
+    real = next(c for c in _socket.socket.__subclasses__() if c.__module__ == "socket")
     for name in ("send", "sendall"):
         patch(real, name, partial(_sniffing, _peer_of_socket), "sniffing")
     wrapt.register_post_import_hook(_hook_ssl, "ssl")
