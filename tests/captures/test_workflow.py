@@ -116,7 +116,9 @@ def assert_clean(file, replies):
 
 def test_a_bug_in_production_becomes_a_test_that_is_red_and_then_green():
     for part in ("examples", "cassettes"):
-        shutil.copytree(ROOT / part, part, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            ROOT / part, part, ignore=shutil.ignore_patterns("__pycache__", "node_modules")
+        )
     options = 'pythonpath = ["."]\naddopts = "-p replay_cassettes"\n'
     Path("pyproject.toml").write_text(f"[tool.pytest.ini_options]\n{options}")
 
