@@ -59,8 +59,17 @@ TITLES = word_set(
 # A name with one of these words is an organization's, and its other words may be any at all.
 _ORGANIZATIONS = word_set("inc ltd llc gmbh corp company team group shop store services support")
 _ABBREVIATIONS = {
-    **{"street": "st", "road": "rd", "avenue": "ave", "lane": "ln", "drive": "dr", "court": "ct"},
-    **{"boulevard": "blvd", "place": "pl", "square": "sq", "highway": "hwy", "strasse": "str"},
+    "street": "st",
+    "road": "rd",
+    "avenue": "ave",
+    "lane": "ln",
+    "drive": "dr",
+    "court": "ct",
+    "boulevard": "blvd",
+    "place": "pl",
+    "square": "sq",
+    "highway": "hwy",
+    "strasse": "str",
 }
 _OTHER_SPELLING = _ABBREVIATIONS | {short: long for long, short in _ABBREVIATIONS.items()}
 _STREET_TYPES = _OTHER_SPELLING.keys() | word_set(

@@ -69,6 +69,7 @@ _WILDCARD_SOURCES = {
     "card": r"[0-9]{13,19}|[0-9]{4}(?:(?:[ \u00a0.-][0-9]{4}){3}|.[0-9]{6}.[0-9]{4,5})",
     "iban": "|".join(_IBAN_SOURCES.values()),
 }
+_ANY_WORD = r"[^\W_]++(?:['\u2019-][^\W_]++){0,2}"
 _LONGEST_DIALLING_PREFIX = 4
 
 
@@ -184,6 +185,8 @@ def stand_in_pattern(stand_in: str, kind: str) -> str:
         return f"(?!{re.escape(stand_in)}.{{0,2}}[0-9])(?:{_WILDCARD_SOURCES[kind]})"
     if kind in _WILDCARD_SOURCES:
         return f"(?:{_WILDCARD_SOURCES[kind]})"
+    if kind in ("name", "address", "date"):  # As many words, each of any length.
+        return _ANY_WORD.join(map(re.escape, _WORD.compiled.split(stand_in)))
     return "".join(map(_character_class, stand_in))
 
 
@@ -197,7 +200,7 @@ def _character_class(char: str) -> str:
 
 def normalize(value: str, kind: str) -> str:
     """Reduce a value to what all its spellings share."""
-    if kind in ("email", "custom"):
+    if kind in ("email", "custom", "name", "address"):
         return value.lower()
     if kind == "phone":  # A leading zero is dialled only from inside the country, or out of it.
         return "".join(filter(str.isdecimal, value.replace("(0)", ""))).lstrip("0")
