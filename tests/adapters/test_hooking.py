@@ -74,10 +74,10 @@ def test_a_client_whose_adapter_is_broken_is_refused_and_the_others_work(
 ):
     script = f"""
         sys.modules["replay._adapters.{adapter}"] = None  # Importing it now fails.
-            # Or the adapter of the client underneath would take the request.
-            sys.modules["replay._adapters.httpcore"] = None
-            sys.modules["replay._adapters.http_connection"] = type(sys)("absent")
-            sys.modules["replay._adapters.http_connection"].install = lambda *_: None
+        # Or the adapter of the client underneath would take the request.
+        sys.modules["replay._adapters.httpcore"] = None
+        sys.modules["replay._adapters.http_connection"] = type(sys)("absent")
+        sys.modules["replay._adapters.http_connection"].install = lambda *_: None
         import {module}, urllib.request
         for record in ("all", "none"):
             with replay.use("cassette.json", record=record):
