@@ -169,6 +169,9 @@ class Rewriter:
     def _shared(self, value: Any) -> Any:
         if not isinstance(value, dict):
             return self._value(value)
+        # In {"name": "DB_PASSWORD", "value": ...}, one field says what another holds.
+        if any(name.lower().endswith(("value", "val")) for name in value):
+            return self._value(value)
         fields = {}
         for name, old in value.items():
             if isinstance(old, list) and not self._rules.owns_field(name):
