@@ -151,7 +151,9 @@ def redact_cassette(cassette: Cassette, redactor: Redactor) -> Cassette:
     # redactor sees the metadata both before and after the traffic.
     redactor.value(metadata)
     interactions = redactor.interactions(cassette.interactions)
-    origin = replace(cassette.origin, **redactor.value(metadata))
+    # The values go alone, since a pattern in `redact_text` may match a field's name.
+    values = redactor.value(list(metadata.values()))
+    origin = replace(cassette.origin, **dict(zip(metadata, values, strict=True)))
     return replace(cassette, interactions=interactions, origin=origin)
 
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from replay._redaction.scanner import (
     JSON_STRING,
+    MARKER,
     Edit,
     Regex,
     Rules,
@@ -121,11 +122,24 @@ def _edits_in_text(fragments: list[_Fragment], label: str, rules: Rules) -> Iter
 
     A long fragment is also scanned alone, since its neighbours may disguise a value in it.
     """
-    for fragment, edits in zip(fragments, _share_out(fragments, rules), strict=True):
-        if not edits and len(fragment.text) > _LONGEST_WORD:
-            yield scan(fragment.text, rules, label)
+    texts = [fragment.text for fragment in fragments]
+    for number, edits in enumerate(_share_out(fragments, rules)):
+        if not edits and len(texts[number]) > _LONGEST_WORD:
+            alone = scan(texts[number], rules, label)
+            yield [edit for edit in alone if not _is_cut_word(edit, texts, number)]
         else:
             yield edits
+
+
+def _is_cut_word(edit: Edit, texts: list[str], number: int) -> bool:
+    """Whether a word passes for a name only because its fragment ends there, as Ann|ual does."""
+    text = texts[number]
+    if MARKER in edit.text or not text[edit.start : edit.end].isalpha():
+        return False
+    if number and not text[: edit.start].strip() and text.lstrip()[0].islower():
+        return True
+    following = "".join(texts[number + 1 : number + 3])[:1]
+    return edit.end >= len(text.rstrip()) and (following.islower() or following.isspace())
 
 
 def _edits_in_records(fragments: list[_Fragment], label: str, rules: Rules) -> Iterator[list[Edit]]:
