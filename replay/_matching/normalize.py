@@ -28,6 +28,16 @@ IGNORED = "\ufffc"
 # openai-agents makes one up for each run, or hashes the id of its session or conversation.
 _CACHE_KEY = re.compile(r"agents-sdk:[a-z]+:[0-9a-f]{32}")
 
+# claude-agent-sdk sends its session's ids as `metadata.user_id`, and describes the machine and the
+# day in a block of its own.
+_CLAUDE_MARKS = ('{"device_id":"', "You have been invoked in the following environment")
+_CLAUDE_GENERATED = re.compile(
+    r'^\{"device_id":"[0-9a-f]{64}",.*'
+    r"|^ - (Primary working directory|Is a git repository|Platform|Shell|OS Version): .*"
+    r"|^Today's date is [\d-]{10}\.",
+    re.MULTILINE,
+)
+
 # The members that botocore's service models mark `idempotencyToken`, but for those whose name
 # elsewhere picks the thing to act on, such as `requestId`. A test holds this to the models.
 _TOKEN_NAME = (
@@ -82,6 +92,8 @@ class Rules:
         text = without_ignored(text, self.ignore_text)
         if self.lane == "model" and "pyd_ai_" in text:
             text = GENERATED_TEXT.sub(IGNORED, text)
+        if self.lane == "model" and any(mark in text for mark in _CLAUDE_MARKS):
+            text = _CLAUDE_GENERATED.sub(IGNORED, text)
         if "127." in text or "localhost:" in text or "[::1]" in text:
             text = without_ports(text, self.ports)
         return text
