@@ -52,6 +52,7 @@ _TOKEN_IN_TEXT = re.compile(rf"({_TOKEN_NAME}(?:>|x\$)){_UUID4}")
 # In raw bytes the colon is escaped where a URL is the value of a query or form field.
 _ENCODED_PORT = re.compile(r"(localhost|127(?:\.\d{1,3}){3}|\[::1\])(?::|%3[Aa])(\d+)")
 
+_DEEPEST_MULTIPART = 8
 _FILENAME = re.compile(rb'filename\*?=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
 
 
@@ -269,7 +270,9 @@ def _read_body(request: Request) -> tuple[str, Any]:
     return "text", _as_text(request.body)
 
 
-def _read_part(part: bodies.Part) -> Any:
+def _read_part(part: bodies.Part, depth: int = 0) -> Any:
+    if depth < _DEEPEST_MULTIPART and (inner := part.inner_parts()) is not None:
+        return [{"name": each.name, "part": _read_part(each, depth + 1)} for each in inner]
     if found := _FILENAME.search(part.head):
         return {"filename": _as_text(found[1] or found[2] or b""), "file": _as_text(part.content)}
     return _as_text(part.content)
