@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -28,6 +29,8 @@ _Function = Callable[..., Any]
 _HARMLESS = ("platform", "ctypes.util", "uuid")
 _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\$\([^)]*\)|\\ |\S)+""")
 _ASSIGNMENT = re.compile(r"\w+=")
+_STARTS_MORE = re.compile(r"[;|`\n]|\$\(|&&|& ")
+_ISOLATING_FLAG = re.compile(r"-[bBdiOPqsuv]*[IES]")
 # The position of `env` among the arguments of `Popen` that follow the command.
 _POPEN_ENV = 9
 
@@ -129,7 +132,25 @@ def _admit(
     """Return the environment to start `command` with: the given one, if it is left alone."""
     own = os.environ if environment is None else environment
     as_text = {os.fsdecode(name): os.fsdecode(value) for name, value in own.items()}
-    return launcher.admit_program(_program_name(command, is_line=is_line), as_text) or environment
+    name = _program_name(command, is_line=is_line)
+    admitted = launcher.admit_program(name, as_text)
+    if admitted and is_line and _STARTS_MORE.search(os.fsdecode(command)):
+        _report_bypass("sh", "the programs in its line could bypass the proxy")
+    return admitted or environment
+
+
+def _report_bypass(name: str, reason: str) -> None:
+    if watcher := GUARD.watcher():
+        watcher.child_may_bypass(name, reason)
+
+
+def _skips_preload(args: Any) -> bool:
+    """Whether the arguments start Python in a way that ignores `PYTHONPATH` or `sitecustomize`."""
+    if not (isinstance(args, list | tuple) and args):
+        return False
+    flags = takewhile(lambda word: word.startswith("-"), map(str, args[1:]))
+    is_python = _program_name(args[0], is_line=False).startswith("python")
+    return is_python and any(map(_ISOLATING_FLAG.match, flags))
 
 
 def _program_name(command: Any, *, is_line: bool) -> str:
@@ -157,6 +178,8 @@ def _popen(original: _Function) -> _Function:
             more = (*more[:_POPEN_ENV], environment, *more[_POPEN_ENV + 1 :])
         else:
             options["env"] = _admit(launcher, command, options.get("env"), is_line=is_line)
+        if _skips_preload(args) and not isinstance(launcher, _Reporter):
+            _report_bypass("python", "under -I, -E or -S it could bypass the proxy")
         with live():  # `Popen` may call `posix_spawn`, which must not admit the child again.
             return original(process, args, *more, **options)
 

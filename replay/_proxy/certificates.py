@@ -41,10 +41,10 @@ class Authority:
 
     def __init__(self) -> None:
         self.system_roots = ssl.get_default_verify_paths().cafile or certifi.where()
-        self._folder = Path(tempfile.mkdtemp(prefix="replay-proxy-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="replay-proxy-"))
         atexit.register(self._remove_folder, os.getpid())
         # `clock=True` may have put this process's clock back, but not that of the children.
-        self._now = datetime.fromtimestamp(self._folder.stat().st_mtime, UTC)
+        self._now = datetime.fromtimestamp(self.folder.stat().st_mtime, UTC)
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._host_key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name(f"replay proxy {secrets.token_hex(4)}")
@@ -65,7 +65,7 @@ class Authority:
                 others = Path(roots).read_bytes()
         with self._lock:
             if others not in self._bundles:
-                path = self._folder / f"roots-{len(self._bundles)}.pem"
+                path = self.folder / f"roots-{len(self._bundles)}.pem"
                 path.write_bytes(self._certificate + others)
                 self._bundles[others] = str(path)
             return self._bundles[others]
@@ -90,7 +90,7 @@ class Authority:
         password = secrets.token_hex(32).encode()
         encryption = serialization.BestAvailableEncryption(password)
         key = self._host_key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, encryption)
-        path = self._folder / "host.pem"
+        path = self.folder / "host.pem"
         path.write_bytes(certificate + key)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
@@ -119,7 +119,7 @@ class Authority:
 
     def _remove_folder(self, owner: int) -> None:
         if os.getpid() == owner:  # A forked child inherits the exit handlers.
-            shutil.rmtree(self._folder, ignore_errors=True)
+            shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def _name(common_name: str) -> x509.Name:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from contextvars import Context, copy_context
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import TypeVar
 
 from replay._adapters import branches
@@ -22,8 +23,9 @@ __tracebackhide__ = True
 
 _Result = TypeVar("_Result")
 
-# The programs whose usual HTTP clients are all known to reach the proxy.
-_FOLLOWS_THE_PROXY = re.compile(r"(python[\d.]*|node|nodejs|curl|git)(\.exe)?")
+# The programs whose usual HTTP clients are all known to reach the proxy, and two that have
+# none, which Python runs to learn about the system.
+_FOLLOWS_THE_PROXY = re.compile(r"(python[\d.]*|node|nodejs|curl|git|uname|ldconfig)(\.exe)?")
 
 
 class Children:
@@ -41,17 +43,17 @@ class Children:
         self.at_close: set[Callable[[], object]] = set()
         self._allowed = allowed
         self._children: list[Child] = []
+        self._logs: list[Path] = []
         self._pid = os.getpid()
         engine.on_live = self.backends.note_call
 
     def admit_program(self, name: str, own: dict[str, str]) -> dict[str, str] | None:
         """Return the environment that leads the program `name` to the proxy."""
-        if self._leaves_alone(name):
+        if self._report_program(name):
             return None
-        if self.engine and not _FOLLOWS_THE_PROXY.fullmatch(name):
-            self.engine.watcher.child_may_bypass(name, "it could bypass the proxy")
         proxy = server.running()
         child = self._add(name, proxy, environment.network_settings(own))
+        self._logs.append(environment.program_log(proxy.authority, child.token))
         return environment.for_child(own, proxy.port, child.token, proxy.authority, self._allowed)
 
     def admit_worker(self, name: str) -> Ticket | None:
@@ -77,11 +79,23 @@ class Children:
             return
         for finish in list(self.at_close):
             finish()
+        for log in filter(Path.exists, self._logs):
+            for name in set(log.read_text(errors="replace").splitlines()):
+                self._report_program(name)
+            log.unlink()
         self.engine = None
         self.warn = lambda _: None
         self.backends.forget_traffic()
         for child in self._children:
             child.context = Context()
+
+    def _report_program(self, name: str) -> bool:
+        """Tell the run what may go unseen of the program, and return whether it is left alone."""
+        if self._leaves_alone(name):
+            return True
+        if self.engine and not _FOLLOWS_THE_PROXY.fullmatch(name):
+            self.engine.watcher.child_may_bypass(name, "it could bypass the proxy")
+        return False
 
     def _leaves_alone(self, name: str) -> bool:
         """Report the child to the run, and return whether its traffic stays as it is."""

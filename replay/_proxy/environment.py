@@ -39,6 +39,11 @@ def network_settings(own: Mapping[str, str]) -> NetworkSettings:
     return {name: own[name] for name in _NETWORK if own.get(name)}
 
 
+def program_log(authority: "Authority", token: str) -> Path:
+    """Return the file in which a child's preloads name the programs that it starts, one a line."""
+    return authority.folder / f"{token}.log"
+
+
 def for_child(
     own: Mapping[str, str], port: int, token: str, authority: "Authority", allowed: Collection[str]
 ) -> dict[str, str]:
@@ -60,6 +65,7 @@ def for_child(
         "port": port,
         "token": token,
         "certificate": authority.bundle(None),
+        "log": str(program_log(authority, token)),
         "changes": changes,
         "prefixes": prefixes,
         "before": {name: own.get(name) for name in (*changes, *prefixes, HANDOVER)},

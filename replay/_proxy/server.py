@@ -13,6 +13,7 @@ Threads let a stub's handler block, or start a child of its own, as it may in-pr
 import os
 import socket
 import threading
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -50,8 +51,11 @@ class Proxy:
 
     def _accept(self) -> None:
         while True:
-            with suppress(ConnectionError):
+            try:
                 client, (_, port) = self._listener.accept()
+            except OSError:  # Out of descriptors, say. Giving up would leave each child waiting.
+                time.sleep(0.05)
+            else:
                 threading.Thread(target=self._serve, args=(client, port), daemon=True).start()
 
     def _serve(self, client: socket.socket, client_port: int) -> None:

@@ -339,3 +339,43 @@ print(urllib.request.urlopen(sys.argv[1] + "/after").read())
     record_and_replay(lambda: python(source, server.url), server)
 
     assert stored_urls()[1:] == [f"{server.url}/after"]
+
+
+def test_the_summary_names_each_program_that_could_bypass_the_proxy(project):
+    project.write(
+        "test_tools.py",
+        """
+import subprocess, sys, pytest
+
+@pytest.mark.replay(allow_children=["true"])
+def test_tools(agent_run):
+    starts_two = "from subprocess import run; run(['true']); run(['ls'])"
+    subprocess.run([sys.executable, "-c", starts_two])
+    subprocess.run([sys.executable, "-I", "-c", ""])
+    subprocess.run("git --version && date", shell=True)
+""",
+    )
+    printed = project.pytest().stdout.str()
+
+    assert "child process true: in allow_children" in printed
+    assert "child process ls: it could bypass the proxy" in printed
+    assert "child process python: under -I" in printed
+    assert "child process sh: the programs in its line" in printed
+    assert "child process git" not in printed
+
+
+def test_xdist_workers_stay_apart(project, server):
+    project.write(
+        "test_tools.py",
+        f"""
+import subprocess, pytest
+
+@pytest.mark.parametrize("name", "ab")
+def test_tool(agent_run, name):
+    subprocess.run([{program("curl")!r}, "{server.url}/" + name], check=True)
+""",
+    )
+    project.pytest("--replay-record=new", workers=2).assert_outcomes(passed=2)
+
+    stored = [stored_urls(path) for path in sorted(Path("cassettes").rglob("*.json"))]
+    assert stored == [[f"{server.url}/a"], [f"{server.url}/b"]]

@@ -56,8 +56,19 @@ function redirectConnections() {
   };
 }
 
-function isAllowed(command) {
-  const program = path.basename(String(command).split(" ")[0]);
+// Tell the run of the program that `command` starts, and return its name.
+function reportProgram(command) {
+  const [word] = String(command).trim().split(" ");
+  const program = word.includes("=") ? "sh" : path.basename(word); // KEY=value may be a credential.
+  try {
+    fs.appendFileSync(handover.log, `${program}\n`);
+  } catch {
+    // The run's process has ended.
+  }
+  return program;
+}
+
+function isAllowed(program) {
   return handover.allowed.some((allowed) => {
     const pattern = allowed.replace(/[^\w*]/g, "\\$&").replaceAll("*", ".*");
     return new RegExp(`^${pattern}$`).test(program);
@@ -67,7 +78,7 @@ function isAllowed(command) {
 // The environment for a child of this program, given the one that it asked for.
 function environmentFor(command, own) {
   let changes = HANDOVER in own ? handover.before : {};
-  if (!isAllowed(command)) {
+  if (!isAllowed(reportProgram(command))) {
     changes = { ...handover.changes, [HANDOVER]: handedOver };
     for (const [name, [first, separator]] of Object.entries(handover.prefixes)) {
       if (own[name]?.includes(first)) continue;

@@ -129,6 +129,7 @@ def hook_subprocess(module: Any) -> None:
 
 def environment_for(command: Any, own: Any) -> dict[str, str]:
     """Return the environment for a child of this program, given the one that it asked for."""
+    from contextlib import suppress
     from fnmatch import fnmatchcase
 
     own = os.environ if own is None else own
@@ -137,7 +138,10 @@ def environment_for(command: Any, own: Any) -> dict[str, str]:
         return environment
     if isinstance(command, (list, tuple)) and command:
         command = command[0]
-    program = os.path.basename(os.fsdecode(command).partition(" ")[0])
+    word = os.fsdecode(command).strip().partition(" ")[0]
+    program = "sh" if "=" in word else os.path.basename(word)  # `KEY=value` may be a credential.
+    with suppress(OSError), open(handover()["log"], "ab") as log:
+        log.write(os.fsencode(program) + b"\n")
     if any(fnmatchcase(program, allowed) for allowed in handover()["allowed"]):
         changes = handover()["before"] if HANDOVER in environment else {}
     else:
