@@ -216,6 +216,18 @@ class Failure:
 
 
 @dataclass(frozen=True, slots=True)
+class Timing:
+    """When a captured request was sent, from its capture's start, and how long its answer took."""
+
+    start_ms: int
+    duration_ms: int
+
+    @property
+    def end_ms(self) -> int:
+        return self.start_ms + self.duration_ms
+
+
+@dataclass(frozen=True, slots=True)
 class Interaction:
     """A request with its response, its transport error, or both if the body broke off."""
 
@@ -230,6 +242,8 @@ class Interaction:
     # Made inside `run.aside()`, and so no part of the trace.
     aside: bool = False
     branch: Branch = ()
+    # Only in a capture. It differs on every run, so no comparison reads it.
+    timing: Timing | None = field(default=None, compare=False)
 
     def ran_beside(self, other: "Interaction") -> bool:
         """Whether the two were made by parallel tasks or threads, so that their order is chance."""
@@ -240,6 +254,13 @@ class Interaction:
 def usual_phrase(status: int) -> str:
     """The standard reason phrase of `status`, or an empty string."""
     return _PHRASES.get(status, "")
+
+
+def without_timing(interaction: Interaction) -> Interaction:
+    """Drop the timing, which a test's cassette never holds."""
+    if interaction.timing is None:
+        return interaction
+    return replace(interaction, timing=None)
 
 
 def without_noise(interaction: Interaction, keep: Collection[str] = ()) -> Interaction:
