@@ -40,7 +40,14 @@ def find_caller() -> Caller:
 def bare_thread_check() -> Callable[[], bool]:
     """Return a function that tells whether its caller is another thread, with no run's context."""
     owner = threading.current_thread()
-    return lambda: threading.current_thread() is not owner and not routing.has_context()
+    pid = os.getpid()
+
+    def is_bare() -> bool:
+        if os.getpid() != pid:  # A fork's copy of the run, which a pool must not wait on for ever.
+            return True
+        return threading.current_thread() is not owner and not routing.has_context()
+
+    return is_bare
 
 
 def local_now() -> datetime:
