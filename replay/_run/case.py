@@ -24,7 +24,7 @@ from replay._engine.handler import RecordingTap
 from replay._engine.run import Run
 from replay._errors import ReplayError
 from replay._interaction import urls
-from replay._interaction.messages import Request, Response
+from replay._interaction.messages import Request, Response, without_timing
 from replay._matching.classify import background_kind
 from replay._matching.equivalence import same_traffic
 from replay._playback.misses import RerunHint
@@ -167,6 +167,7 @@ class Case:
         interactions = self.result.take
         if interactions is None or (not interactions and self.cassette is None):
             return None
+        interactions = list(map(without_timing, interactions))  # The old file may be a capture.
         redactor = self.engine.redactor
         redactor.learn(self.result.interactions)  # A stub's answer may name a secret.
         revision = self.cassette.revision + 1 if self.cassette else 1
