@@ -21,7 +21,7 @@ from typing import Any, Literal
 from replay._adapters import function_values
 from replay._engine.handler import RecordingTap
 from replay._errors import ReplayError
-from replay._interaction.messages import Failure, Headers, Request
+from replay._interaction.messages import Failure, Headers, Request, Timing
 
 _log = logging.getLogger("replay")
 _SECONDS_BETWEEN_WARNINGS = 60
@@ -134,6 +134,7 @@ class Capture:
         self.personal: list[tuple[str, str]] = []  # Each value, after the name it was given.
         self.exception: str | None = None
         self.started = time.time()
+        self.clock_at_start = time.perf_counter()
         self.pid = os.getpid()
         self.exchanges: list[BoundedTap] = []
         self.size = _OVERHEAD + len(id)
@@ -194,13 +195,22 @@ class Capture:
 class BoundedTap(RecordingTap):
     """A tap that records one exchange for as long as its capture is unsealed and has room."""
 
-    __slots__ = ("capture", "is_lost", "is_over", "upload")
+    __slots__ = ("_heard_at", "_sent_at", "capture", "is_lost", "is_over", "upload")
 
     def __init__(self, request: Request, capture: Capture) -> None:
         super().__init__(request, "world")
         self.capture: Capture | None = capture
         self.upload: list[bytes] = []
         self.is_over = self.is_lost = False
+        self._sent_at = time.perf_counter()
+        # SDKs stop reading at a stream's closing event, so the last piece counts, and not `end`.
+        self._heard_at = self._sent_at
+
+    def timing(self, clock_at_start: float) -> Timing:
+        """Return when the request was sent, and how long it took until the last that was heard."""
+        start = self._sent_at - clock_at_start
+        duration = self._heard_at - self._sent_at
+        return Timing(round(start * 1000), round(duration * 1000))
 
     def sent(self, chunk: bytes) -> None:
         if self._fits(len(chunk)):
@@ -209,10 +219,12 @@ class BoundedTap(RecordingTap):
     def head(self, status: int, headers: Headers, reason: str) -> None:
         if self._fits(_OVERHEAD):
             super().head(status, headers, reason)
+            self._heard_at = time.perf_counter()
 
     def chunk(self, data: bytes) -> None:
         if self._fits(len(data)):
             super().chunk(bytes(data))
+            self._heard_at = time.perf_counter()
 
     def end(self) -> None:
         if self.capture:
@@ -222,6 +234,7 @@ class BoundedTap(RecordingTap):
     def fail(self, failure: Failure) -> None:
         if self.capture:
             super().fail(failure)
+            self._heard_at = time.perf_counter()
             self.is_over = True
 
     def _fits(self, size: int) -> bool:

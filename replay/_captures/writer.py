@@ -179,7 +179,7 @@ def _seal_and_decode(capture: Capture, settings: Settings) -> list[Interaction]:
             capture.gaps["a response was not read to its end"] = None
         elif not exchange.is_over and request.is_function_call:
             capture.gaps["a call of a frozen function has no result"] = None
-        found.append(interaction)
+        found.append(replace(interaction, timing=exchange.timing(capture.clock_at_start)))
     return takes.assemble(found, ())
 
 

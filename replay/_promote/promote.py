@@ -14,6 +14,7 @@ from replay._cassette.cassette import Cassette, redact_cassette, with_settings
 from replay._cassette.paths import CASSETTES_FOLDER
 from replay._cassette.scrub import scrub
 from replay._errors import ReplayError
+from replay._interaction.messages import without_timing
 from replay._playback import takes
 from replay._promote import codegen, history, marker, report
 from replay._promote.project import Agent, Project, describe_agent, find_project
@@ -60,6 +61,7 @@ def promote(
     scrubbed = scrub(parts, replacements)
     parts = scrubbed.cassettes
     cassette = _join(parts, bug or settings.bug)
+    cassette = replace(cassette, interactions=list(map(without_timing, cassette.interactions)))
 
     turns, own_messages = history.read_turns(
         parts,
