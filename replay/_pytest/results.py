@@ -189,6 +189,8 @@ class Results:
     """One of "passed", "failed", "skipped", "xfailed" and "not run"."""
     failures: dict[str, str] = field(default_factory=dict)
     """The text of each test's first failure."""
+    messages: dict[str, str] = field(default_factory=dict)
+    """The exception's own words in that failure, or "" if it has no exception."""
     by_test: dict[str, CaseResult] = field(default_factory=dict)
     """The result of each test that used cassettes."""
 
@@ -226,6 +228,8 @@ class Results:
         self._update_outcome(report)
         if report.failed:
             self.failures.setdefault(report.nodeid, report.longreprtext)
+            crash = getattr(report.longrepr, "reprcrash", None)
+            self.messages.setdefault(report.nodeid, crash.message if crash else "")
         if result := CaseResult.from_report(report):
             self.by_test[report.nodeid] = result
 

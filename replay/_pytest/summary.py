@@ -277,18 +277,21 @@ def _report_page(
 
     # Traffic comes redacted. A test's parameters do not, nor does a failure before its run.
     redact = redactor_for(resolve_config().settings).text
-    failures = {
-        test: _COLOUR_CODE.sub("", text)
-        for test, text in results.failures.items()
-        if not results.passed(test)
-    }
+    failed = {test for test in results.failures if not results.passed(test)}
+
+    def outcome_of(test: str, outcome: str) -> CaseReport:
+        if test not in failed:
+            return CaseReport(redact(test), outcome)
+        failure = redact(_COLOUR_CODE.sub("", results.failures[test]))
+        message = redact(_COLOUR_CODE.sub("", results.messages.get(test, "")))
+        return CaseReport(redact(test), outcome, failure=failure, message=message)
+
     cases = []
     for case in results.cases:
-        failure = redact(failures.pop(case.test, "")) or None
-        outcome = results.outcomes[case.test]
-        traffic = unpack(case.review.traffic)
-        cases.append(CaseReport(redact(case.test), outcome, traffic, failure, case.samples))
-    other_failures = sorted(map(redact, failures))
+        found = outcome_of(case.test, results.outcomes[case.test])
+        cases.append(replace(found, traffic=unpack(case.review.traffic), samples=case.samples))
+    others = failed - {case.test for case in results.cases}
+    other_failures = [outcome_of(test, "failed") for test in sorted(others)]
     gate = [
         replace(item, faults=[*map(redact, item.faults)], remarks=[*map(redact, item.remarks)])
         for item in gate

@@ -29,6 +29,8 @@ class CaseReport:
     traffic: Cassette | None = None
     failure: str | None = None
     samples: Samples | None = None
+    # The exception's own words, where `failure` has a traceback around them.
+    message: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,6 @@ class SuiteReport:
     # Each tool that was offered to the model, with how many cases call it.
     coverage: Mapping[str, int] = field(default_factory=dict)
     # Tests that failed and are not cases, so that a red run never has a green page.
-    other_failures: Sequence[str] = ()
+    other_failures: Sequence[CaseReport] = ()
     # The run was interrupted, so there may be cases that it never reached.
     stopped: bool = False
