@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from operator import is_
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from replay._interaction import bodies, streams
 from replay._interaction.json_body import Json, parse
@@ -29,14 +29,27 @@ _FRAMING = frozenset({"content-type", "content-length", "content-encoding", "tra
 _dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=repr).encode
 
 
+class Place(NamedTuple):
+    """Where in an interaction the text stands that the rules are being shown."""
+
+    is_response: bool = False
+    # The name of the header that holds the text.
+    header: str = ""
+    # Whether that header is a request's, or has the name of a credential.
+    is_credential_header: bool = False
+    # The model request, if the text is in the body of a successful answer to one.
+    prompt: Request | None = None
+
+
 class Rewriter:
     """A set of rules, with a cache of what they changed. Safe for several threads."""
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._lock = threading.RLock()
+        self.place = Place()
+        self.lock = threading.RLock()
         self._learned = 0  # What the rules knew when the oldest answer below was given.
-        self._headers: dict[tuple[str, str], tuple[str, str]] = {}
+        self._headers: dict[tuple[str, str, bool], tuple[str, str]] = {}
         self._names: dict[str, str] = {}
         self._requests: dict[int, tuple[Request, Request]] = {}
         # The requests of a conversation share their history, so each part is scanned only once:
@@ -47,7 +60,7 @@ class Rewriter:
 
     def learn(self, interactions: Iterable[Interaction]) -> None:
         """Show the rules the values in `interactions`, and discard the rewritten copies."""
-        with self._lock:
+        with self.lock:
             for interaction in interactions:
                 self._interaction(interaction)
             self._requests.clear()
@@ -60,6 +73,10 @@ class Rewriter:
         """Rewrite one request."""
         return self._until_stable(self._request, [request])[0]
 
+    def response(self, response: Response) -> Response:
+        """Rewrite one response."""
+        return self._until_stable(self._response, [response])[0]
+
     def text(self, text: str) -> str:
         """Rewrite plain text."""
         return self._until_stable(self._text, [text])[0]
@@ -68,9 +85,16 @@ class Rewriter:
         """Rewrite a value by way of its JSON text."""
         return self._until_stable(self._value, [value])[0]
 
+    def forget(self) -> None:
+        """Empty the cache, because the rules now replace values with other texts."""
+        self._headers.clear()
+        self._names.clear()
+        self._parts.clear()
+        self._sources.clear()
+
     def _until_stable(self, rewrite: Callable[[_T], _T], originals: list[_T]) -> list[_T]:
         """Rewrite each item, and again if the rules have learned a new value since."""
-        with self._lock:
+        with self.lock:
             results = list(originals)
             knew = [-1] * len(originals)  # How much the rules had learned at each rewrite.
             while stale := [n for n, count in enumerate(knew) if count != self._rules.learned]:
@@ -100,7 +124,7 @@ class Rewriter:
 
     def _interaction(self, old: Interaction) -> Interaction:
         request = self._request(old.request)
-        response = old.response and self._response(old.response)
+        response = old.response and self._response(old.response, _prompt_of(old))
         error = old.error
         if error and (message := self._text(error.message)) is not error.message:
             error = replace(error, message=message)
@@ -113,7 +137,7 @@ class Rewriter:
     def _request(self, old: Request) -> Request:
         if seen := self._requests.get(id(old)):
             return seen[1]
-        headers = self._all_headers(old.headers)
+        headers = self._all_headers(old.headers, is_response=False)
         url = self._text(old.url)
         content = old.content
         if isinstance(old.content, Json):
@@ -131,26 +155,36 @@ class Rewriter:
         self._requests[id(old)] = old, new
         return new
 
-    def _response(self, old: Response) -> Response:
-        headers = self._all_headers(old.headers)
+    def _response(self, old: Response, prompt: Request | None = None) -> Response:
+        headers = self._all_headers(old.headers, is_response=True)
         reason = old.reason and self._text(old.reason)
-        body = rewrite_body(old, old.body, self._rules)
+        self.place = Place(is_response=True, prompt=prompt)
+        try:
+            body = rewrite_body(old, old.body, self._rules)
+        finally:
+            self.place = Place()
         if body is not old.body:
             headers = _with_length(headers, body)
         if headers is old.headers and reason is old.reason and body is old.body:
             return old
         return replace(old, headers=headers, body=body, reason=reason)
 
-    def _all_headers(self, old: Headers) -> Headers:
-        new = tuple([self._headers.get(header) or self._header(*header) for header in old])
+    def _all_headers(self, old: Headers, *, is_response: bool) -> Headers:
+        keys = [(name, value, is_response) for name, value in old]
+        new = tuple([self._headers.get(key) or self._header(*key) for key in keys])
         return old if new == old else new
 
-    def _header(self, name: str, value: str) -> tuple[str, str]:
+    def _header(self, name: str, value: str, is_response: bool) -> tuple[str, str]:
         edited = value
         if name not in _FRAMING:
-            named = self._rules.in_named(name, value, "header")
-            edited = apply(value, [*named, *scan(value, self._rules, name)])
-        self._headers[name, value] = name, edited
+            try:
+                self.place = Place(is_response, name, is_credential_header=True)
+                named = list(self._rules.in_named(name, value, "header"))
+                self.place = Place(is_response, name, bool(named) or not is_response)
+                edited = apply(value, [*named, *scan(value, self._rules, name)])
+            finally:
+                self.place = Place()
+        self._headers[name, value, is_response] = name, edited
         return name, edited
 
     def _text(self, text: str) -> str:
@@ -206,6 +240,13 @@ class Rewriter:
                 self._sources.append((memo, part, text))
             results[at] = memo[id(part)]
         return results
+
+
+def _prompt_of(interaction: Interaction) -> Request | None:
+    response = interaction.response
+    if interaction.lane == "model" and response and response.status < 400:
+        return interaction.request
+    return None
 
 
 def rewrite_body(message: Request | Response, body: bytes, rules: Rules, depth: int = 0) -> bytes:

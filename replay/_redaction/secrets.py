@@ -6,21 +6,26 @@
 - by its format (`key_patterns.py`);
 - by a regex in the `redact_text` setting;
 - by having been seen before, in one of those ways or in the environment (`SeenSecrets`).
+
+`secret_variables.py` then decides what replaces it.
 """
 
 import binascii
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from replay._errors import ReplayError
 from replay._interaction.messages import Interaction, Request, Response
+from replay._providers import registry
 from replay._redaction.key_patterns import find_known_keys, may_hold_known_key
-from replay._redaction.rewriter import Rewriter
-from replay._redaction.scanner import MARKER, Edit, Regex, ScanPosition, Span, may_hide_words
-from replay._redaction.secret_fields import FreeTextSecrets, SecretFields, SecretNames
+from replay._redaction.placeholders import PLACEHOLDER
+from replay._redaction.rewriter import Place, Rewriter
+from replay._redaction.scanner import MARKER, Edit, Regex, ScanPosition, Span, may_hide_words, merged
+from replay._redaction.secret_fields import FreeTextSecrets, Secrecy, SecretFields, SecretNames
+from replay._redaction.secret_variables import Found, SecretTable
 from replay._settings import Settings
 
 # A shorter secret may also be a word: the key `test` must not be cut out of "latest".
@@ -32,6 +37,11 @@ _TO_URL_SAFE_BASE64 = str.maketrans("+/", "-_")
 _BASE64_RUN = Regex(r"[A-Za-z0-9]{0,64}={0,2}")
 _ESCAPE = Regex(r"%(?:25)*[0-9A-Fa-f]{2}|\\(?:u[0-9A-Fa-f]{4}|[bfnrt])")
 
+# What stands before a value: its name (group 2), which a URL opens with group 1.
+_NAME_BEFORE = Regex(r"""([?&]?)([\w.-]++)[\\"'\s]*+[:=>][\\"'\s]*+\Z""")
+_LONGEST_NAME = 60
+_ANY_MARKER = Regex(f"{PLACEHOLDER.source}|{MARKER}")
+
 
 class Redactor:
     """A remover of credentials, which remembers the long ones that it has seen.
@@ -39,9 +49,44 @@ class Redactor:
     A value that needs no change comes back as the same object. Threads may share a redactor.
     """
 
-    def __init__(self, names: Iterable[str] = (), patterns: Iterable[str] = ()) -> None:
-        """`names` and `patterns` are the settings `redact` and `redact_text`."""
-        self._rewriter = Rewriter(CredentialRules(names, patterns))
+    def __init__(
+        self,
+        names: Iterable[str] = (),
+        patterns: Iterable[str] = (),
+        not_secret: Sequence[str] = (),
+    ) -> None:
+        """The arguments are the settings `redact`, `redact_text` and `not_secret`."""
+        self._table = SecretTable(not_secret)
+        rules = CredentialRules(names, patterns, not_secret, self._table, self._place)
+        self._rewriter: Rewriter = Rewriter(rules)
+
+    def _place(self) -> Place:
+        return self._rewriter.place
+
+    @property
+    def numbered(self) -> list[str]:
+        """The name in front of each secret that `with_variables` has given a new number."""
+        return list(self._table.names.values())
+
+    def with_variables(
+        self,
+        interactions: Sequence[Interaction],
+        known: Mapping[str, str] | None = None,
+        taken: Iterable[str] = (),
+    ) -> list[Interaction]:
+        """Redact a recording, with a numbered stand-in for each secret that is a variable.
+
+        Where the traffic comes in part from a cassette, `taken` are that cassette's stand-ins, and
+        `known` has the values that they stood for in this run.
+        """
+        with self._rewriter.lock:
+            self._table.start_numbering(known or {}, taken)
+            self._rewriter.forget()
+            try:
+                return self._table.in_order(self._rewriter.interactions(interactions))
+            finally:
+                self._table.is_numbering = False
+                self._rewriter.forget()
 
     def learn(self, interactions: Iterable[Interaction]) -> None:
         """Remember the long secrets in this traffic, to remove them wherever else they appear."""
@@ -66,7 +111,7 @@ class Redactor:
 
 def redactor_for(settings: Settings) -> Redactor:
     """Make a redactor with the names and patterns that the settings list."""
-    return Redactor(settings.redact, settings.redact_text)
+    return Redactor(settings.redact, settings.redact_text, settings.not_secret)
 
 
 def find_credentials(interactions: Sequence[Interaction], redactor: Redactor) -> list[str]:
@@ -89,13 +134,23 @@ def compile_pattern(pattern: str | re.Pattern[str], setting: str) -> re.Pattern[
 
 
 class CredentialRules:
-    """The scanner's `Rules` for credentials. Every edit puts the marker in a secret's place."""
+    """The scanner's `Rules` for credentials. Every edit puts a stand-in in a secret's place."""
 
-    def __init__(self, names: Iterable[str], patterns: Iterable[str]) -> None:
-        self._names = SecretNames(names)
+    def __init__(
+        self,
+        names: Iterable[str],
+        patterns: Iterable[str],
+        not_secret: Iterable[str],
+        table: SecretTable,
+        place: Callable[[], Place],
+    ) -> None:
+        self._names = SecretNames(names, not_secret)
+        self._table = table
+        self._place = place
+        # What the finders have asked to remember, until it is known which of it is secret.
+        self._proposed: list[str] = []
         self._patterns = [compile_pattern(pattern, "redact_text") for pattern in patterns]
-        # The lambda puts off reading the environment until there is something to redact.
-        self._fields = SecretFields(self._names, lambda secret: self._seen.add(secret))
+        self._fields = SecretFields(self._names, self._proposed.append)
         self._free_text = FreeTextSecrets(self._names, self._fields)
 
     @cached_property
@@ -108,38 +163,91 @@ class CredentialRules:
 
     @property
     def learned(self) -> int:
-        return len(self._seen)
+        return len(self._seen) + self._table.learned
 
     def may_match(self, text: str) -> bool:
         if self._patterns or self._names.may_be_in(text) or may_hide_words(text):
             return True
         if "@" in text and "://" in text:  # A URL may hold a user and a password.
             return True
+        if self._table.copies.may_be_in(text):
+            return True
         ascii_text = _as_ascii(text)
         return may_hold_known_key(text, ascii_text) or self._seen.may_be_in(text, ascii_text)
 
     def may_match_seen(self, text: str) -> bool:
+        if self._table.copies.may_be_in(text):
+            return True
         return self._seen.may_be_in(text, _as_ascii(text)) or may_hide_words(text)
 
     def owns_field(self, name: str) -> bool:
         return bool(self._names.secrecy(name, "field"))
 
-    def in_text(self, text: str, label: str) -> Iterator[Edit]:
-        yield from self._free_text.edits(text)
-        yield from self.in_binary(text)
+    def in_text(self, text: str, label: str) -> list[Edit]:
+        named = self._judged(text, self._free_text.edits(text), label)
+        copies = self._table.copies.find(text)
+        copied = [Edit(*span) for span in copies if not self._table.is_spared(text[slice(*span)])]
+        return self._with_stand_ins(text, [*named, *self._unnamed(text), *copied], label)
 
-    def in_binary(self, text: str) -> Iterator[Edit]:
-        for start, end in (*find_known_keys(text), *self._find_listed_patterns(text)):
-            self._fields.learn(text[start:end])
-            yield Edit(start, end)
-        for start, end in self._seen.find(text):
-            yield Edit(start, end)
+    def in_binary(self, text: str) -> list[Edit]:
+        # A stand-in in binary data cannot be read back, so it is no variable.
+        return [edit for edit in self._unnamed(text) if not _is_replaced(text, edit)]
 
-    def in_field(self, name: str, text: str, at: int) -> Iterator[Edit]:
-        return self._fields.in_field(name, text, at)
+    def in_field(self, name: str, text: str, at: int) -> list[Edit]:
+        edits = self._judged(text, self._fields.in_field(name, text, at), name)
+        return self._with_stand_ins(text, edits, name)
 
-    def in_named(self, name: str, value: str, place: ScanPosition) -> Iterator[Edit]:
-        return self._fields.in_value(name, value, place)
+    def in_named(self, name: str, value: str, place: ScanPosition) -> list[Edit]:
+        edits = self._judged(value, self._fields.in_value(name, value, place), name)
+        return self._with_stand_ins(value, edits, name)
+
+    def _unnamed(self, text: str) -> list[Edit]:
+        """Find the secrets that need no name: known shapes, `redact_text`, and long repeats."""
+        edits = [Edit(*span) for span in (*find_known_keys(text), *self._find_listed_patterns(text))]
+        for edit in edits:
+            self._fields.learn(text[edit.start : edit.end])
+        self._remember_proposed()
+        repeats = self._seen.find(text)
+        return edits + [Edit(*at) for at in repeats if not self._table.is_spared(text[slice(*at)])]
+
+    def _judged(self, text: str, found: Iterable[Edit], label: str) -> list[Edit]:
+        """Keep those of the values found by their names that are secrets, and remember them."""
+        edits = [edit for edit in found if self._is_secret(text, edit, label)]
+        if edits:
+            self._remember_proposed()
+        self._proposed.clear()
+        return edits
+
+    def _is_secret(self, text: str, edit: Edit, label: str) -> bool:
+        if _is_replaced(text, edit):
+            return False
+        place = self._place()
+        if place.is_credential_header:
+            return True
+        value = text[edit.start : edit.end]
+        if place.prompt and registry.provider_of(place.prompt):
+            is_listed = self._names.secrecy(_found(text, edit, label).name, "field") is Secrecy.LISTED
+            if not (is_listed or any(find_known_keys(value)) or any(self._seen.find(value))):
+                self._table.spare_if_made_up(value, place.prompt)
+        return not self._table.is_spared(value)
+
+    def _remember_proposed(self) -> None:
+        for secret in self._proposed:
+            if not self._table.is_spared(secret):
+                self._seen.add(secret)
+        self._proposed.clear()
+
+    def _with_stand_ins(self, text: str, edits: list[Edit], label: str) -> list[Edit]:
+        replaced = []
+        place = self._place()
+        for edit in merged(edit for edit in edits if not _is_replaced(text, edit)):
+            found = _found(text, edit, place.header or label)
+            if place.is_credential_header:
+                found = found._replace(name=place.header)
+            self._table.keep(found)
+            stand_in = self._table.stand_in(found, place)
+            replaced.append(edit._replace(text=edit.text.replace(MARKER, stand_in)))
+        return replaced
 
     def _find_listed_patterns(self, text: str) -> Iterator[Span]:
         """Find the matches of `redact_text`.
@@ -248,12 +356,29 @@ def _widen_base64(text: str, start: int, end: int) -> Span:
     return first, after.end()
 
 
+def _found(text: str, edit: Edit, label: str) -> Found:
+    """Describe the secret that an edit replaces. `label` names the whole of `text`, if anything."""
+    value = text[edit.start : edit.end]
+    before = _NAME_BEFORE.compiled.search(text, max(edit.start - _LONGEST_NAME, 0), edit.start)
+    if before:
+        return Found(value, before[2], in_query=bool(before[1]) or before.start() == 0)
+    return Found(value, label)
+
+
+def _is_replaced(text: str, edit: Edit) -> bool:
+    """Whether an edit lies within a marker or a placeholder, or has only quotes around one."""
+    if _marker_around(text, edit.start + 1)[1] >= max(edit.end, edit.start + 2):
+        return True
+    return bool(_ANY_MARKER.compiled.fullmatch(text[edit.start : edit.end].strip("\"'")))
+
+
 def _marker_around(text: str, at: int) -> Span:
     """The span of the marker that the offset `at` cuts, or else the empty span at `at`."""
-    start = text.find(MARKER, max(at - len(MARKER) + 1, 0), at + len(MARKER) - 1)
-    if start < 0:
-        return at, at
-    return start, start + len(MARKER)
+    window = max(at - _LONGEST_NAME, 0), at + _LONGEST_NAME
+    for marker in _ANY_MARKER.compiled.finditer(text, *window):
+        if marker.start() < at < marker.end():
+            return marker.span()
+    return at, at
 
 
 def _changed_places(old: Interaction, new: Interaction) -> Iterator[str]:

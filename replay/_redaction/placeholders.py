@@ -1,0 +1,203 @@
+"""The stand-ins that are known by their form, and the replacement of known values in any spelling.
+
+    __REDACTED__            a credential that authenticates, which is no variable
+    __REDACTED__3__         the cassette's third secret
+    __REDACTED__3w__        a secret so like a word that its unnamed copies were left in requests
+    __REDACTED__2t3__       the third secret of the second of several captures that were joined
+    __BOUND_workspace__     the value that `run.bind` gave this name
+
+A suffix, as in `__BOUND_workspace-url__`, says how the value was spelled in that place.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from urllib.parse import quote, quote_plus
+
+from replay._redaction.scanner import MARKER, Edit, Regex, ScanPosition, Unescaped, has_escapes
+
+BOUND = "__BOUND_"
+NAME = r"[A-Za-z0-9]++(?:_[A-Za-z0-9]++)*+"
+
+SPELLINGS: dict[str, Callable[[str], str]] = {
+    "": str,
+    "json": lambda value: json.dumps(value)[1:-1],
+    "url": lambda value: quote(value, safe="", errors="replace"),
+    "path": lambda value: quote(value, errors="replace"),
+    "form": lambda value: quote_plus(value, errors="replace"),
+    "slashes": lambda value: json.dumps(value)[1:-1].replace("/", r"\/"),
+    "number": str,
+}
+
+_SPELLING = f"(?:-(?:{'|'.join(filter(None, SPELLINGS))}))?__"
+SECRET = Regex(rf"{MARKER}(?:[0-9]{{1,6}}t)?[0-9]{{1,9}}w?{_SPELLING}")
+PLACEHOLDER = Regex(f"{SECRET.source}|{BOUND}{NAME}{_SPELLING}")
+
+_IN_BYTES = re.compile(f"__(?:REDACTED__[0-9]|{BOUND[2:]})".encode())
+_WORD = Regex(r"[^\W_]++")
+_INTEGER = Regex(r"-?[1-9][0-9]*+(?![.eE])")
+_MOST_LAYERS = 4
+
+
+def may_hold_placeholder(data: bytes) -> bool:
+    """Take a cheap look for a placeholder in a body."""
+    return bool(_IN_BYTES.search(data))
+
+
+def spelled(placeholder: str, spelling: str) -> str:
+    """Return the placeholder for a value in one of `SPELLINGS`."""
+    if not spelling:
+        return placeholder
+    return f"{placeholder[:-2]}-{spelling}__"
+
+
+def split_spelling(placeholder: str) -> tuple[str, str]:
+    """Return the placeholder without its suffix, and the spelling that the suffix names."""
+    stem, _, spelling = placeholder[:-2].partition("-")
+    return f"{stem}__", spelling
+
+
+def with_bare_markers(text: str) -> str:
+    """Put the bare marker in place of each numbered secret."""
+    return SECRET.compiled.sub(MARKER, text)
+
+
+def unescaped(value: str) -> str:
+    """Reduce a value to what its spellings in JSON, URLs and XML share."""
+    for _ in range(_MOST_LAYERS):
+        if not has_escapes(value):
+            break
+        value = Unescaped.free_text(value).text
+    return value.replace("+", " ")
+
+
+class Phrases:
+    """Texts to find as whole words. A search costs the same however many there are.
+
+    Each phrase is filed under the rarest of its words, and a text is read word by word.
+    """
+
+    def __init__(self) -> None:
+        self._phrases: set[str] = set()
+        self._by_word: dict[str, list[tuple[str, int]]] = {}
+
+    def __len__(self) -> int:
+        return len(self._phrases)
+
+    def add(self, phrase: str) -> None:
+        """Remember a phrase, unless it has no letter or digit."""
+        words = list(_WORD.compiled.finditer(phrase))
+        if phrase in self._phrases or not words:
+            return
+        self._phrases.add(phrase)
+        word = min(words, key=lambda word: (len(self._by_word.get(word[0], ())), -len(word[0])))
+        self._by_word.setdefault(word[0], []).append((phrase, word.start()))
+
+    def may_be_in(self, text: str) -> bool:
+        """Take a cheap look, which holds for every layer of escapes."""
+        if not self._phrases:
+            return False
+        if has_escapes(text):
+            return True
+        return not self._by_word.keys().isdisjoint(_WORD.compiled.findall(text))
+
+    def find(self, text: str) -> Iterator[tuple[int, int]]:
+        """Yield the span of each phrase in `text`. Spans may overlap."""
+        if not self._phrases:
+            return
+        for word in _WORD.compiled.finditer(text):
+            for phrase, offset in self._by_word.get(word[0], ()):
+                start = word.start() - offset
+                end = start + len(phrase)
+                if start >= 0 and text.startswith(phrase, start) and _is_whole(text, start, end):
+                    yield start, end
+
+
+def _is_whole(text: str, start: int, end: int) -> bool:
+    """Whether a span is no part of a longer word, number, or name of a folder."""
+    before = text[max(start - 2, 0) : start]
+    after = text[end : end + 2]
+    if text[end - 1].isalnum() and after[:1].isalnum():
+        return False
+    if text[start] == "/":
+        continues = after[:1] in ("-", "_", ".") and after[1:].isalnum()
+        return not (continues and text[end - 1] != "/") and not before[-1:].isalnum()
+    if text[start:end].isdigit():
+        is_fraction = before[-1:] == "." and before[:1].isdigit()
+        if is_fraction or (after[:1] == "." and after[1:].isdigit()):
+            return False
+    return not (text[start].isalnum() and before[-1:].isalnum())
+
+
+class Substitution:
+    """The scanner's `Rules` that replace given texts, and placeholders, wherever they stand.
+
+    `for_placeholder` gives what replaces a placeholder, or `None` to leave it.
+    """
+
+    learned = 0
+
+    def __init__(
+        self,
+        texts: Mapping[str, str] | None = None,
+        for_placeholder: Callable[[str], str | None] | None = None,
+    ) -> None:
+        self._for_placeholder = for_placeholder
+        self._phrases = Phrases()
+        self._replacements: dict[str, str] = {}
+        self._numbers: dict[str, str] = {}
+        # The replacements that have been made.
+        self.used: set[str] = set()
+        for text, replacement in (texts or {}).items():
+            self.add(text, replacement)
+
+    def add(self, text: str, replacement: str) -> None:
+        """Replace `text` too. A placeholder replaces it in every spelling, and says which."""
+        self._replacements[text] = replacement
+        self._phrases.add(text)
+        if not PLACEHOLDER.compiled.fullmatch(replacement):
+            return
+        if _INTEGER.compiled.fullmatch(text):
+            self._numbers[text] = spelled(replacement, "number")
+        for spelling, spell in SPELLINGS.items():
+            self._replacements.setdefault(spell(text), spelled(replacement, spelling))
+            self._phrases.add(spell(text))
+
+    def may_match(self, text: str) -> bool:
+        return bool(self._for_placeholder and "__" in text) or self._phrases.may_be_in(text)
+
+    def may_match_seen(self, text: str) -> bool:
+        return self.may_match(text)
+
+    def owns_field(self, name: str) -> bool:
+        return False
+
+    def in_text(self, text: str, label: str) -> Iterator[Edit]:
+        placeholders = list(PLACEHOLDER.compiled.finditer(text))
+        taken = {at for found in placeholders for at in range(*found.span())}
+        for start, end in self._phrases.find(text):
+            if start not in taken:
+                replacement = self._replacements[text[start:end]]
+                self.used.add(replacement)
+                yield Edit(start, end, replacement)
+        if self._for_placeholder:
+            for found in placeholders:
+                if (value := self._for_placeholder(found[0])) is not None:
+                    yield Edit(*found.span(), value)
+
+    def in_binary(self, text: str) -> Iterable[Edit]:
+        return ()  # A value of another length would break the format around it.
+
+    def in_field(self, name: str, text: str, at: int) -> Iterator[Edit]:
+        """Keep a JSON number a number, on its way into the file and out of it."""
+        if self._numbers and (number := _INTEGER.compiled.match(text, at)):
+            if placeholder := self._numbers.get(number[0]):
+                yield Edit(at, number.end(), f'"{placeholder}"')
+        elif self._for_placeholder and (found := PLACEHOLDER.compiled.match(text, at + 1)):
+            if found[0].endswith("-number__") and text.startswith('"', found.end()):
+                value = self._for_placeholder(found[0]) or ""
+                if _INTEGER.compiled.fullmatch(value):
+                    yield Edit(at, found.end() + 1, value)
+
+    def in_named(self, name: str, value: str, place: ScanPosition) -> Iterable[Edit]:
+        return ()
