@@ -1,7 +1,7 @@
 """A cassette in memory: how one is built from traffic, redacted, and prepared for showing."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -54,6 +54,11 @@ class Origin:
     cut_short: str | None = None
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     left_live: tuple[LiveKind, ...] = ()
+
+    @property
+    def is_from_format_1(self) -> bool:
+        """Whether the recording began in format 1, whose stand-ins bind more loosely."""
+        return set(self.left_live) == set(ALL_LIVE_KINDS)
 
     @property
     def date(self) -> datetime | None:
@@ -135,12 +140,20 @@ def build_cassette(
     redactor: Redactor,
     origin: Origin | None = None,
     revision: int = 1,
+    *,
+    known: Mapping[str, str] | None = None,
+    taken: Iterable[str] = (),
 ) -> Cassette:
-    """Turn traffic into a cassette that is fit to store, without noise and without secrets."""
+    """Turn traffic into a cassette that is fit to store, without noise and without secrets.
+
+    `known` and `taken` are as for `Redactor.with_variables`.
+    """
     redactor.learn(interactions)  # A header that is about to be dropped may name a secret.
     quiet = [without_noise(interaction, settings.match_headers) for interaction in interactions]
-    cassette = Cassette(quiet, revision, origin or Origin(), settings.output_tools)
-    return redact_cassette(cassette, redactor)
+    empty = Cassette([], revision, origin or Origin(), settings.output_tools)
+    redact_cassette(empty, redactor)  # The origin may name one too.
+    stored = redactor.with_variables(quiet, known, taken)
+    return replace(redact_cassette(empty, redactor), interactions=stored)
 
 
 def redact_cassette(cassette: Cassette, redactor: Redactor) -> Cassette:
@@ -149,7 +162,7 @@ def redact_cassette(cassette: Cassette, redactor: Redactor) -> Cassette:
     metadata["tags"] = dict(cassette.origin.tags)
     # A secret that the metadata names may stand unnamed in the traffic, and the reverse. So the
     # redactor sees the metadata both before and after the traffic.
-    redactor.value(metadata)
+    redactor.value(list(metadata.values()))
     interactions = redactor.interactions(cassette.interactions)
     # The values go alone, since a pattern in `redact_text` may match a field's name.
     values = redactor.value(list(metadata.values()))

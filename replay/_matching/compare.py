@@ -1,25 +1,26 @@
 """The comparison of a live request with a recorded one. They match if it finds no difference."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 from replay._interaction import jsonpath
+from replay._interaction.json_body import to_text
 from replay._interaction.jsonpath import Paths
-from replay._matching import normalize
+from replay._matching import classify, normalize
 from replay._matching.json_diff import ABSENT, NO_PATHS, Difference, JsonDiff, Keys
-from replay._matching.normalize import NormalizedRequest, Rules, without_ignored
-from replay._matching.wildcards import Bindings, Wildcards
+from replay._matching.normalize import IGNORED, NormalizedRequest, Rules, without_ignored
+from replay._matching.variables import Pending, Variables, roll_back
 from replay._providers.conventions import result_key
+from replay._redaction.placeholders import PLACEHOLDER, with_bare_markers
 from replay._redaction.scanner import MARKER
 
 
 class Matcher:
     """The judge of whether requests match, with what a run's earlier matches have settled."""
 
-    def __init__(self, wildcards: Wildcards) -> None:
-        self.wildcards = wildcards
-        self.bindings: Bindings = {}
+    def __init__(self, variables: Variables) -> None:
+        self.variables = variables
         # Loopback ports that requests went to, in the recording or in this run.
         self.ports: set[str] = set()
         # Pairs of history items found equal, by identity. The values keep those identities alive.
@@ -30,7 +31,7 @@ class Matcher:
         comparison = _Comparison(self, recorded, live)
         if next(comparison.differences(), None):
             return False
-        self.bindings = comparison.bindings
+        self.variables.commit(comparison.pending)
         self.equal_items |= comparison.equal_items
         return True
 
@@ -38,7 +39,18 @@ class Matcher:
         self, recorded: NormalizedRequest, live: NormalizedRequest
     ) -> Iterator[Difference]:
         """Yield the differences between the requests, and bind nothing."""
+        if self.variables.kinds and recorded.request == live.request:
+            return iter(())  # Two recordings, whose stand-ins may be bound to something else.
         return _Comparison(self, recorded, live).differences()
+
+    def learn(self, recorded: NormalizedRequest, live: NormalizedRequest) -> None:
+        """Bind what can be told from a request that has changed since it was recorded."""
+        comparison = _Comparison(self, recorded, live)
+        differences = list(comparison.differences())
+        self.variables.commit(comparison.pending)
+        for difference in differences:
+            if isinstance(difference.old, str) and isinstance(difference.new, str):
+                self.variables.learn(difference.old, difference.new)
 
 
 class _Comparison(JsonDiff):
@@ -52,7 +64,8 @@ class _Comparison(JsonDiff):
         self._live = live
         self._rules = Rules.of(live.lane, (recorded, live), matcher.ports)
         self._is_model = live.lane == "model"
-        self.bindings = dict(matcher.bindings)
+        self._variables = matcher.variables
+        self.pending: Pending = {}
         self.equal_items: dict[tuple[Any, ...], tuple[Any, Any]] = {}
 
     def differences(self) -> Iterator[Difference]:
@@ -76,8 +89,8 @@ class _Comparison(JsonDiff):
             yield Difference("body", (), recorded.request.text, live.request.text)
 
     def _with_old_keys(self, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-        """A key may be a wildcard too, as in an object keyed by e-mail address."""
-        for key in [key for key in old if key not in new and self._matcher.wildcards.occur_in(key)]:
+        """A key may be a variable too, as in an object keyed by e-mail address."""
+        for key in [key for key in old if key not in new and self._variables.occur_in(key)]:
             twin = next((k for k in new if k not in old and self._same_text(key, k)), None)
             new = {key if k == twin else k: value for k, value in new.items()}
         return new
@@ -86,7 +99,18 @@ class _Comparison(JsonDiff):
         self, old: list[Any], new: list[Any], keys: Keys, ignore: Paths
     ) -> Iterator[Difference]:
         def compare_items(i: int, j: int) -> list[Difference]:
-            below = jsonpath.follow(ignore, j, len(new))
+            size = len(self.pending)
+            remembered = len(self.equal_items)
+            if found := walk_items(i, j):  # The item may yet be paired with another.
+                roll_back(self.pending, size)
+                while len(self.equal_items) > remembered:
+                    self.equal_items.popitem()
+            return found
+
+        def walk_items(i: int, j: int) -> list[Difference]:
+            # An index excuses a pair only if it names both. Otherwise an ignored last item would
+            # excuse the dropped item that it is compared with.
+            below = jsonpath.follow(ignore, j, len(new)) & jsonpath.follow(ignore, i, len(old))
             if not self._is_model or len(keys) != 1:
                 return list(self.walk(old[i], new[j], (*keys, j), below))
             # A history is sent again with every request, so its equal items are remembered.
@@ -116,33 +140,52 @@ class _Comparison(JsonDiff):
                 yield Difference(self.part, (*keys, index), recorded, live)
 
     def _same_leaf(self, old: Any, new: Any, keys: Keys) -> bool:
-        if MARKER in (old, new) and keys:
+        if keys and (old == MARKER or (new == MARKER and not self._holds_variable(old))):
             return True
         if isinstance(old, str) and isinstance(new, str):
             key = next(reversed(keys), None)
             return self._same_text(old, new) or normalize.is_generated(
                 self._live.request, key, old, new
             )
-        if type(old) is int and type(new) is int and self._matcher.wildcards.kinds:
-            if str(old) in self._matcher.wildcards.kinds:
-                return self._same_text(str(old), str(new))
-            return old == new
-        return isinstance(old, bool) == isinstance(new, bool) and bool(old == new)
+        if isinstance(old, str) and PLACEHOLDER.compiled.fullmatch(old):
+            return self._same_text(old, to_text(new))
+        return self._variables.fit_value(old, new, self.pending)
+
+    def _holds_variable(self, value: Any) -> bool:
+        return isinstance(value, str) and bool(PLACEHOLDER.compiled.search(value))
 
     def _same_path(self, old: str, new: str) -> bool:
-        old = without_ignored(old, self._rules.ignore_text)
-        new = without_ignored(new, self._rules.ignore_text)
-        return old.count("/") == new.count("/") and self._same_text(old, new)
+        """A variable that has no value yet stands for no more than one segment."""
+        texts = (old, self._variables.filled(old), new)
+        stored, filled, live = (without_ignored(t, self._rules.ignore_text) for t in texts)
+        if live.count("/") not in (stored.count("/"), filled.count("/")):
+            return False
+        return self._same_text(old, new)
 
     def _same_text(self, old: str, new: str) -> bool:
-        wildcards = self._matcher.wildcards
-        if old == new and not wildcards.kinds:
+        variables = self._variables
+        if old == new and not variables.kinds:
             return True
-        old = self._rules.text(old)
-        new = self._rules.text(new)
-        return wildcards.fit(old, new, self.bindings) or (
-            old == new and not wildcards.occur_in(old)
-        )
+        if MARKER in old and self._authenticates():
+            old = with_bare_markers(old)
+        if variables.is_loose and not self._holds_variable(old):
+            return variables.fit(self._rules.text(old), self._rules.text(new), self.pending)
+        if variables.fit(old, new, self.pending):
+            return True
+        # What is ignored may lie in a variable's value, so the known values go in first.
+        plain = self._rules.text(variables.filled(old)), self._rules.text(new)
+        if plain == (old, new):
+            return False
+        size = len(self.pending)
+        if not variables.fit(*plain, self.pending):
+            return False
+        if any(IGNORED in value for value in islice(self.pending.values(), size, None)):
+            roll_back(self.pending, size)  # Not the value that the agent holds.
+        return True
+
+    def _authenticates(self) -> bool:
+        """Whether the text is a header or asks for a token, so that its secrets match anything."""
+        return self.part == "header" or classify.background_kind(self._live.request) == "token"
 
 
 def _results_in_order(items: list[Any], start: int) -> list[Any]:

@@ -66,7 +66,7 @@ def any_of(texts: Iterable[str]) -> str:
     branches = []
     for first, group in groupby(filter(None, texts), lambda text: text[0]):
         alike = list(group)
-        shared = os.path.commonprefix(alike) or first
+        shared = os.path.commonprefix(alike) or first  # noqa: RUF071 (texts, and no paths)
         rest = any_of(text[len(shared) :] for text in alike) if len(alike) > 1 else ""
         branches.append(re.escape(shared) + rest)
     optional = "?" if "" in texts else ""

@@ -86,7 +86,7 @@ class Variables:
     def declare(self, stand_in: str, kind: str = "id") -> None:
         """Make a variable of a recorded text, such as an id that a client made up."""
         self.kinds[stand_in] = kind
-        for outdated in ("_finder", "_names"):
+        for outdated in ("_finder", "_names", "_stand_in_identities"):
             self.__dict__.pop(outdated, None)
 
     def bind(self, name: str, value: str) -> None:
@@ -320,7 +320,7 @@ class Variables:
     def _personal_ends(
         self, stand_in: str, kind: str, live: str, start: int, allowed: Iterator[int]
     ) -> Iterator[int]:
-        if self.is_loose and kind == "custom" or kind in _KINDS_WITH_A_SHAPE:
+        if (self.is_loose and kind == "custom") or kind in _KINDS_WITH_A_SHAPE:
             shape = re.compile(personal_data.stand_in_pattern(stand_in, kind))
             return reversed([end for end in allowed if shape.fullmatch(live, start, end)])
         # The stand-in with more words beside it is a change, and not another value.
@@ -328,7 +328,6 @@ class Variables:
             end
             for end in allowed
             if _ONE_LINE.compiled.fullmatch(live, start, end)
-            and stand_in not in live[start:end].split()
             and f"{stand_in} " not in live[start:end]
             and f" {stand_in}" not in live[start:end]
         )
@@ -339,7 +338,7 @@ class Variables:
         is_personal = name in self.kinds
         is_itself = self._is_same(name, value, name) or value == stand_in
         if is_itself and (not is_personal or self.is_loose or name in self._handed_over):
-            if name not in self.values:
+            if is_personal and name not in self.values:
                 pending.setdefault(name, name)
             return True
         known = self.values.get(name) or pending.get(name)
@@ -359,24 +358,25 @@ class Variables:
         if identity in self._owners or f"owner {identity}" in pending:
             return False
         if name in self.kinds:
-            if self._identity(name, value) in self._personal_identities():
+            if identity in self._stand_in_identities:
                 return False
         elif PLACEHOLDER.compiled.fullmatch(value) and not turn_of(name):
             return False
-        return self.is_loose and name in self.kinds or self.may_take(name, value)
+        return (self.is_loose and name in self.kinds) or self.may_take(name, value)
 
     def was_handed_over(self, name: str) -> bool:
         """Whether the agent has been given this variable's stand-in."""
         return name in self._handed_over
 
-    def _personal_identities(self) -> set[Hashable]:
-        if len(self.__dict__.get("_identities", ((), ()))[0]) != len(self.kinds):
-            self._identities = list(self.kinds), {self._identity(t, t) for t in self.kinds}
-        return self._identities[1]
+    @cached_property
+    def _stand_in_identities(self) -> set[Hashable]:
+        return {self._identity(text, text) for text in self.kinds}
 
     def _has(self, name: str, known: str, value: str) -> bool:
         alias = self.aliases.get(name)
-        return self._is_same(name, known, value) or bool(alias and self._is_same(name, alias, value))
+        return self._is_same(name, known, value) or bool(
+            alias and self._is_same(name, alias, value)
+        )
 
     def _is_same(self, name: str, a: str, b: str) -> bool:
         kind = self.kinds.get(name)
@@ -433,7 +433,7 @@ def _plain(value: str, spelling: str) -> str:
     """Undo the escapes of a value that stood inside a longer text."""
     if spelling == "form":
         return unescaped(value)
-    return unescaped(value.replace("+", "\0")).replace(" ", " ").replace("\0", "+")
+    return unescaped(value.replace("+", "\0")).replace("\0", "+")
 
 
 def _is_word(found: re.Match[str]) -> bool:

@@ -15,7 +15,6 @@ from replay._errors import ReplayError
 from replay._interaction.json_body import Json, to_text
 from replay._interaction.messages import Headers, Interaction, Request, Response
 from replay._matching.variables import Pending, Variables
-from replay._providers.payloads import unwrap_chunk
 from replay._redaction.placeholders import (
     BOUND,
     NAME,
@@ -44,6 +43,8 @@ class Bindings:
         self._given: dict[str, str] = {}
         self._folders: dict[str, str] = {}
         self._temporary: list[str] = []
+        # The values that requests' headers have held, which bind nothing until they are needed.
+        self._presented: Pending = {}
         # The recording that answered each request, by the id of the request, which is kept alive.
         self._replayed: dict[int, tuple[Request, Interaction]] = {}
 
@@ -73,10 +74,6 @@ class Bindings:
     def add_temporary_folder(self, path: str) -> None:
         """Note a folder that `tempfile` made during the run."""
         self._temporary.append(path)
-
-    def may_be_in(self, request: Request, body: bytes) -> bool:
-        """Whether a request, whose bytes are `body`, may hold a variable."""
-        return may_hold_placeholder(body) or may_hold_placeholder(request.url.encode())
 
     def replayed(self, live: Request, recorded: Interaction) -> Interaction:
         """Return a recording with this run's values in its outcome."""
@@ -126,6 +123,11 @@ class Bindings:
     def recorded_names(self) -> Iterable[str]:
         """Return the names of the cassette's variables."""
         return self._first_in_response.keys()
+
+    def has_unbound(self) -> bool:
+        """Whether some variable that first appears in a request has no value yet."""
+        first = self._first_in_response
+        return any(not first[name] and name not in self.variables.values for name in first)
 
     def without_secrets(self, request: Request) -> Request:
         """Return a request for showing: the bare marker for each secret, and all else filled in."""
@@ -180,12 +182,12 @@ class Bindings:
         if name.startswith(_TEMPORARY):
             made = {spelling for path in self._temporary for spelling in _spellings(path)}
             return unescaped(value) in made
-        if name.startswith(BOUND):
-            return False
-        if self.variables.was_handed_over(name) and self._first_in_response.get(name):
+        if name.startswith(BOUND):  # Only `run.bind` can say where the files of this run are.
             return False
         if not self._first_in_response.get(name):
             return True
+        if self.variables.was_handed_over(name):
+            return False
         # The response that the variable comes from was not replayed, but may have come afresh.
         search = Substitution({value: MARKER, unescaped(value): MARKER})
         rewriter = Rewriter(search)
@@ -198,14 +200,9 @@ class Bindings:
         elif name in self._presented and not self._first_in_response.get(name):
             self.variables.bind(name, self._presented[name])
 
-    @cached_property
-    def _presented(self) -> Pending:
-        """The values that requests' headers have held, which bind nothing until they are needed."""
-        return {}
-
     def _note_headers(self, recorded: Request, live: Request) -> None:
         for name, value in recorded.headers:
-            if MARKER in value and not value.endswith(MARKER):
+            if MARKER in value and PLACEHOLDER.compiled.search(value):
                 self.variables.fit(value, live.header(name) or "", self._presented)
 
     def _outcome_text(self, interaction: Interaction) -> str:

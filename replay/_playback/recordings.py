@@ -11,7 +11,8 @@ from replay._interaction.messages import Interaction, Request
 from replay._matching import normalize
 from replay._matching.compare import Matcher
 from replay._matching.normalize import NormalizedRequest, Normalizer
-from replay._matching.wildcards import Wildcards
+from replay._matching.variables import Variables
+from replay._redaction.placeholders import may_hold_placeholder
 
 # A condition on the index of an interaction, which narrows a search.
 Where = Callable[[int], bool]
@@ -24,16 +25,16 @@ class Index:
 
     Each recording is filed under as much of itself as a match must share:
 
-        its address, query and body     if no setting, wildcard or rule excuses a part of them
+        its address, query and body     if no setting, variable or rule excuses a part of them
         its address                     if that much is exact
         its method and lane             otherwise
 
     The index only proposes. The matcher decides.
     """
 
-    def __init__(self, requests: Sequence[NormalizedRequest], wildcards: Wildcards) -> None:
+    def __init__(self, requests: Sequence[NormalizedRequest], variables: Variables) -> None:
         self.requests = requests
-        self._wildcards = wildcards
+        self._variables = variables
         # Last first, so that what has been played can be popped off the end.
         self._all: dict[Hashable, list[int]] = {}
         for index in reversed(range(len(requests))):
@@ -56,7 +57,7 @@ class Index:
 
     def _filed_under(self, normalized: NormalizedRequest) -> list[Hashable]:
         address = f"{normalized.origin}{normalized.path}"
-        if self._wildcards.occur_in(address) or _any_in(normalized.ignore_text, address):
+        if self._variables.occur_in(address) or _any_in(normalized.ignore_text, address):
             return [_loose(normalized)]
         if self._is_exact(normalized):
             return [_whole(normalized), ("exact", _address(normalized))]
@@ -71,7 +72,7 @@ class Index:
             return False
         text = to_text([normalized.query, normalized.body])
         return not (
-            self._wildcards.occur_in(text)
+            self._variables.occur_in(text)
             or urls.LOOPBACK_PORT.search(text)
             or normalize.is_for_aws(normalized.request)
         )
@@ -128,7 +129,7 @@ class Recordings:
         index = self._next
         while index < len(interactions) and (self.played[index] or interactions[index].spare):
             index = self._next = index + 1
-        if index == len(interactions) or self._matcher.wildcards.kinds:
+        if index == len(interactions) or self._matcher.variables.kinds:
             return None
         recorded = interactions[index].request
         identical = (
@@ -137,7 +138,9 @@ class Recordings:
             and self._messages.write(recorded.content) == request.content
             and self._normalizer.headers(recorded) == self._normalizer.headers(request)
         )
-        return index if identical else None
+        if not identical or may_hold_placeholder(request.url.encode(errors="replace")):
+            return None
+        return None if may_hold_placeholder(request.body) else index
 
     def _same_but_for_port(self, recorded: str, live: str) -> bool:
         old = urls.LOOPBACK_PORT.match(recorded, _HOST_START)
@@ -181,7 +184,7 @@ class Recordings:
         requests = [
             self._normalizer.normalize(interaction.request) for interaction in self.interactions
         ]
-        return Index(requests, self._matcher.wildcards)
+        return Index(requests, self._matcher.variables)
 
     def _first_match(self, live: NormalizedRequest, indexes: Iterable[int]) -> int | None:
         self._note_port(live.request)

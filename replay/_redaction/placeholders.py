@@ -172,7 +172,7 @@ class Substitution:
     def owns_field(self, name: str) -> bool:
         return False
 
-    def in_text(self, text: str, label: str) -> Iterator[Edit]:
+    def in_text(self, text: str, label: str) -> Iterable[Edit]:
         placeholders = list(PLACEHOLDER.compiled.finditer(text))
         taken = {at for found in placeholders for at in range(*found.span())}
         for start, end in self._phrases.find(text):
@@ -193,11 +193,12 @@ class Substitution:
         if self._numbers and (number := _INTEGER.compiled.match(text, at)):
             if placeholder := self._numbers.get(number[0]):
                 yield Edit(at, number.end(), f'"{placeholder}"')
-        elif self._for_placeholder and (found := PLACEHOLDER.compiled.match(text, at + 1)):
-            if found[0].endswith("-number__") and text.startswith('"', found.end()):
-                value = self._for_placeholder(found[0]) or ""
-                if _INTEGER.compiled.fullmatch(value):
-                    yield Edit(at, found.end() + 1, value)
+            return
+        found = PLACEHOLDER.compiled.match(text, at + 1)
+        if self._for_placeholder and found and found[0].endswith("-number__"):
+            value = self._for_placeholder(found[0]) or ""
+            if _INTEGER.compiled.fullmatch(value) and text.startswith('"', found.end()):
+                yield Edit(at, found.end() + 1, value)
 
     def in_named(self, name: str, value: str, place: ScanPosition) -> Iterable[Edit]:
         return ()

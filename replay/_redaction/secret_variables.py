@@ -160,3 +160,15 @@ def turn_of(stand_in: str) -> str:
     """Return the mark that `of_turn` gave a secret's stand-in, or the empty text."""
     parts = _NUMBER.compiled.fullmatch(stand_in)
     return parts[1] if parts else ""
+
+
+def count_secrets(interactions: Sequence[Interaction]) -> int:
+    """Count the numbered secrets of a cassette."""
+    seen: set[str] = set()
+
+    def note(placeholder: str) -> None:
+        if MARKER in placeholder:
+            seen.add(split_spelling(placeholder)[0])
+
+    Rewriter(Substitution(for_placeholder=note)).learn(interactions)
+    return len(seen)

@@ -23,7 +23,15 @@ from replay._providers import registry
 from replay._redaction.key_patterns import find_known_keys, may_hold_known_key
 from replay._redaction.placeholders import PLACEHOLDER
 from replay._redaction.rewriter import Place, Rewriter
-from replay._redaction.scanner import MARKER, Edit, Regex, ScanPosition, Span, may_hide_words, merged
+from replay._redaction.scanner import (
+    MARKER,
+    Edit,
+    Regex,
+    ScanPosition,
+    Span,
+    may_hide_words,
+    merged,
+)
 from replay._redaction.secret_fields import FreeTextSecrets, Secrecy, SecretFields, SecretNames
 from replay._redaction.secret_variables import Found, SecretTable
 from replay._settings import Settings
@@ -203,7 +211,9 @@ class CredentialRules:
 
     def _unnamed(self, text: str) -> list[Edit]:
         """Find the secrets that need no name: known shapes, `redact_text`, and long repeats."""
-        edits = [Edit(*span) for span in (*find_known_keys(text), *self._find_listed_patterns(text))]
+        edits = [
+            Edit(*span) for span in (*find_known_keys(text), *self._find_listed_patterns(text))
+        ]
         for edit in edits:
             self._fields.learn(text[edit.start : edit.end])
         self._remember_proposed()
@@ -226,7 +236,9 @@ class CredentialRules:
             return True
         value = text[edit.start : edit.end]
         if place.prompt and registry.provider_of(place.prompt):
-            is_listed = self._names.secrecy(_found(text, edit, label).name, "field") is Secrecy.LISTED
+            is_listed = (
+                self._names.secrecy(_found(text, edit, label).name, "field") is Secrecy.LISTED
+            )
             if not (is_listed or any(find_known_keys(value)) or any(self._seen.find(value))):
                 self._table.spare_if_made_up(value, place.prompt)
         return not self._table.is_spared(value)

@@ -3,15 +3,15 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from replay._engine.handler import is_live
-from replay._playback.bindings import Bindings
+if TYPE_CHECKING:  # The plugin imports this module in projects that have no cases.
+    from replay._playback.bindings import Bindings
 
-_open_runs: list[Bindings] = []
+_open_runs: list["Bindings"] = []
 _test_folders: dict[str, str] = {}
 
 
@@ -26,6 +26,8 @@ class _AuditedSys:
         return getattr(sys, name)
 
     def audit(self, event: str, *arguments: Any) -> None:
+        from replay._engine.handler import is_live
+
         sys.audit(event, *arguments)
         # A frozen function does not run at replay, so the folder that it makes has no twin there.
         if event == "tempfile.mkdtemp" and not is_live():
@@ -37,7 +39,7 @@ _AUDITED_SYS = _AuditedSys()
 
 
 @contextmanager
-def bound_folders(bindings: Bindings, project_root: Path) -> Iterator[None]:
+def bound_folders(bindings: "Bindings", project_root: Path) -> Iterator[None]:
     """Bind the project's root, the test's folders, and those that `tempfile` makes in the block."""
     vars(tempfile)["_sys"] = _AUDITED_SYS
     bindings.bind_folder("project_root", os.path.abspath(project_root))
@@ -50,13 +52,9 @@ def bound_folders(bindings: Bindings, project_root: Path) -> Iterator[None]:
         _open_runs.remove(bindings)
 
 
-def add_test_folder(name: str, path: str) -> None:
-    """Bind a folder of the test runner's in the open runs, and in later ones until it is removed."""
+def bind_for_test(name: str, path: str) -> Callable[[], object]:
+    """Bind a test's folder in the open runs and in later ones. Return the function that ends it."""
     _test_folders[name] = path
     for bindings in _open_runs:
         bindings.bind_folder(name, path)
-
-
-def remove_test_folder(name: str) -> None:
-    """Stop binding a folder in new runs."""
-    _test_folders.pop(name, None)
+    return lambda: _test_folders.pop(name, None)
