@@ -23,6 +23,7 @@ from replay._playback import stubs
 from replay._playback.misses import MissExplainer, RerunHint
 from replay._playback.player import (
     CachedDownload,
+    Decision,
     GoLive,
     Miss,
     Player,
@@ -142,6 +143,8 @@ class Engine:
         self.watcher = NetworkPolicy(settings.allow_hosts, self.is_frozen, self.refuse)
         # Hears of each request that is about to go live.
         self.on_live: Callable[[Request], None] | None = None
+        # Given each of the player's decisions, it returns the one to carry out.
+        self.vary: Callable[[Decision], Decision] | None = None
         self._settings = settings
         self._policy = policy
         self._recorded = cassette.interactions if cassette else []
@@ -296,7 +299,10 @@ class Engine:
                 return tap
             if self._is_closed:
                 return self._answer_after_close(request)
-            match self._player.decide(decode_request(request)):
+            decision = self._player.decide(decode_request(request))
+            if self.vary:
+                decision = self.vary(decision)
+            match decision:
                 case Replay(interaction):
                     self._note(interaction)
                     return self._answer_recorded(interaction)
