@@ -270,8 +270,8 @@ class Decoder:
         tag = next((key for key in data if key in _TAGS), None)
         if tag is None:
             return {key: self.decode(item) for key, item in data.items()}
-        if data[tag] == MARKER and tag != "$bytes":
-            return MARKER
+        if str(data[tag]).startswith(MARKER) and tag != "$bytes":
+            return data[tag]
         if tag in _BY_TAG:
             return _BY_TAG[tag].read(data[tag])
         if tag in _COLLECTIONS:

@@ -6,7 +6,7 @@ patches nothing, so anything that can call `begin` can stand in front of it.
 
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
@@ -149,6 +149,8 @@ class Engine:
         self._policy = policy
         self._recorded = cassette.interactions if cassette else []
         self._player = Player(cassette, settings, policy, self.redact, self._interactions)
+        self.bindings = self._player.bindings
+        self.bindings.fresh_responses = self._fresh_responses
         self._explainer = MissExplainer(self._player, hint, self.redactor)
         self._downloads = downloads
         self._mismatch = mismatch
@@ -211,6 +213,11 @@ class Engine:
         """Put `stub` ahead of the cassette and of older stubs."""
         with self._lock:
             self._player.add_stub(stub)
+
+    def bind(self, values: Mapping[str, object]) -> None:
+        """Give variables their values for this run."""
+        with self._lock:
+            self.bindings.bind(values)
 
     def url_pattern(self, url: str) -> urls.UrlPattern:
         """Compile a URL pattern with this run's host aliases."""
@@ -410,6 +417,12 @@ class Engine:
         return [
             entry.interaction if isinstance(entry, Stubbed) else entry for entry in self._traffic()
         ]
+
+    def _fresh_responses(self) -> list[Response]:
+        """Return the responses that came from a server or a stub, and not from the cassette."""
+        pairs = zip(self._log, self._interactions(), strict=True)
+        fresh = (each for entry, each in pairs if not isinstance(entry.traffic, Interaction))
+        return [each.response for each in fresh if each.response]
 
     def _learn_secrets(self) -> None:
         """Show the redactor the traffic that it has not seen. A run that passes never needs to."""

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from os import PathLike
 from typing import Any
+from uuid import UUID
 
 from replay._engine.engine import Engine
 from replay._engine.handler import aside
@@ -81,6 +83,15 @@ class Run:
     def trace(self) -> Trace:
         """What the agent has done in this run so far. It is never the stored trace."""
         return self._engine.trace()
+
+    def bind(self, **values: str | int | PathLike[str] | UUID) -> None:
+        """Name values that differ from run to run, such as a working folder.
+
+        A recording stores the name in place of the value. At replay, requests must hold this
+        run's value there, and responses get it put back in.
+        """
+        __tracebackhide__ = True
+        self._engine.bind(values)
 
     def aside(self) -> AbstractContextManager[None]:
         """Return a block whose traffic is recorded and replayed, but is not in the trace.

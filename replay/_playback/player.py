@@ -4,7 +4,7 @@ A decision is plain data, and the engine carries it out. The player does no I/O 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -15,7 +15,8 @@ from replay._matching import classify, mcp
 from replay._matching.classify import BackgroundKind, Reads
 from replay._matching.compare import Matcher
 from replay._matching.normalize import NormalizedRequest, Normalizer
-from replay._matching.wildcards import Wildcards
+from replay._matching.variables import Variables
+from replay._playback.bindings import Bindings
 from replay._playback.earlier_turns import EarlierTurns
 from replay._playback.policy import LanePolicy
 from replay._playback.recordings import Recordings
@@ -103,14 +104,16 @@ class Player:
         self.normalizer = Normalizer(settings)
         self.reads = Reads(settings.reads, self.normalizer.hosts)
         cassette = cassette or Cassette()
-        self.matcher = Matcher(Wildcards(cassette.origin.stand_ins, redact))
-        self._traffic = traffic
+        origin = Cassette().origin if policy.is_all_live else cassette.origin
+        self.matcher = Matcher(Variables(origin.stand_ins, redact, loose=origin.is_from_format_1))
+        self.traffic = traffic
         self._messages = MessageCache()
         # A call of `replay.tool` is stored only for the trace, and answers nothing.
         recorded = [each for each in cassette.interactions if not each.request.is_tool_call]
         if policy.is_all_live:
             recorded = []
         self.recordings = Recordings(recorded, self.normalizer, self.matcher, self._messages)
+        self.bindings = Bindings(self.matcher.variables, recorded)
         self._stubs: list[Stub] = []
         self._is_offline = policy.is_offline
         self._model_is_live = policy.model == "live"
@@ -138,10 +141,13 @@ class Player:
             index = self.recordings.next_if_identical(request)
             if index is not None:
                 return self._replay_identical(index, request)
-        request, lane = self.normalizer.classify(request, self._messages)
-        if lane == "model":
-            return self._decide_model(request)
-        return self._decide_world(request)
+        parsed, lane = self.normalizer.classify(request, self._messages)
+        decision = self._decide_model(parsed) if lane == "model" else self._decide_world(parsed)
+        if isinstance(decision, GoLive) and not self.policy.is_all_live:
+            sent = decision.send_instead or request
+            if (filled := self.bindings.for_live(sent, sent.body)) is not sent:
+                return replace(decision, send_instead=filled)
+        return decision
 
     def unplayed(self) -> list[int]:
         """Return the recordings of what the agent did then and has not done in this run."""
@@ -180,9 +186,20 @@ class Player:
             self._replayed_model.append(replayed.interaction)
             self.world.model_was_replayed(index)
             return replayed
+        self._learn_variables(live)
         self._model_is_live = True
         self.world.model_went_live()
         return self._ask_live_model(live)
+
+    def _learn_variables(self, live: NormalizedRequest) -> None:
+        """Bind what a changed model request shares with the one that was recorded in its place."""
+        if not self.bindings.has_unbound():
+            return
+        recorded = self.recordings.interactions
+        indexes = [index for index, each in enumerate(recorded) if each.lane == "model"]
+        asked = sum(each.lane == "model" for each in self.traffic())
+        if asked < len(indexes):
+            self.matcher.learn(self.recordings.normalized(indexes[asked]), live)
 
     def _find_model_recording(self, live: NormalizedRequest) -> int | None:
         if registry.is_pure(live.request):
@@ -201,7 +218,7 @@ class Player:
         request = live.request
         rebuilt = None
         if self._replayed_model and any(map(self._was_replayed, histories.held_ids(request))):
-            rebuilt = histories.with_whole_history(request, self._traffic())
+            rebuilt = histories.with_whole_history(request, self.traffic())
             if rebuilt is None:
                 return Miss(live, "replayed state")
         may_write = not registry.is_pure(request) and offers_hosted_mcp((rebuilt or request).fields)
@@ -329,6 +346,7 @@ class Player:
         self.recordings.played[index] = True
         recorded = self.recordings.interactions[index]
         request = Request(request.method, request.url, request.headers, recorded.request.content)
+        recorded = self.bindings.replayed(request, recorded)
         lane = recorded.lane
         if self.settings.model_urls:  # The file may be older than the setting.
             lane = self.normalizer.lane(request)
@@ -344,7 +362,7 @@ class Player:
         if self.recordings.played[index] and not classify.background_kind(live.request):
             self._has_repeated = True
         self.recordings.played[index] = True
-        recorded = self.recordings.interactions[index]
+        recorded = self.bindings.replayed(live.request, self.recordings.interactions[index])
         response = recorded.response
         if response and live.lane == "world":
             response = mcp.with_live_ids(response, recorded.request, live.request)

@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
 from replay._redaction.ordinary_words import is_ordinary, is_used_as_name
+from replay._redaction.placeholders import PLACEHOLDER
 from replay._redaction.scanner import MARKER, Regex
 
 _T = TypeVar("_T")
@@ -29,7 +30,7 @@ WORD = Regex(
 # Folding takes a Hangul syllable apart, into letters that start at U+1100.
 _UNSPACED_START = Regex(f"[{_UNSPACED}\u1100-\u11ff]")
 # What stands in a secret's or a bound value's place, and must stay whole.
-_PLACEHOLDER = Regex(rf"{MARKER}(?:[0-9]++__)?|__VAR_\w+?__")
+_PLACEHOLDER = Regex(f"{PLACEHOLDER.source}|{MARKER}")
 _ACCENT = Regex("[\u0300-\u036f]")
 _GAP = Regex(r"[._+/,'\u2019-]?|,?[\s+]{1,4}")
 _FRACTION_POINT = Regex(r"[0-9]\.[0-9]")

@@ -30,6 +30,7 @@ from replay._matching.equivalence import same_traffic
 from replay._playback.misses import RerunHint
 from replay._playback.policy import POLICIES, LanePolicy, policy_for
 from replay._proxy.launch import following_children
+from replay._redaction.secret_variables import count_secrets
 from replay._run.environment import (
     activate,
     bare_thread_check,
@@ -37,8 +38,10 @@ from replay._run.environment import (
     local_now,
     require_clock_extra,
 )
+from replay._run.folders import bound_folders
 from replay._run.host import current_host
 from replay._settings import Config, LiveWorld, Mode
+from replay._text import plural, shorten
 
 # The same traffic leaves a file untouched, but for its date once that is this old. Otherwise
 # re-recording could not cure `replay check --max-age`.
@@ -57,6 +60,8 @@ class Saved:
     # The cassette, or the failed take that was kept.
     path: Path | None = None
     notes: tuple[str, ...] = ()
+    # What was redacted beyond the usual headers. It is no warning, since nothing is wrong.
+    redacted: str = ""
 
 
 class Downloads:
@@ -148,6 +153,7 @@ class Case:
         self._stack.enter_context(
             activate(self.engine, dummy_keys=self.policy.is_offline, clock=clock, is_test=is_test)
         )
+        self._stack.enter_context(bound_folders(self.engine.bindings, self._root))
         children = following_children(self.engine, self.settings, self._notes.append)
         self._stack.enter_context(children)
 
@@ -171,7 +177,16 @@ class Case:
         redactor = self.engine.redactor
         redactor.learn(self.result.interactions)  # A stub's answer may name a secret.
         revision = self.cassette.revision + 1 if self.cassette else 1
-        return build_cassette(interactions, self.settings, redactor, self._origin(), revision)
+        bindings = self.engine.bindings
+        return build_cassette(
+            bindings.for_storage(interactions),
+            self.settings,
+            redactor,
+            self._origin(),
+            revision,
+            known=bindings.known_secrets(),
+            taken=bindings.recorded_names(),
+        )
 
     def save_or_keep(self, *, passed: bool) -> Saved:
         """Save the take of a run that passed. Keep aside that of one that went live and failed."""
@@ -250,9 +265,21 @@ class Case:
             self._renew_date(old, take.origin.date)
         else:
             files.write(take, self.path)
-            saved = Saved("written", self.path, self._warnings(take))
+            saved = Saved("written", self.path, self._warnings(take), self._redaction_note())
         self._discard_failed_take()
         return saved
+
+    def _redaction_note(self) -> str:
+        """Say what a recording has redacted, unless the cassette that it replaces had as much."""
+        redactor = self.engine.redactor
+        names = redactor.numbered
+        if not names or (self.cassette and len(names) <= count_secrets(self.cassette.interactions)):
+            return ""
+        listed = ", ".join(dict.fromkeys(redactor.text(name) or "unnamed" for name in names))
+        return (
+            f"{self.name}: redacted {plural(len(names), 'value')} ({shorten(listed, 200)}). If one "
+            "is no secret, list its name in not_secret, so that a change to it fails the test."
+        )
 
     def _is_same(self, take: Cassette, old: Cassette) -> bool:
         return (
