@@ -133,7 +133,7 @@ def test_attributes():
     with replay.use("c.json") as run:
         methods = {name.removeprefix("Trace.") for name in SIGNATURES if name.startswith("Trace.")}
         assert public(run.trace) == {*methods, *FACTS.split()}
-        assert public(run) == {"aside", "trace", "world"}
+        assert public(run) == {"aside", "bind", "trace", "world"}
         assert public(run.world) == {"stub"}
         assert signature(run.world.stub) == STUB
     recorder = replay.Recorder("captures")

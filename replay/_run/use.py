@@ -91,6 +91,8 @@ class use:
         else:
             if failure and saved.what == "kept" and saved.path:
                 failure.add_note(f"Its take is kept at {paths.display_path(saved.path)}")
+            if saved.redacted:
+                sys.stderr.write(f"replay: {saved.redacted}\n")
             for note in case.notes(saved):
                 warnings.warn(note, ReplayWarning, stacklevel=2)
         finally:
