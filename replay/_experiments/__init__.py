@@ -1,1 +1,4 @@
-"""Running an agent repeatedly against a cassette, and judging the outcomes."""
+"""Running an agent repeatedly against a cassette, and judging the outcomes.
+
+`experiment.py` says what an experiment is, and how to add one.
+"""

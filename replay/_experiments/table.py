@@ -1,0 +1,31 @@
+"""The table of experiments. pytest reads it at every start, so it imports none of them."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from replay._experiments.experiment import Logic
+
+
+@dataclass(frozen=True, slots=True)
+class Experiment:
+    """One row of the table. `name` gives the flag `--replay-NAME` and `.replay/NAME.md`."""
+
+    name: str
+    module: str
+    help: str | None
+    """The flag's help, or `None` for a flag that only one of our own commands passes."""
+    calls_model: bool = True
+    """False if the model is never live, so that dummy API keys will do."""
+
+    @property
+    def flag(self) -> str:
+        return f"--replay-{self.name}"
+
+    def load(self) -> "Logic":
+        """Import the experiment's module."""
+        return cast("Logic", import_module(self.module))
+
+
+EXPERIMENTS: list[Experiment] = []
