@@ -13,7 +13,7 @@ from base64 import b64decode
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
 import h11
@@ -47,6 +47,7 @@ _UNRECORDABLE = {
     "http2": "it needs HTTP/2, as gRPC does, and only HTTP/1.1 can be recorded",
     "other": "it is not HTTP, and so cannot be recorded",
 }
+_END = h11.EndOfMessage()
 _GAVE_UP = Failure("timeout", "The child process stopped waiting for the response.")
 
 
@@ -176,7 +177,7 @@ class Connection:
         head = self._next_event()
         if not isinstance(head, h11.Request):
             return False
-        headers = decode_headers(head.headers)
+        headers = decode_headers(head.headers.raw_items())
         if sum(len(name) + len(value) for name, value in headers) > MAX_HEAD_BYTES:
             raise h11.RemoteProtocolError("The head is too long.", 431)
         if not self._is_admitted:
@@ -247,7 +248,7 @@ class Connection:
             chunks = replace(answer, at_end=None).chunks(method)
             events.extend(h11.Data(data=chunk) for chunk in chunks)
             if not (answer.error or answer.at_end):
-                events.append(h11.EndOfMessage())
+                events.append(_END)
             self._send(*events)
         timed_out = answer.error is not None and answer.error.kind.endswith("timeout")
         if timed_out or answer.at_end:
@@ -278,7 +279,7 @@ class Connection:
                     observer.chunk(chunk)
                     self._send(h11.Data(data=chunk))
                 observer.end()
-                self._send(h11.EndOfMessage())
+                self._send(_END)
         except httpx.TransportError as error:
             failure = upstream.failure_of(error)
             fail(failure)
@@ -352,7 +353,7 @@ class Connection:
             headers.append(("proxy-authenticate", 'Basic realm="replay"'))
         self._send(h11.Response(status_code=status, headers=headers, reason=usual_phrase(status)))
         with suppress(h11.LocalProtocolError):  # The response to HEAD has no body.
-            self._send(h11.Data(data=body), h11.EndOfMessage())
+            self._send(h11.Data(data=body), _END)
         sockets.drain(self._client)
 
 
@@ -379,6 +380,7 @@ def _forwarded(headers: Headers, body: bytes) -> Headers:
     return (*_end_to_end(unmeasured), ("content-length", str(len(body))))
 
 
+@lru_cache(maxsize=64)  # h11 takes long to validate a head, and many are the same.
 def _response_head(status: int, headers: Headers, reason: str) -> h11.Response:
     return h11.Response(
         status_code=status,

@@ -1,4 +1,7 @@
-"""Reaching the real server for a child, through the proxy and with the roots that it would use."""
+"""Reaching the real server for a child, through the proxy and with the roots that it would use.
+
+All of this runs inside `live()`, as the whole of a connection's thread does.
+"""
 
 import http.client
 import os
@@ -16,7 +19,6 @@ import httpx
 
 from replay._adapters.translate import encode_headers
 from replay._adapters.upstream import CONNECT_SECONDS, READ_SECONDS
-from replay._engine.handler import live
 from replay._interaction import urls
 from replay._interaction.messages import Request
 from replay._proxy.environment import EXTRA_ROOTS, ROOT_VARIABLES, NetworkSettings
@@ -54,8 +56,7 @@ class Origins:
             stream=httpx.ByteStream(request.body),
             extensions=extensions,
         )
-        with live():
-            response = self._transport(url.scheme, proxy).handle_request(outgoing)
+        response = self._transport(url.scheme, proxy).handle_request(outgoing)
         try:
             yield response
         finally:
@@ -64,11 +65,10 @@ class Origins:
     def connect(self, host: str, port: int, *, tls: bool) -> socket.socket:
         """Return a plain connection to the server, for a tunnel."""
         proxy = self._proxy_for("https", host, str(port))
-        with live():
-            if proxy is None:
-                server = socket.create_connection((host, port), CONNECT_SECONDS)
-            else:
-                server = _connect_through(proxy, host, port)
+        if proxy is None:
+            server = socket.create_connection((host, port), CONNECT_SECONDS)
+        else:
+            server = _connect_through(proxy, host, port)
         if tls:
             return self._tls_context().wrap_socket(server, server_hostname=host)
         return server

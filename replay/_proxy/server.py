@@ -17,6 +17,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from replay._engine.handler import live
 from replay._proxy import workers
 
 if TYPE_CHECKING:
@@ -59,7 +60,8 @@ class Proxy:
                 threading.Thread(target=self._serve, args=(client, port), daemon=True).start()
 
     def _serve(self, client: socket.socket, client_port: int) -> None:
-        with client, suppress(OSError):  # A child may hang up, or be killed, at any moment.
+        # A child may hang up at any moment. The guard has no business with the proxy's sockets.
+        with client, suppress(OSError), live():
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             client.settimeout(_GREETING_SECONDS)
             child = None

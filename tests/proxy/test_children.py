@@ -379,3 +379,15 @@ def test_tool(agent_run, name):
 
     stored = [stored_urls(path) for path in sorted(Path("cassettes").rglob("*.json"))]
     assert stored == [[f"{server.url}/a"], [f"{server.url}/b"]]
+
+
+@pytest.mark.filterwarnings("ignore::replay.ReplayWarning", "ignore:.*multi-threaded")
+@pytest.mark.usefixtures("importable")
+def test_a_miss_in_a_forked_pool_does_not_hang_under_an_old_cassette_either(server):
+    Path("c.json").write_text('{"format": 1, "interactions": []}')
+    with (
+        pytest.raises(replay.Mismatch, match="/refund"),
+        replay.use("c.json"),
+        multiprocessing.get_context("fork").Pool(1) as pool,
+    ):
+        pool.apply_async(fetch, [f"{server.url}/refund"]).get(60)
