@@ -45,7 +45,7 @@ def run_command(
         case.stop()
     problem = case.engine.problem(finished=status == 0)
     saved = case.save_or_keep(passed=status == 0 and problem is None)
-    for note in case.notes(saved):
+    for note in filter(None, (*case.notes(saved), saved.redacted)):
         output.print_note(note)
     for program in sorted(case.result.network.may_bypass):
         output.print_note(f"Not all traffic may have been seen. {program}.")
