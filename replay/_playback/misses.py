@@ -5,11 +5,12 @@ all look like dates or ids, the message suggests the setting that would ignore t
 """
 
 import json
+import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 from replay._interaction import jsonpath, urls
@@ -21,6 +22,7 @@ from replay._matching.json_diff import ABSENT, Difference
 from replay._matching.normalize import NormalizedRequest, without_ignored
 from replay._playback.player import Miss, Player
 from replay._providers import conventions, registry
+from replay._redaction.placeholders import BOUND, NAME
 from replay._redaction.scanner import MARKER
 from replay._redaction.secrets import Redactor
 from replay._settings import ByUrl, LiveWorld, Mode, Settings
@@ -28,6 +30,12 @@ from replay._text import changed_lines, excerpts, plural, printable, shorten
 
 _MOST_DIFFERENCES = 3
 _MOST_LINES = 6
+_SAME_SECRET = "the secret that this run had for this place, and for no other"
+_OTHER_SECRET = "another value"
+# A list with this many changed fractions is a vector.
+_VECTOR = 3
+_CHANGED_VECTOR = object()
+_FOLDER = r"(?:(?<![\w:/.])/|\b[A-Za-z]:\\)[^\s\"'<>,;]+"
 
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
@@ -100,7 +108,7 @@ class MissExplainer:
                 *self._fix_for(live),
             ]
         else:
-            lines = self._changed(live, name)
+            lines = self._changed(miss.live, live, name)
         return "\n".join(lines)
 
     def unplayed(self, indexes: Sequence[int]) -> str:
@@ -142,8 +150,8 @@ class MissExplainer:
     def _stale(self) -> str:
         return f"{self._hint.cassette} no longer matches"
 
-    def _changed(self, live: NormalizedRequest, name: str) -> list[str]:
-        nearest = self._nearest(live)
+    def _changed(self, raw: NormalizedRequest, live: NormalizedRequest, name: str) -> list[str]:
+        nearest = self._nearest(raw, live)
         if nearest is None:
             recorded = sum(i.lane == "model" for i in self._recordings.interactions)
             what = "is not in the cassette"
@@ -170,7 +178,7 @@ class MissExplainer:
             lines += ["", f"  It was recorded after other writes. In this run it comes {now}."]
         elif recorded:
             lines += ["", "  It is a write, and its recordings are used up."]
-        elif (nearest := self._nearest(live)) and nearest[0].path == live.path:
+        elif (nearest := self._nearest(raw, live)) and nearest[0].path == live.path:
             lines += self._compared(*nearest, live)
         if is_read:
             ask = "Or let the real backend answer reads, and record them:"
@@ -204,16 +212,34 @@ class MissExplainer:
             old, new = (urls.split(normalized.request.url).host for normalized in (recorded, live))
             aliases = json.dumps({**self._player.settings.hosts, old: new})
             return [*lines, "", "If these are the same backend, set:", f"  hosts={aliases}"]
-        hint = _suggest_ignore(differences, self._player.settings)
+        hint = _suggest_bind(differences, self._hint.run)
+        hint = hint or _suggest_ignore(differences, self._player.settings)
+        if any(difference.new is _CHANGED_VECTOR for difference in differences):
+            hint = self._embedded_text(live) or hint
         if hint:
             lines += ["", *hint]
         return lines
 
+    def _embedded_text(self, live: NormalizedRequest) -> list[str]:
+        """Name the text that the run last had embedded, which a changed vector comes from."""
+        traffic = (each.request for each in reversed(self._player.traffic()))
+        asked = next(filter(registry.is_pure, traffic), None)
+        if asked is None:
+            return ["The vector was not made by a recorded request, so its text is unknown."]
+        recorded = (each.request for each in self._recordings.interactions)
+        new = self._redacted(self._player.normalizer.normalize(asked))
+        olds = map(self._player.normalizer.normalize, filter(registry.is_pure, recorded))
+        compared = [list(self._player.matcher.differences(self._redacted(o), new)) for o in olds]
+        nearest = min(compared, key=len, default=[])
+        lines = ["The vector is likely to come from this run's last embedding:"]
+        if not nearest:
+            return [*lines, f"  {shorten(to_text(new.body), 200)}"]
+        return lines + _describe_differences(nearest, new, new)
+
     def _nearest(
-        self, live: NormalizedRequest
+        self, raw: NormalizedRequest, live: NormalizedRequest
     ) -> tuple[NormalizedRequest, list[Difference]] | None:
         recordings = self._recordings
-        matcher = self._player.matcher
         indexes: Iterable[int] = range(len(recordings.played))
         if self._player.policy.is_offline:
             indexes = self._player.unplayed()
@@ -226,14 +252,28 @@ class MissExplainer:
             :_CANDIDATES
         ]
         candidates = candidates or [s for s in in_lane[:_CANDIDATES] if _resembles(s, live)]
-        compared = [
-            (normalized, list(islice(matcher.differences(normalized, live), _DIFFERENCES)))
-            for normalized in map(self._redacted, candidates)
-        ]
+        compared = [self._differences(normalized, raw, live) for normalized in candidates]
         return min(((s, d) for s, d in compared if d), key=lambda pair: len(pair[1]), default=None)
 
+    def _differences(
+        self, recorded: NormalizedRequest, raw: NormalizedRequest, live: NormalizedRequest
+    ) -> tuple[NormalizedRequest, list[Difference]]:
+        """Return a recording as it is shown, with how the live request differs from it."""
+        matcher = self._player.matcher
+        shown = self._redacted(recorded)
+        found = list(islice(_without_vectors(matcher.differences(shown, live)), _DIFFERENCES))
+        if not found:  # All that differs is hidden by the marker.
+            hidden = islice(matcher.differences(recorded, raw), _DIFFERENCES)
+            found = [self._hidden(difference) for difference in hidden]
+        return shown, found
+
+    def _hidden(self, difference: Difference) -> Difference:
+        keys = tuple(self._redactor.value(list(difference.keys)))
+        return replace(difference, keys=keys, old=_SAME_SECRET, new=_OTHER_SECRET)
+
     def _redacted(self, normalized: NormalizedRequest) -> NormalizedRequest:
-        redacted = self._player.normalizer.normalize(self._redactor.request(normalized.request))
+        shown = self._redactor.request(self._player.bindings.without_secrets(normalized.request))
+        redacted = self._player.normalizer.normalize(shown)
         return replace(redacted, ignore=normalized.ignore, ignore_text=normalized.ignore_text)
 
     def _fix_for(self, live: NormalizedRequest) -> list[str]:
@@ -273,6 +313,49 @@ class MissExplainer:
         return lines
 
 
+def _without_vectors(differences: Iterator[Difference]) -> Iterator[Difference]:
+    """Make one difference of all the changed numbers of a vector."""
+
+    def vector_of(difference: Difference) -> tuple[jsonpath.Key, ...] | None:
+        is_item = bool(difference.keys) and isinstance(difference.keys[-1], int)
+        if is_item and float in (type(difference.old), type(difference.new)):
+            return difference.keys[:-1]
+        return None
+
+    for keys, group in groupby(differences, vector_of):
+        first = list(islice(group, _VECTOR))
+        if keys is not None and len(first) == _VECTOR:
+            yield Difference(first[0].part, keys, None, _CHANGED_VECTOR)
+        else:
+            yield from first
+            yield from group  # noqa: B031
+
+
+def _suggest_bind(differences: Sequence[Difference], run: str) -> list[str]:
+    """Return lines that suggest `run.bind`, if a bound value is missing or only a folder moved."""
+    for difference in differences:
+        if unbound := re.search(rf"{BOUND}(?!temp_\d)({NAME})", str(difference.old)):
+            ask = "The recording has a bound value here. Before the agent runs, call:"
+            return [ask, f"  {run}.bind({unbound[1]}=...)"]
+    folders = set()
+    for difference in differences:
+        old, new = difference.old, difference.new
+        if not (isinstance(old, str) and isinstance(new, str)) or difference.part == "path":
+            return []
+        if re.sub(_FOLDER, "", old) != re.sub(_FOLDER, "", new):
+            return []
+        for was, now in zip(re.findall(_FOLDER, old), re.findall(_FOLDER, new), strict=False):
+            shared = os.path.commonprefix([was[::-1], now[::-1]])[::-1]  # noqa: RUF071
+            if was != now:
+                folders.add(now.removesuffix(shared[shared.find("/") :] if "/" in shared else ""))
+    if len(folders) != 1 or not os.path.isdir(folder := folders.pop()):
+        return []
+    return [
+        "The only difference is a folder. If each run has its own, bind it and re-record:",
+        f"  {run}.bind(workspace={_literal(folder)})",
+    ]
+
+
 def _describe_differences(
     differences: Sequence[Difference], recorded: NormalizedRequest, live: NormalizedRequest
 ) -> list[str]:
@@ -287,6 +370,8 @@ def _describe_differences(
 
 def _show(place: str, difference: Difference, live: NormalizedRequest) -> list[str]:
     old, new = difference.old, difference.new
+    if new is _CHANGED_VECTOR:
+        return [f"{place} is another vector"]
     if old is ABSENT:
         return [f"{place} is new", f"+ {excerpts('', to_text(new))[1]}"]
     if new is ABSENT:
