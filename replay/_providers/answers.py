@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from replay._interaction import urls
-from replay._interaction.messages import Interaction, Response
+from replay._interaction.messages import Interaction, Response, Timing
 from replay._providers import gemini, gemini_interactions, openai_responses, payloads, registry
 from replay._providers.base import Provider
 from replay._providers.fields import string
@@ -31,7 +31,8 @@ def with_whole_answers(interactions: Iterable[Interaction]) -> list[Interaction]
             first = joined[index]
             assert first.response
             whole = _joined(provider, first.response, response)
-            joined[index] = replace(first, response=whole, error=interaction.error)
+            timing = _spanning(first.timing, interaction.timing)
+            joined[index] = replace(first, response=whole, error=interaction.error, timing=timing)
             if next_key := _key_of_rest(provider, whole):
                 waiting[next_key] = index, provider
         else:
@@ -40,6 +41,12 @@ def with_whole_answers(interactions: Iterable[Interaction]) -> list[Interaction]
                 waiting[next_key] = len(joined), cutting
             joined.append(interaction)
     return joined
+
+
+def _spanning(first: Timing | None, last: Timing | None) -> Timing | None:
+    if first is None or last is None:
+        return None
+    return Timing(first.start_ms, last.end_ms - first.start_ms)
 
 
 def _provider_that_may_cut(interaction: Interaction, response: Response) -> Provider | None:

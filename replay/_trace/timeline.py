@@ -68,6 +68,7 @@ class TimelineEvent:
         request: The world request, for that kind.
         maker: Who made the world request, for that kind.
         opens_step: Whether the model's reply starts here, so that the step's number stands here.
+        failed: The model request that got no usable reply, for an error outside any step.
     """
 
     kind: EventKind
@@ -77,6 +78,7 @@ class TimelineEvent:
     request: WorldRequest | None = None
     maker: Maker = _NOBODY
     opens_step: bool = False
+    failed: FailedStep | None = None
 
     @property
     def text(self) -> str:
@@ -134,7 +136,7 @@ def timeline_events(entries: Sequence[Entry], delegation: Delegation) -> Iterato
         elif isinstance(entry, FailedStep):
             if len(waiting) == 1:
                 yield from _result_events(waiting.popitem()[1])
-            yield TimelineEvent("error", entry.cause)
+            yield TimelineEvent("error", entry.cause, failed=entry)
         else:
             yield from _result_events(waiting.pop(entry.node.parent, None))
             if previous and not previous.results:  # No later step brings any, so do not wait.
