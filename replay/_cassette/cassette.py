@@ -113,6 +113,8 @@ class CassetteView:
         origin: Where and when the cassette was recorded.
         revision: The cassette's revision.
         spares: How many spares the cassette holds.
+        asides: How many requests were made inside `run.aside()`.
+        background: How many other requests are outside the trace, such as those for a token.
     """
 
     trace: Trace
@@ -120,6 +122,8 @@ class CassetteView:
     origin: Origin
     revision: int
     spares: int
+    asides: int = 0
+    background: int = 0
 
     @property
     def other_model_requests(self) -> int:
@@ -205,12 +209,15 @@ def view_of(
     """Prepare a cassette for showing. `output_tools` are added to those of the settings."""
     cassette = redact_cassette(cassette, redactor or redactor_for(settings))
     cassette = with_settings(cassette, settings, output_tools)
+    unshown = [each for each in cassette.interactions if not (each.spare or is_in_trace(each))]
     return CassetteView(
         trace=cassette.trace,
         interactions=list(filter(is_in_trace, cassette.interactions)),
         origin=cassette.origin,
         revision=cassette.revision,
         spares=sum(interaction.spare for interaction in cassette.interactions),
+        asides=sum(interaction.aside for interaction in unshown),
+        background=sum(not interaction.aside for interaction in unshown),
     )
 
 

@@ -40,6 +40,7 @@ from replay._interaction.messages import (
     Lane,
     Request,
     Response,
+    Timing,
 )
 from replay._providers.registry import with_known_lanes
 from replay._trace.trace import summary
@@ -49,7 +50,7 @@ FORMAT = 2
 _ORDER = ("format", "revision", "summary", "origin", "output_tools", "interactions", "key_order")
 _DOCUMENT_KEYS = frozenset(_ORDER)
 _INTERACTION_KEYS = frozenset(
-    {"id", "lane", "spare", "aside", "branch", "after", "request", "response", "error"}
+    {"id", "lane", "spare", "aside", "branch", "after", "request", "response", "error", "timing"}
 )
 _REQUEST_KEYS = bodies.KEYS | {"method", "url", "headers"}
 _EXTENDING_KEYS = frozenset(
@@ -57,6 +58,7 @@ _EXTENDING_KEYS = frozenset(
 )
 _RESPONSE_KEYS = bodies.KEYS | {"status", "reason", "headers", "abandoned"}
 _ERROR_KEYS = frozenset({"kind", "name", "message"})
+_TIMING_KEYS = ("start_ms", "duration_ms")
 _EARLIER_AFTER_KEYS = frozenset({"after", "first"})
 _LANES = get_args(Lane)
 _FAILURES = get_args(FailureKind)
@@ -147,7 +149,7 @@ class _Reader:
         check_keys(stored, _INTERACTION_KEYS)
         lane = choice(stored, "lane", _LANES)
         stored_request = read_field(stored, "request", dict)
-        response = failure = None
+        response = failure = timing = None
         part = "request"
         try:
             if lane == "model":
@@ -160,13 +162,18 @@ class _Reader:
             part = "error"
             if part in stored:
                 failure = _read_error(stored[part])
+            part = "timing"
+            if part in stored:
+                timing = _read_timing(stored[part])
         except FormatError as error:
             raise error.within(part) from None
         _check_outcome(response, failure)
         spare = "spare" in stored and read_field(stored, "spare", bool)
         aside = "aside" in stored and read_field(stored, "aside", bool)
         branch = _read_branch(stored) if "branch" in stored else ()
-        interaction = Interaction(request, response, failure, lane, spare, None, aside, branch)
+        interaction = Interaction(
+            request, response, failure, lane, spare, None, aside, branch, timing=timing
+        )
         if "id" in stored:
             name = read_field(stored, "id", str)
             if self._named.setdefault(name, interaction) is not interaction:
@@ -342,6 +349,8 @@ class _Writer:
             stored["response"] = self._response(index, interaction.response)
         if interaction.error is not None:
             stored["error"] = _write_error(interaction.error)
+        if interaction.timing is not None:
+            stored["timing"] = {key: getattr(interaction.timing, key) for key in _TIMING_KEYS}
         return stored
 
     def _request(self, index: int, request: Request) -> dict[str, Any]:
@@ -542,6 +551,14 @@ def _read_branch(stored: dict[str, Any]) -> Branch:
     if not _BRANCH.fullmatch(text):
         raise FormatError('expected forks with their arms, such as "1.2 3.1".', "branch")
     return tuple((int(fork), int(arm)) for fork, arm in re.findall(r"(\d+)\.(\d+)", text))
+
+
+def _read_timing(stored: Any) -> Timing:
+    check_keys(stored, frozenset(_TIMING_KEYS))
+    for key in _TIMING_KEYS:
+        if not 0 <= read_field(stored, key, int) < 2**53:
+            raise FormatError("expected a count of milliseconds, from 0.", key)
+    return Timing(**stored)
 
 
 def _read_error(stored: Any) -> Failure:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from replay._cassette.cassette import ALL_LIVE_KINDS, Cassette, Origin
-from replay._interaction.messages import Failure, Interaction, Request, Response
+from replay._interaction.messages import Failure, Interaction, Request, Response, Timing
 from replay._interaction.streams import AWS_EVENT_STREAM, frame_from_text
 
 JSON = (("content-type", "application/json"),)
@@ -112,6 +112,7 @@ def everything_in_format_2():
     old = everything()
     more = [
         get("/judge", aside=True),
+        get("/slow", timing=Timing(20, 1500)),
         get(
             "/words",
             b"".join(
