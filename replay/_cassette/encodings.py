@@ -14,6 +14,7 @@ _LINES = re.compile(r"\$+lines")
 # Editors strip these or reorder text around them, and half a surrogate pair has no UTF-8.
 _FRAGILE = re.compile("[\x80-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
 _CONFLICT = re.compile(r"^(?:<{7}|={7}|>{7})(?:\s|$)", re.MULTILINE)
+_MEND_CONFLICT = "To mend it and keep both sides' world, run: pytest --replay-record=changed"
 _CONSTANTS = {None: "null", True: "true", False: "false"}
 
 # JSON's integers have no bound, so those past 64 bits are decimal digits in this extension type.
@@ -219,7 +220,7 @@ def _json_syntax_error(text: str, error: json.JSONDecodeError) -> FormatError:
         line = text.count("\n", 0, conflict.start()) + 1
         return FormatError(
             f"it has an unresolved merge conflict at line {line}.",
-            advice="Take one side whole (git checkout --ours or --theirs), then record it again.",
+            advice=_MEND_CONFLICT,
         )
     rest = text[error.pos :].rstrip()
     ran_out = error.msg.startswith("Unterminated") or re.fullmatch(r"[\w.+\\-]*", rest)
@@ -255,8 +256,8 @@ def _msgpack_syntax_error(data: bytes) -> FormatError:
     """Find the cause by reading again with the streaming parser, which tells how far it came."""
     import msgpack
 
-    if re.search(rb"(?m)^<{7} ", data[:4096]) and b"\n>>>>>>> " in data:
-        return FormatError("it has an unresolved merge conflict.")
+    if re.search(rb"(?m)^<{7} ", data) and b"\n>>>>>>> " in data:
+        return FormatError("it has an unresolved merge conflict.", advice=_MEND_CONFLICT)
     if decode_text(data[:4096], errors="replace").lstrip().startswith("{"):
         return FormatError("it holds JSON, not MessagePack.", advice="Rename it to end in .json.")
     for read in (msgpack.Unpacker.skip, msgpack.Unpacker.unpack):

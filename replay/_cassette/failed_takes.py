@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from replay._cassette import files, paths
+from replay._cassette import conflicts, files, paths
 from replay._cassette.cassette import Cassette, redact_cassette
 from replay._errors import ReplayError
 from replay._redaction.secrets import redactor_for
@@ -40,7 +40,10 @@ def load_target(take: Path) -> tuple[Path, Cassette | None]:
     target = Path(paths.display_path(paths.cassette_of_take(take)))
     if not target.exists():
         return target, None
-    return target, files.load(target)
+    found = conflicts.load(paths.absolute(target))
+    if isinstance(found, conflicts.Conflict):  # The take holds the world of both sides.
+        return target, found.ours
+    return target, found
 
 
 def plan_replacement(take: Path, settings: Settings) -> Replacement:

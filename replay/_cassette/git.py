@@ -1,10 +1,10 @@
-"""The cassettes that differ between the working tree and a git revision, read through git."""
+"""What git knows: the cassettes that differ from a revision, and the sides of a conflict."""
 
 import os
-import subprocess
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from replay._cassette import files, formats
@@ -13,6 +13,16 @@ from replay._cassette.paths import CASSETTES_FOLDER
 from replay._errors import ReplayError
 
 _FILE_MODES = (b":100644", b":100755")
+# git keeps one of these in its own folder while a conflict may be open.
+_MERGE_STATE = ("MERGE_HEAD", "MERGE_MSG", "REBASE_HEAD", "CHERRY_PICK_HEAD", "AUTO_MERGE")
+
+
+@dataclass(frozen=True, slots=True)
+class WorkingTree:
+    """The top of a working tree, and git's own folder for it."""
+
+    top: Path
+    folder: Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +56,92 @@ def changed_cassettes(
     if errors:
         raise ReplayError("\n".join(errors))
     return versions
+
+
+def working_tree(path: Path) -> WorkingTree | None:
+    """Return the working tree that holds an absolute path, without running git."""
+    top = os.fspath(path)
+    while not os.path.exists(entry := os.path.join(top, ".git")):
+        if top == os.path.dirname(top):
+            return None
+        top = os.path.dirname(top)
+    if os.path.isfile(entry):  # In a submodule or a linked working tree, it names the folder.
+        entry = os.fsdecode(Path(entry).read_bytes().removeprefix(b"gitdir:").strip())
+    return WorkingTree(Path(top), Path(top, entry))
+
+
+def may_be_merging(path: Path) -> bool:
+    """Whether a conflict may be open where the file lies, judged without running git."""
+    tree = working_tree(path)
+    return tree is not None and any(os.path.exists(tree.folder / name) for name in _MERGE_STATE)
+
+
+def conflict_stages(path: Path, *, is_added: bool = False) -> dict[int, bytes]:
+    """Return a file's ancestor (1), our side (2) and theirs (3), if it has the last two.
+
+    `is_added` asks for the stages that git set aside when the file was marked as resolved.
+    """
+    real = Path(os.path.realpath(path))
+    tree = working_tree(real)
+    if tree is None:
+        return {}
+    name = real.relative_to(tree.top).as_posix()
+    option = "--resolve-undo" if is_added else "--unmerged"
+    try:
+        index = (tree.folder / "index").stat()
+        blobs = _staged_blobs(tree.top, option, (index.st_ino, index.st_mtime_ns)).get(name, {})
+        if not (2 in blobs and 3 in blobs):
+            return {}
+        return {
+            stage: _Repository(tree.top).run("cat-file", "--filters", f"--path={name}", blob)
+            for stage, blob in blobs.items()
+        }
+    except (ReplayError, OSError):  # Replaying needs no git.
+        return {}
+
+
+def head_commit(folder: Path) -> str | None:
+    """Return the id of the commit that is checked out, if there is one."""
+    try:
+        return _Repository(folder).run("rev-parse", "--verify", "HEAD").decode().strip()
+    except ReplayError:
+        return None
+
+
+def base_hint(path: Path) -> str:
+    """Return a sentence to append to a message if a missing path was meant as a revision."""
+    revision = path.as_posix().partition("..")[0]
+    try:
+        _Repository(Path.cwd()).tree(revision)
+    except ReplayError:
+        return ""
+    return f"\nTo compare with that revision: replay diff --base {shlex.quote(revision)}"
+
+
+def listed_files(inside: Path, commit: str | None) -> tuple[list[Path], list[Path]]:
+    """Return the files that are tracked now or were in `commit`, and the others not ignored."""
+    repository = _Repository(_top_of(inside.parent))
+    tracked = repository.run("ls-files", "-z", "--cached", "--recurse-submodules")
+    if commit:
+        tracked += repository.run("ls-tree", "-rz", "--name-only", repository.tree(commit))
+    others = repository.run("ls-files", "-z", "--others", "--exclude-standard")
+
+    def in_tree(listing: bytes) -> list[Path]:
+        names = dict.fromkeys(listing.split(b"\0")[:-1])
+        return [repository.top / os.fsdecode(name) for name in names]
+
+    return in_tree(tracked), in_tree(others)
+
+
+@lru_cache(maxsize=4)
+def _staged_blobs(top: Path, option: str, index_version: object) -> dict[str, dict[int, str]]:
+    """Map each file that `ls-files` lists to its id at each stage, once for a whole suite."""
+    found: dict[str, dict[int, str]] = {}
+    for entry in _Repository(top).run("ls-files", "-z", option).split(b"\0")[:-1]:
+        head, _, name = os.fsdecode(entry).partition("\t")
+        _, blob, stage = head.split()
+        found.setdefault(name, {})[int(stage)] = blob
+    return found
 
 
 def _is_cassette(path: Path, *contents: bytes | None) -> bool:
@@ -107,6 +203,8 @@ class _Repository:
 
     def run(self, *arguments: str, stdin: bytes = b"") -> bytes:
         """Run git and return its output, or raise `ReplayError`."""
+        import subprocess  # Every run imports this module, and few need git.
+
         command = ["git", "--literal-pathspecs", "--no-optional-locks", *arguments]
         try:
             done = subprocess.run(command, cwd=self.top, input=stdin, capture_output=True)

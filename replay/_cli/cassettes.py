@@ -32,9 +32,15 @@ _BYTES = {"": 1, "b": 1, "k": 2**10, "kb": 2**10, "m": 2**20, "mb": 2**20}
 @click.command("show")
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for a program.")
+@click.option("--textconv", is_flag=True, help="Print the whole trace, for git diff to compare.")
 @output.html_option
-def show_command(file: Path, as_json: bool, page: Path | None) -> None:
+def show_command(file: Path, as_json: bool, textconv: bool, page: Path | None) -> None:
     """Print a cassette as a timeline."""
+    if textconv:
+        if as_json or page:
+            raise click.UsageError("--textconv goes with no other option.")
+        _print_for_git(file)
+        return
     view = view_of(files.load(file), resolve_config().settings)
     if page:
         from replay._reports.html import cassette_page
@@ -46,6 +52,20 @@ def show_command(file: Path, as_json: bool, page: Path | None) -> None:
         output.print_json(json.cassette_document(str(file), view))
     else:
         output.print_styled(transcript(str(file), view))
+
+
+def _print_for_git(file: Path) -> None:
+    """Print the trace, or the text of a file that has none, since an error would stop git."""
+    from replay._reports.textconv import trace_lines
+
+    settings = resolve_config().settings
+    data = files.read_file(file)
+    try:
+        cassette = files.loads(data, file)
+    except ReplayError:
+        output.print_lines(*data.decode(errors="replace").splitlines())
+    else:
+        output.print_lines(*trace_lines(view_of(cassette, settings)))
 
 
 @click.command("diff")
@@ -88,6 +108,8 @@ def _versions(paths: Sequence[Path], base: str | None) -> list["Versions"]:
     from replay._cassette import failed_takes, git
     from replay._diff.compare import pair_renamed
 
+    if base is None and paths and not paths[0].exists() and (hint := git.base_hint(paths[0])):
+        raise ReplayError(f"{paths[0]} is a git revision, and not a path.{hint}")
     if base is None and len(paths) == 2 and not any(map(os.path.isdir, paths)):
         return [(f"{paths[0]} -> {paths[1]}", files.load(paths[0]), files.load(paths[1]))]
     if base is None and paths and all(map(failed_takes.is_among_takes, paths)):
