@@ -4,9 +4,12 @@ A take is known here only by its path, the names of the tools that it called.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import sqrt
+
+from replay._experiments.report import Code, Report, Section
+from replay._text import plural
 
 ToolPath = tuple[str, ...]
 
@@ -30,12 +33,23 @@ class Samples:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% score interval, which is sound for few takes and for rates near 0 or 1."""
-        rate = self.passed / self.total
-        spread = _Z**2 / self.total
-        centre = (rate + spread / 2) / (1 + spread)
-        half = sqrt(rate * (1 - rate) * spread + spread**2 / 4) / (1 + spread)
-        return max(centre - half, 0.0), min(centre + half, 1.0)
+        """The 95% interval of the pass rate."""
+        return wilson_interval(self.passed, self.total)
+
+
+def wilson_interval(passed: int, total: int) -> tuple[float, float]:
+    """Return Wilson's 95% score interval, which is sound for few takes and near 0 or 1."""
+    rate = passed / total
+    spread = _Z**2 / total
+    centre = (rate + spread / 2) / (1 + spread)
+    half = sqrt(rate * (1 - rate) * spread + spread**2 / 4) / (1 + spread)
+    return max(centre - half, 0.0), min(centre + half, 1.0)
+
+
+def describe_rate(passed: int, total: int) -> str:
+    """Return a pass rate with its interval, in words. There must be at least one take."""
+    low, high = wilson_interval(passed, total)
+    return f"{passed}/{total} passed (95% interval {low:.0%} to {high:.0%})"
 
 
 def count_samples(
@@ -52,3 +66,18 @@ def typical_take(paths: Sequence[ToolPath]) -> int:
     """Return the index of the first take on the commonest path. There must be at least one."""
     [(commonest, _)] = Counter(paths).most_common(1)
     return paths.index(commonest)
+
+
+def pass_rate_report(rates: Mapping[str, Samples]) -> Report:
+    """Return the report of `--replay-samples`, given each test's samples."""
+    sections = []
+    for test, samples in rates.items():
+        heading = f"{test}: {describe_rate(samples.passed, samples.total)}"
+        if not samples.holds:
+            heading += f", below min_pass_rate={samples.min_pass_rate:g}"
+        lines = [
+            f"{count} x {' -> '.join(path) or '(no tool calls)'}  ({passed} passed)"
+            for path, count, passed in samples.paths
+        ]
+        sections.append(Section(heading, [Code(lines)], "good" if samples.holds else "bad"))
+    return Report(f"pass rates of {plural(len(rates), 'case')}", sections)

@@ -18,7 +18,7 @@ from replay._cassette.cassette import build_cassette, redact_cassette
 from replay._engine.network_policy import NetworkUse
 from replay._errors import Mismatch, ReplayError, shows_trace
 from replay._experiments.sampling import ToolPath
-from replay._playback.policy import POLICIES
+from replay._playback.policy import POLICIES, LanePolicy
 from replay._pytest import collection, dummy_keys
 from replay._pytest.options import Options
 from replay._pytest.report_secrets import redact_report
@@ -43,10 +43,13 @@ class CaseRun:
     """A `Case` tied to the phases of one pytest test.
 
     The runner calls `start`, `add_report` for each phase, `close`, `finalize_outcome` and then
-    `save_and_summarize`. A sample's take is saved by `merge_samples` instead.
+    `save_and_summarize`. A sample's take is saved by `run_samples` instead. `policy` takes the
+    place of the one that the settings ask for.
     """
 
-    def __init__(self, item: pytest.Item, options: Options, *, is_sample: bool) -> None:
+    def __init__(
+        self, item: pytest.Item, options: Options, policy: LanePolicy | None = None
+    ) -> None:
         self._item = item
         self._options = options
         arguments = collection.marker_arguments(item)
@@ -54,9 +57,10 @@ class CaseRun:
         self._marker_hosts = arguments.get("allow_hosts") or ()
         where = f"{collection.MARKER} on {item.nodeid}"
         config = resolve_config(arguments, where, options.root, options.flags)
-        policy = None
-        if options.samples and not config.pinned:
-            policy = POLICIES["model" if is_sample else "none"]
+        if policy is None and options.samples and not config.pinned:
+            policy = POLICIES["none"]
+        if options.experiment and config.settings.live_world == "all":
+            config = replace(config, settings=replace(config.settings, live_world="reads"))
         self.case = Case(
             collection.cassette_path(item, options.root),
             replace(config, root=options.root),
@@ -173,6 +177,11 @@ class CaseRun:
         self._add_saved(result, self._save_or_keep())
 
     @property
+    def first_error(self) -> BaseException | None:
+        """What the test, or one of its fixtures, raised first."""
+        return next(iter(self._errors), None)
+
+    @property
     def tool_path(self) -> ToolPath:
         """The names of the tools that the finished run called, in order."""
         return tuple(call.name for step in self._final_steps for call in step.calls)
@@ -249,6 +258,24 @@ class CaseRun:
         redactor = self.case.engine.redactor
         redactor.learn(interactions)
         return pack(build_cassette(answered, self.case.settings, redactor))
+
+
+def case_for_experiment(item: pytest.Item, options: Options) -> Case | None:
+    """Return a test's case, never started, or `None` if the test is to run as usual.
+
+    A pinned case must not go live, and one that is expected to fail has no pass rate.
+    """
+    pinned = any(mark.kwargs.get("record") == "none" for mark in item.iter_markers("replay"))
+    if not collection.is_case(item) or pinned or item.get_closest_marker("xfail"):
+        return None
+    try:
+        run = CaseRun(item, options)
+    except ReplayError:  # The usual run reports it.
+        return None
+    run.close()
+    if options.experiment and run.case.cassette is None:
+        return None
+    return run.case
 
 
 def summarize_block(case: Case, saved: Saved) -> CaseResult:

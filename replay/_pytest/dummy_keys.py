@@ -15,6 +15,7 @@ import pytest
 
 from replay._cassette import paths
 from replay._errors import ReplayError
+from replay._pytest.options import experiments_with_model
 from replay._settings import resolve_config
 
 # `agent_run` counts as a parameter or a string. It is also pydantic-ai's usual name for a variable.
@@ -31,7 +32,7 @@ def for_conftests(config: pytest.Config) -> AbstractContextManager[None]:
     """Return the keys for the conftest files that pytest imports before it is configured."""
     root = config.rootpath
     arguments = config.known_args_namespace
-    if getattr(arguments, "replay_samples", None) or not _is_in_use(config):
+    if experiments_with_model(arguments) or not _is_in_use(config):
         return nullcontext()
     record = getattr(arguments, "replay_record", None)
     try:

@@ -1,5 +1,6 @@
 """The plugin's flags, read from pytest's command line and checked against each other."""
 
+from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from replay._errors import ReplayError
+from replay._experiments.table import EXPERIMENTS, Experiment
 from replay._settings import resolve_config
 
 
@@ -20,11 +22,20 @@ class Options:
     """The flags that are settings. They reach every `replay.use` in the process too."""
     samples: int
     """The number of times to run each case against a live model, or 0 to run it as usual."""
+    experiment: Experiment | None
+    max_calls: int | None
     gate: bool
     prune: bool
     report: Path | None
     replays_only: bool
     """Whether nothing will be live unless a test's own marker says so."""
+
+    @property
+    def experiment_flag(self) -> str:
+        """The flag that has each case run many times, or "" if there is none."""
+        if self.experiment:
+            return self.experiment.flag
+        return "--replay-samples" if self.samples else ""
 
     @classmethod
     def read(cls, config: pytest.Config) -> "Options":
@@ -41,6 +52,9 @@ class Options:
                     "--replay-gate only replays. Drop --replay-record and --replay-samples."
                 )
             flags["record"] = "none"
+        experiment = _read_experiment(arguments)
+        if experiment:
+            flags["record"] = "none"  # Whatever takes no part in it only replays.
         flags = {name: value for name, value in flags.items() if value is not None}
 
         record = resolve_config(start=config.rootpath, flags=flags).settings.record
@@ -60,8 +74,44 @@ class Options:
             root=config.rootpath,
             flags=flags,
             samples=samples or 0,
+            experiment=experiment,
+            max_calls=_read_max_calls(arguments, is_used=bool(samples or experiment)),
             gate=arguments.replay_gate,
             prune=arguments.replay_prune,
             report=report,
-            replays_only=record == "none" and not samples,
+            replays_only=record == "none" and not experiments_with_model(arguments),
         )
+
+
+def experiments_with_model(arguments: Namespace) -> bool:
+    """Whether pytest's arguments ask for samples, or for an experiment with a live model."""
+    names = ["samples", *(each.name for each in EXPERIMENTS if each.calls_model)]
+    return any(getattr(arguments, f"replay_{name}", None) for name in names)
+
+
+def _read_experiment(arguments: Namespace) -> Experiment | None:
+    chosen = [each for each in EXPERIMENTS if getattr(arguments, f"replay_{each.name}")]
+    if not chosen:
+        return None
+    experiment = chosen[0]
+    others = [each.flag for each in chosen[1:]]
+    for name in ("samples", "gate", "prune"):
+        if getattr(arguments, f"replay_{name}"):
+            others.append(f"--replay-{name}")
+    if others:
+        raise ReplayError(f"{experiment.flag} runs on its own. Drop {' and '.join(others)}.")
+    if arguments.replay_record not in (None, "none"):
+        raise ReplayError(f"{experiment.flag} changes no cassette. Drop --replay-record.")
+    return experiment
+
+
+def _read_max_calls(arguments: Namespace, *, is_used: bool) -> int | None:
+    most: int | None = arguments.replay_max_calls
+    if most is None:
+        return None
+    if most < 0:
+        raise ReplayError(f"--replay-max-calls must be 0 or more, not {most}.")
+    if not is_used:
+        flags = ", ".join(["--replay-samples", *(each.flag for each in EXPERIMENTS if each.help)])
+        raise ReplayError(f"--replay-max-calls limits only these, and needs one of them: {flags}.")
+    return most

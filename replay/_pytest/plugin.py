@@ -5,12 +5,14 @@ little for it. The modules that hold hooks (`collection`, `runner`, `summary_plu
 `case_run` and `summary`, and through them the rest of the package, only when there is work to do.
 """
 
+import argparse
 from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 import pytest
 
 from replay._errors import ReplayError
+from replay._experiments.table import EXPERIMENTS
 
 if TYPE_CHECKING:
     from replay._engine.run import Run
@@ -40,6 +42,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         type=int,
         metavar="N",
         help="run each case N times with a live model and a frozen world, and report its pass rate",
+    )
+    for experiment in EXPERIMENTS:
+        add(experiment.flag, action="store_true", help=experiment.help or argparse.SUPPRESS)
+    add(
+        "--replay-max-calls",
+        type=int,
+        metavar="N",
+        help="stop an experiment or --replay-samples after N live model calls, and report so far",
     )
     add("--replay-gate", action="store_true", help="replay only, and fail unless fit to release")
     add("--replay-prune", action="store_true", help="remove the cassettes that no test uses")
@@ -76,11 +86,17 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(str(error)) from None
     collection = CollectionPlugin(config, options)
     config.pluginmanager.register(collection, "replay-cassettes-collection")
-    config.pluginmanager.register(RunnerPlugin(config, options), _RUNNER)
+    experiments = None
+    if options.experiment_flag:
+        from replay._pytest.experiment_session import ExperimentSession
+
+        experiments = ExperimentSession(config, options)
+        config.pluginmanager.register(experiments, "replay-cassettes-experiments")
+    config.pluginmanager.register(RunnerPlugin(config, options, experiments), _RUNNER)
     config.pluginmanager.register(HeldServersPlugin(options), "replay-cassettes-held-servers")
     is_xdist_worker = hasattr(config, "workerinput")
     if not is_xdist_worker:
-        summary = SummaryPlugin(options, collection)
+        summary = SummaryPlugin(options, collection, experiments)
         config.pluginmanager.register(summary, "replay-cassettes-summary")
 
 
@@ -100,7 +116,8 @@ class _OldPytestPlugin:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         arguments = vars(session.config.option)
-        if any(arguments[f"replay_{flag}"] for flag in ("record", "samples", "gate", "report")):
+        flags = ["record", "samples", "gate", "report", *(each.name for each in EXPERIMENTS)]
+        if any(arguments[f"replay_{flag}"] for flag in flags):
             raise pytest.UsageError(self.message)
 
     @pytest.hookimpl(tryfirst=True)

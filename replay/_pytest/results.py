@@ -143,6 +143,10 @@ class CaseResult:
     review: Review = field(default_factory=Review)
     samples: "Samples | None" = None
     """The pass rate under `--replay-samples`."""
+    observations: list[dict[str, Any]] | None = None
+    """The fields of each `Observation`, if the case took part in an experiment."""
+    stopped: bool = False
+    """Whether the session stopped before it had finished its samples or its experiment."""
 
     def add_attempt(self, earlier: "CaseResult") -> None:
         """Count what an earlier attempt at the same test sent live."""

@@ -1,15 +1,15 @@
-"""The hooks that put a run around each case, once or for each of several samples.
+"""The hooks that put a run around each case, once or as often as an experiment asks.
 
 Whether a cassette was played to its end is known only after teardown, and yet it is the test that
 must fail. So a case's reports are held back until then, and logged together. Where another
 plugin runs the test and has logged its call already, the teardown fails instead.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from copy import copy
-from itertools import repeat
-from typing import TYPE_CHECKING, Any, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import pytest
 from _pytest import runner as builtin_runner
@@ -25,7 +25,10 @@ from replay._run.host import Host, registered
 
 if TYPE_CHECKING:
     from replay._engine.run import Run
+    from replay._experiments.experiment import Variation
     from replay._pytest.case_run import CaseRun
+    from replay._pytest.experiment_session import ExperimentSession
+    from replay._run.case import Case
 
 __tracebackhide__ = True
 
@@ -47,10 +50,14 @@ class Mismatch(_errors.Mismatch, pytest.fail.Exception):  # type: ignore[misc,na
 class RunnerPlugin:
     """Hooks that start and judge each case's run. They come in the order that pytest calls them."""
 
-    def __init__(self, config: pytest.Config, options: Options) -> None:
+    def __init__(
+        self, config: pytest.Config, options: Options, experiments: "ExperimentSession | None"
+    ) -> None:
+        self._experiments = experiments
         self._options = options
         self._case_run: CaseRun | None = None
-        self._is_sampling = False
+        # The variation of an experiment's current run, and who is to be told of its `CaseRun`.
+        self._varied: tuple[Variation, Callable[[CaseRun], None]] | None = None
         # The current test's setup ended in a miss, a bad setting or a damaged cassette.
         self._was_refused = False
         # The current test became a case too late for its reports to be held back.
@@ -82,12 +89,12 @@ class RunnerPlugin:
     ) -> bool | None:
         if not collection.is_case(item):
             return None
-        is_sampled = self._options.samples and _can_be_sampled(item)
-        if not is_sampled and self._offer_to_other_plugins(item, nextitem):
+        case = self._case_for_experiment(item)
+        if case is None and self._offer_to_other_plugins(item, nextitem):
             return True
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        if is_sampled:
-            reports = self._run_samples(item, nextitem)
+        if case is not None:
+            reports = self._run_many(item, nextitem, case)
         else:
             reports = self._run_once(item, nextitem)
         for report in reports:
@@ -169,37 +176,54 @@ class RunnerPlugin:
             reports.insert(1, call)
         return reports
 
-    def _run_samples(
-        self, item: pytest.Item, nextitem: pytest.Item | None
-    ) -> list[pytest.TestReport]:
-        from replay._pytest.samples import Sample, merge_samples
+    def _case_for_experiment(self, item: pytest.Item) -> "Case | None":
+        if self._experiments is None:
+            return None
+        from replay._pytest.case_run import case_for_experiment
 
-        # When its parent is named as the next item, only the test's own fixtures are torn down.
-        parent = cast("pytest.Item", item.parent)
-        next_items = [*repeat(parent, self._options.samples - 1), nextitem]
-        samples = []
-        self._is_sampling = True
-        try:
-            for next_item in next_items:
-                reports = self._run_once(item, next_item)
-                if self._case_run:
-                    samples.append(Sample(self._case_run, reports))
-                self._case_run = None
-                _forget_instance(item)
-        finally:
-            self._is_sampling = False
-        if not samples:  # The case was skipped or refused before it had a run.
-            return reports
-        reports, result = merge_samples(samples)
+        return case_for_experiment(item, self._options)
+
+    def _run_many(
+        self, item: pytest.Item, nextitem: pytest.Item | None, case: "Case"
+    ) -> list[pytest.TestReport]:
+        from replay._pytest.experiments import CaseRuns, run_experiment
+        from replay._pytest.samples import run_samples
+
+        assert self._experiments
+        runs = CaseRuns(item, self._experiments, partial(self._run_varied, item))
+        if experiment := self._options.experiment:
+            reports, result = run_experiment(experiment.load(), runs, case)
+        else:
+            reports, result = run_samples(runs, self._options.samples)
+        reports = runs.finish(reports, nextitem)
         self._attach(result, item, reports[-1])
         return reports
+
+    def _run_varied(
+        self,
+        item: pytest.Item,
+        nextitem: pytest.Item,
+        variation: "Variation",
+        on_prepared: Callable[["CaseRun"], None],
+    ) -> list[pytest.TestReport]:
+        self._varied = (variation, on_prepared)
+        try:
+            return self._run_once(item, nextitem)
+        finally:
+            self._varied = None
+            self._case_run = None
 
     def _prepare(self, item: pytest.Item) -> "CaseRun":
         from replay._pytest.case_run import CaseRun
 
         self._surroundings.hear_late_work()
         try:
-            self._case_run = CaseRun(item, self._options, is_sample=self._is_sampling)
+            if self._varied:
+                variation, on_prepared = self._varied
+                self._case_run = CaseRun(item, self._options, variation.policy)
+                on_prepared(self._case_run)
+            else:
+                self._case_run = CaseRun(item, self._options)
         except ReplayError as error:
             self._was_refused = True
             raise pytest.fail.Exception(str(error), pytrace=False) from None
@@ -211,8 +235,9 @@ class RunnerPlugin:
         if case_run:
             case_run.close()
             case_run.finalize_outcome(call_is_logged=self._call_is_logged)
-            if self._is_sampling:  # `merge_samples` saves, once it has seen every sample.
-                return
+        if self._varied:  # One result stands for all the runs, once they are over.
+            return
+        if case_run:
             self._case_run = None
             result = case_run.save_and_summarize(teardown)
         else:
@@ -230,15 +255,3 @@ class RunnerPlugin:
     def _close_interrupted_run(self) -> None:
         if self._case_run:
             self._case_run.close()
-
-
-def _can_be_sampled(item: pytest.Item) -> bool:
-    """Whether a case has a pass rate. A pinned case has none, nor has one expected to fail."""
-    pinned = any(mark.kwargs.get("record") == "none" for mark in item.iter_markers("replay"))
-    return not pinned and item.get_closest_marker("xfail") is None
-
-
-def _forget_instance(item: pytest.Item) -> None:
-    """Give the next sample a fresh instance of the test's class. pytest has no API for this."""
-    if isinstance(item.parent, pytest.Class) and vars(item).pop("_instance", None) is not None:
-        vars(item)["_obj"] = None

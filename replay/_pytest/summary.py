@@ -15,7 +15,8 @@ import pytest
 
 from replay._cassette import files, paths
 from replay._errors import ReplayError
-from replay._experiments.sampling import Samples
+from replay._experiments.report import Report
+from replay._experiments.sampling import pass_rate_report
 from replay._pytest import orphans, release_gate
 from replay._pytest.collection import CollectedTests
 from replay._pytest.options import Options
@@ -28,6 +29,7 @@ from replay._text import plural, printable
 
 if TYPE_CHECKING:
     from replay._diff.compare import CassetteDiff
+    from replay._experiments.experiment import ObservedCase
 
 # Under --color=yes pytest colours the comparison inside a failure's own text.
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
@@ -56,26 +58,48 @@ class Summary:
         self._collected = collected
         self._lines: list[Line] = []
 
-    def finish_session(self) -> list[Line]:
+    def finish_session(self, stop: str | None) -> list[Line]:
         """Prune, check the gate and write the report as the flags ask. Return the lines to print.
 
         An unmet gate fails the session. So does an error, whose message becomes the last line.
+        `stop` says why an experiment ended early.
         """
         try:
             cases = self._results.cases
             diffs = _cassette_diffs(cases)
             self._add(_run_lines(self._results, diffs, self._options.root))
+            experiment = self._report_experiment(stop)
             self._list_or_prune_orphans()
             gate = []
             if self._options.gate:
                 gate = self._check_gate()
             if self._options.report:
-                self._write_report(self._options.report, gate, diffs)
+                self._write_report(self._options.report, gate, diffs, experiment)
         except (ReplayError, OSError) as error:
             self._add([str(error)])
             self._fail_session()
         # Each part starts with an empty line, which the first part does not need.
         return list(dropwhile(lambda line: not line.text, self._lines))
+
+    def _report_experiment(self, stop: str | None) -> Report | None:
+        """Print the report of the session's experiment or samples, and write it as Markdown."""
+        options = self._options
+        if not options.experiment_flag or self._session.config.option.collectonly:
+            return None
+        from replay._reports.experiment import markdown, terminal_lines
+
+        cases = self._results.cases
+        if options.experiment:
+            report = options.experiment.load().report(_observed(cases))
+        else:
+            report = pass_rate_report({case.test: case.samples for case in cases if case.samples})
+        report = replace(report, stop=stop)
+        self._add(["", *terminal_lines(report)])
+        path = options.root / ".replay" / f"{options.experiment_flag.removeprefix('--replay-')}.md"
+        files.write_atomically(path, markdown(report).encode())
+        paths.ignore_in_git(path)
+        self._add(["", f"as Markdown: {paths.display_path(path)}"])
+        return report
 
     def _list_or_prune_orphans(self) -> None:
         folders = orphans.folders_run(self._session)
@@ -104,7 +128,11 @@ class Summary:
         return items
 
     def _write_report(
-        self, path: Path, gate: Sequence[GateItem], diffs: Sequence["CassetteDiff"]
+        self,
+        path: Path,
+        gate: Sequence[GateItem],
+        diffs: Sequence["CassetteDiff"],
+        experiment: Report | None,
     ) -> None:
         if path.name.lower().endswith(files.SUFFIXES):
             raise ReplayError(
@@ -112,7 +140,11 @@ class Summary:
                 "written. Name the page, as in report.html."
             )
         stopped = self._session.exitstatus == pytest.ExitCode.INTERRUPTED
-        page = _report_page(self._results, gate, diffs, stopped=stopped)
+        if experiment and experiment.stop:
+            stopped = True
+        if self._options.samples:  # The page has a chart of its own for pass rates.
+            experiment = None
+        page = _report_page(self._results, gate, diffs, experiment, stopped=stopped)
         page_file.write_page(path, page, "--replay-report")
         self._add(["", f"report: {paths.display_path(path)}"])
 
@@ -164,10 +196,6 @@ def _run_lines(results: Results, diffs: Sequence["CassetteDiff"], root: Path) ->
 
         yield ""
         yield from diff_lines(diffs)
-    for case in cases:
-        if case.samples:
-            yield ""
-            yield from _pass_rate_lines(case.test, case.samples)
     acceptable = [take.kept_take for take in kept if not (take.take_has_miss or take.take_error)]
     if acceptable:
         yield ""
@@ -231,16 +259,14 @@ def _spending(runs: Sequence[CaseResult], escapes: Sequence[Escapes]) -> str:
     return ", ".join(parts) or "no live calls"
 
 
-def _pass_rate_lines(test: str, samples: Samples) -> Iterator[str]:
-    low, high = samples.interval
-    interval = f"95% interval {low:.0%} to {high:.0%}"
-    heading = f"{test}: {samples.passed}/{samples.total} passed ({interval})"
-    if not samples.holds:
-        heading += f", below min_pass_rate={samples.min_pass_rate:g}"
-    yield heading
-    for path, count, passed in samples.paths:
-        calls = printable(" -> ".join(path)) or "(no tool calls)"
-        yield f"  {count:>3} x {calls}  ({passed} passed)"
+def _observed(cases: Sequence[CaseResult]) -> list["ObservedCase"]:
+    from replay._experiments.experiment import Observation, ObservedCase
+
+    return [
+        ObservedCase(case.test, [Observation(**each) for each in case.observations], case.stopped)
+        for case in cases
+        if case.observations is not None
+    ]
 
 
 def _gate_lines(items: Sequence[GateItem]) -> Iterator[Line]:
@@ -271,7 +297,12 @@ def _coverage_lines(coverage: Mapping[str, int]) -> Iterator[str]:
 
 
 def _report_page(
-    results: Results, gate: Sequence[GateItem], diffs: Sequence["CassetteDiff"], *, stopped: bool
+    results: Results,
+    gate: Sequence[GateItem],
+    diffs: Sequence["CassetteDiff"],
+    experiment: Report | None,
+    *,
+    stopped: bool,
 ) -> str:
     from replay._reports.html import suite_page
 
@@ -297,7 +328,7 @@ def _report_page(
         for item in gate
     ]
     coverage = release_gate.coverage(results.cases)
-    report = SuiteReport(cases, gate, coverage, other_failures, stopped)
+    report = SuiteReport(cases, gate, coverage, other_failures, stopped, experiment)
     return suite_page(report, [replace(diff, name=redact(diff.name)) for diff in diffs])
 
 

@@ -13,13 +13,20 @@ from replay._pytest.options import Options
 from replay._pytest.results import Results
 
 if TYPE_CHECKING:
+    from replay._pytest.experiment_session import ExperimentSession
     from replay._pytest.summary import Line
 
 
 class SummaryPlugin:
     """Hooks for the end of a session. Under xdist they run in the controller alone."""
 
-    def __init__(self, options: Options, collection: CollectionPlugin) -> None:
+    def __init__(
+        self,
+        options: Options,
+        collection: CollectionPlugin,
+        experiments: "ExperimentSession | None",
+    ) -> None:
+        self._experiments = experiments
         self._options = options
         self._collection = collection
         self._results = Results()
@@ -35,13 +42,14 @@ class SummaryPlugin:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         options = self._options
-        has_flag = options.gate or options.prune or options.report
+        has_flag = options.gate or options.prune or options.report or options.experiment
         has_cassettes = (options.root / paths.CASSETTES_FOLDER).is_dir()
         if has_flag or has_cassettes or self._results.by_test:
             from replay._pytest.summary import Summary
 
             summary = Summary(session, options, self._results, self._collection.collected)
-            self._lines = summary.finish_session()
+            stop = self._experiments.stop_sentence() if self._experiments else None
+            self._lines = summary.finish_session(stop)
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self._lines:

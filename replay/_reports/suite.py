@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from replay._cassette.cassette import Cassette
+from replay._experiments.report import Report
 from replay._experiments.sampling import Samples
 
 
@@ -45,3 +46,4 @@ class SuiteReport:
     other_failures: Sequence[CaseReport] = ()
     # The run was interrupted, so there may be cases that it never reached.
     stopped: bool = False
+    experiment: Report | None = None
