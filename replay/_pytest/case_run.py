@@ -216,7 +216,8 @@ class CaseRun:
     def _add_saved(self, result: CaseResult, saved: Saved) -> None:
         case = self.case
         versions = result.versions
-        result.notes += [note for note in case.notes(saved) if note not in result.notes]
+        notes = filter(None, (*case.notes(saved), saved.redacted))
+        result.notes += [note for note in notes if note not in result.notes]
         _add_saving(result, case, saved)
         if saved.what == "written" and case.cassette:
             versions.written = pack(case.take)

@@ -21,6 +21,7 @@ from replay._pytest import collection, dummy_keys
 from replay._pytest.options import Options
 from replay._pytest.results import CaseResult, is_subtest
 from replay._pytest.surroundings import Surroundings
+from replay._run import folders
 from replay._run.host import Host, registered
 
 if TYPE_CHECKING:
@@ -121,7 +122,10 @@ class RunnerPlugin:
                 return (yield)
         if self._case_run:
             self._case_run.start()
-        return (yield)
+        value = yield
+        if request.fixturename == "tmp_path":
+            request.addfinalizer(folders.bind_for_test("tmp_path", str(value)))
+        return value
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
