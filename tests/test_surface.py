@@ -84,7 +84,7 @@ FLAGS = [
     "--replay-report",
 ]
 COMMANDS = {
-    "show": ["--json", "--html"],
+    "show": ["--json", "--textconv", "--html"],
     "diff": ["--base", "--markdown", "--json", "--html"],
     "accept": [],
     "find": [

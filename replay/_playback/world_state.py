@@ -121,7 +121,7 @@ class FrozenWorld:
         if index is not None:
             return index
         if not self._reads.includes(live.request):
-            return recordings.find(live)
+            return recordings.find(live, self._may_write_now)
         index = recordings.find_played(live, self._is_current)
         if index is None:
             index = recordings.find_played(live, self._is_current_but_for_races)
@@ -171,6 +171,19 @@ class FrozenWorld:
 
     def _is_current(self, index: int) -> bool:
         return self._state_of[index] == self._now
+
+    def _may_write_now(self, index: int) -> bool:
+        """Whether a recorded write may answer outside its own state.
+
+        After a merge, both sides' recordings of one write are kept. The spare one must not answer
+        the agent's second try.
+        """
+        recorded = self._recordings.interactions[index]
+        if not recorded.spare:
+            return True
+        identity = self._identity(recorded.request)
+        then = list(map(self._identity, self._writes_before[index])).count(identity)
+        return list(map(self._identity, self.writes)).count(identity) <= then
 
     def _is_current_but_for_races(self, index: int) -> bool:
         """Whether the world differs from the recording's only by the order of parallel work.

@@ -17,16 +17,17 @@ from pathlib import Path
 from typing import Literal
 
 from replay._adapters import upstream
-from replay._cassette import files, lint, paths
+from replay._cassette import conflicts, files, lint, paths
 from replay._cassette.cassette import Cassette, Origin, build_cassette
 from replay._engine.engine import Engine, RunResult
-from replay._engine.handler import RecordingTap
+from replay._engine.handler import RecordingTap, live
 from replay._engine.run import Run
 from replay._errors import ReplayError
 from replay._interaction import urls
 from replay._interaction.messages import Request, Response, without_timing
 from replay._matching.classify import background_kind
 from replay._matching.equivalence import same_traffic
+from replay._playback.merging import merge
 from replay._playback.misses import RerunHint
 from replay._playback.policy import POLICIES, LanePolicy, policy_for
 from replay._proxy.launch import following_children
@@ -125,11 +126,14 @@ class Case:
         self.settings = config.settings
         self.name = paths.display_path(path)
         self.cassette: Cassette | None = None
+        self._conflict: conflicts.Conflict | None = None
         if path.exists() or path.is_symlink():
-            self.cassette = files.load(path)
+            self._load()
         self._root = config.root
         self._notes: list[str] = []
         self.policy = policy or self._choose_policy(named)
+        if self._conflict and self.policy.is_offline:
+            self.cassette = conflicts.chosen_side(self._conflict, self.name, pinned=config.pinned)
         self._started_at = local_now()
         self._agent_time = self._choose_agent_time()
         self._downloads = Downloads(paths.project_folder(path, self._root))
@@ -171,6 +175,8 @@ class Case:
     def take(self) -> Cassette | None:
         """The run's traffic as a redacted cassette, or `None` if there is nothing to save."""
         interactions = self.result.take
+        if interactions is None and self._conflict and self.cassette and self.policy.may_save:
+            interactions = self.cassette.interactions
         if interactions is None or (not interactions and self.cassette is None):
             return None
         interactions = list(map(without_timing, interactions))  # The old file may be a capture.
@@ -212,6 +218,14 @@ class Case:
         """Return what the user should hear of, though the run does not fail for it."""
         notes = (*self._notes, *self.result.network.notes(), *saved.notes)
         return [f"{self.name}: {note}" for note in notes]
+
+    def _load(self) -> None:
+        with live():  # git may be asked, and is no child of a run that is open around this one.
+            found = conflicts.load(self.path)
+        if isinstance(found, conflicts.Conflict):
+            self._conflict = found
+            found = merge(found.ours, found.theirs, found.base, self.settings)
+        self.cassette = found
 
     def _would_empty_cassette(self) -> bool:
         """Whether a recording saw no traffic, as when a warm cache answers the agent."""
@@ -283,7 +297,8 @@ class Case:
 
     def _is_same(self, take: Cassette, old: Cassette) -> bool:
         return (
-            (take.origin.source == "production") == (old.origin.source == "production")
+            self._conflict is None
+            and (take.origin.source == "production") == (old.origin.source == "production")
             and take.origin.bug == old.origin.bug
             and take.output_tools == old.output_tools
             and same_traffic(take.interactions, old.interactions, self.settings.match_headers)
