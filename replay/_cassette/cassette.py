@@ -41,6 +41,7 @@ class Origin:
         stand_ins: Each stand-in for personal data, with its kind.
         left_live: The kinds of traffic that the recorder did not record. They stay live until
             everything is recorded again.
+        imported: For a capture from `replay import`, its source and what that kept, in words.
     """
 
     source: Literal["test", "production", "vcrpy"] = "test"
@@ -54,6 +55,7 @@ class Origin:
     cut_short: str | None = None
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     left_live: tuple[LiveKind, ...] = ()
+    imported: str | None = None
 
     @property
     def is_from_format_1(self) -> bool:

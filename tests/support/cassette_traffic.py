@@ -130,7 +130,8 @@ def everything_in_format_2():
         get("/weather", branch=((1, 1),)),
         get("/tickets", branch=((1, 2), (2, 1))),
     ]
-    return replace(old, interactions=[*old.interactions, *more])
+    origin = replace(old.origin, imported="from Langfuse")
+    return replace(old, interactions=[*old.interactions, *more], origin=origin)
 
 
 def changes(value, place=()):
