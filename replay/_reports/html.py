@@ -1,12 +1,13 @@
 """The HTML pages for a cassette, a diff and a pytest run, and the data that their templates show.
 
 Recorded text stays text, by three guards. Every value is escaped. Every value has its control
-characters spelled out. And the page's policy allows no script, no request and no style but ours.
+characters spelled out. And the page's policy allows no request, and no script or style but ours.
 """
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
@@ -19,7 +20,7 @@ from replay._diff.compare import CassetteDiff
 from replay._reports import diff, terminal
 from replay._reports.diff import wording
 from replay._reports.html_diff import RowGroup, row_groups
-from replay._reports.html_timeline import TimelineRow, timeline_rows
+from replay._reports.html_timeline import TimelineRow, opening, timeline_rows
 from replay._reports.suite import CaseReport, SuiteReport
 from replay._settings import Settings
 from replay._text import plural, printable, shorten
@@ -29,6 +30,9 @@ _SHEETS = ("page.css", "traces.css", "suite.css")
 _MOST_CAUSE_LINES = 40
 _MOST_NAMES = 4
 _LONGEST_FIELD = 2_000
+# How many characters and lines of a failure's message stand at the top of the page.
+_MESSAGE_ROOM = (1_500, 16)
+_LONGEST_HEADLINE = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +45,28 @@ class _Timeline:
     steps: int
     # The names of the tools called, in order.
     path: str
+    # The same once each, with those that the provider ran.
+    tools: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class _Test:
+    """One test of a run, as a page shows it. Only a case has an anchor."""
+
+    report: CaseReport
+    anchor: str = ""
+    timeline: _Timeline | None = None
+    # The numbers of the tools that it called, or 0 for none.
+    tools: Sequence[int] = ()
+
+    @property
+    def message(self) -> str:
+        """The start of the failure's message."""
+        return opening((self.report.message or self.report.failure or "").strip(), *_MESSAGE_ROOM)
+
+    @property
+    def headline(self) -> str:
+        return opening(self.message, _LONGEST_HEADLINE, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,8 +118,30 @@ def diff_page(diffs: Sequence[CassetteDiff]) -> str:
 
 def suite_page(report: SuiteReport, diffs: Sequence[CassetteDiff]) -> str:
     """Render the page of a pytest run, with the cassettes that it changed."""
-    cases = [(case, _case_timeline(case)) for case in sorted(report.cases, key=_urgency)]
-    return render("suite.html", report=report, cases=cases, changes=_changes(diffs, are_named=True))
+    ordered = sorted(report.cases, key=_urgency)
+    timelines = list(map(_case_timeline, ordered))
+    names = sorted({name for timeline in timelines if timeline for name in timeline.tools})
+    numbers = {name: number for number, name in enumerate(names, 1)}
+    cases = [
+        _Test(case, f"case-{number}", timeline, _tool_numbers(timeline, numbers))
+        for number, (case, timeline) in enumerate(zip(ordered, timelines, strict=True), 1)
+    ]
+    failed = [case for case in cases if case.report.outcome == "failed"]
+    return render(
+        "suite.html",
+        report=report,
+        cases=cases,
+        failed_tests=[*failed, *map(_Test, report.other_failures)],
+        outcomes=Counter(case.outcome for case in ordered),
+        tools=list(map(shorten, names)),
+        changes=_changes(diffs, are_named=True),
+    )
+
+
+def _tool_numbers(timeline: _Timeline | None, numbers: Mapping[str, int]) -> list[int]:
+    if timeline is None:
+        return []
+    return sorted(numbers[name] for name in timeline.tools) or [0]
 
 
 def _case_timeline(case: CaseReport) -> _Timeline | None:
@@ -118,6 +166,7 @@ def _timeline(view: CassetteView) -> _Timeline:
         totals=terminal.totals(view),
         steps=len(view.trace.steps),
         path=path or "no tool calls",
+        tools=frozenset(call.name for call in (*view.trace.tool_calls, *view.trace.hosted_calls)),
     )
 
 
@@ -157,12 +206,18 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    folder = resources.files(_PACKAGE) / "styles"
-    style = "\n".join((folder / name).read_text(encoding="utf-8") for name in _SHEETS)
-    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    environment.globals.update(style=Markup(style), style_digest=digest)
+    folder = resources.files(_PACKAGE)
+    style = "\n".join((folder / "styles" / name).read_text(encoding="utf-8") for name in _SHEETS)
+    script = (folder / "scripts" / "page.js").read_text(encoding="utf-8")
+    environment.globals.update(style=Markup(style), style_digest=_digest(style))
+    environment.globals.update(script=Markup(script), script_digest=_digest(script))
     environment.filters.update(plural=plural, number="{:,}".format, percent=_percent)
     return environment
+
+
+def _digest(source: str) -> str:
+    """Return the hash by which the page's policy allows `source`."""
+    return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
 def _legible(value: object) -> str:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from replay._cassette.cassette import CassetteView
 from replay._interaction.json_body import NOT_JSON, parse, to_text
 from replay._interaction.messages import Interaction, Request, Response
+from replay._reports.event_details import changes_system, full_text, reasoning_of, time_taken
 from replay._text import plural
 from replay._trace.steps import Step
 from replay._trace.timeline import EventKind, TimelineEvent, TraceFormatter, conversation_labels
@@ -49,6 +50,10 @@ class Card:
     payloads: tuple[Payload, ...]
     remark: str
     has_failed: bool
+    # On the card that opens a step. A diff shows it and does not compare it.
+    reasoning: Payload | None
+    # How long the exchange took, or "" outside a capture.
+    took: str
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -152,7 +157,8 @@ def _is_world(event: TimelineEvent) -> bool:
 
 
 def _card(event: TimelineEvent, *, is_named: bool = True) -> Card:
-    text = event.text
+    whole = full_text(event)
+    text = whole
     call = event.call
     payloads: list[Payload] = []
     remark = event.remark
@@ -169,19 +175,27 @@ def _card(event: TimelineEvent, *, is_named: bool = True) -> Card:
     elif call and event.kind != "result":
         payloads.append(_value_payload("arguments", call.args))
     else:
-        text = _opening(text, *_ROOM.get(event.kind, _USUAL_ROOM))
-        if text != event.text:
-            payloads.append(_value_payload("in full", event.text))
+        text = opening(text, *_ROOM.get(event.kind, _USUAL_ROOM))
+        if text != whole:
+            payloads.append(_value_payload("in full", whole))
         if call and is_named:
             remark = f"of {call.name}"
         if call and call.result is None:
             text = "(no result)"
     if event.step and event.opens_step:
         payloads += _setup(event.step)
-    return Card(event, text or "(no text)", tuple(payloads), remark, has_failed)
+    if event.failed:  # Its body may hold the id of the request.
+        outcome = _outcome_payloads(event.failed.interaction)
+        payloads += (replace(payload, is_incidental=True) for payload in outcome)
+    reasoning = None
+    if thoughts := reasoning_of(event):
+        reasoning = Payload("reasoning", thoughts)
+    text = text or "(no text)"
+    return Card(event, text, tuple(payloads), remark, has_failed, reasoning, time_taken(event))
 
 
-def _opening(text: str, characters: int, lines: int) -> str:
+def opening(text: str, characters: int, lines: int) -> str:
+    """Cut text to so many characters and lines, and mark the cut."""
     kept = "\n".join(text[:characters].split("\n")[:lines])
     if kept == text:
         return text
@@ -195,7 +209,7 @@ def _setup(step: Step) -> Iterator[Payload]:
     parent = step.node.parent
     tokens = f"tokens: {usage.input_tokens:,} in, {usage.output_tokens:,} out"
     yield Payload(f"step {step.number}", "; ".join(filter(None, (prompt.model, tokens))), True)
-    if parent and parent.conversation == step.conversation and parent.system != step.system:
+    if changes_system(step):
         yield Payload("system prompt, changed", step.system, is_incidental=True)
     for name in ("parameters", "tools", "hosted_tools"):
         value: Any = getattr(prompt, name)
@@ -212,6 +226,10 @@ def _value_payload(title: str, value: object) -> Payload:
 def _interaction_payloads(interaction: Interaction) -> Iterator[Payload]:
     request = interaction.request
     yield from _message_payloads("request", f"{request.method} {request.url}", request)
+    yield from _outcome_payloads(interaction)
+
+
+def _outcome_payloads(interaction: Interaction) -> Iterator[Payload]:
     if response := interaction.response:
         yield from _message_payloads("response", f"{response.status} {response.phrase}", response)
     if error := interaction.error:

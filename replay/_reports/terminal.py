@@ -3,6 +3,7 @@
 Each piece of a line has a style that says what it is. The command line chooses the colours.
 """
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, Literal
@@ -11,12 +12,21 @@ from replay._captures.search import FoundCapture
 from replay._cassette.cassette import CassetteView
 from replay._interaction.json_body import to_text
 from replay._redaction.secrets import Redactor
+from replay._reports.event_details import (
+    changes_system,
+    full_text,
+    reasoning_of,
+    time_taken,
+    total_time,
+)
 from replay._text import plural, printable, shorten
-from replay._trace.timeline import EventKind, TimelineEvent, conversation_labels
+from replay._trace.steps import Step
+from replay._trace.timeline import EventKind, TimelineEvent, TraceFormatter, conversation_labels
 from replay._trace.trace import entries_of, events_of
 
 Style = Literal["", "strong", "faint", "good", "bad", "notice", "model", "world"]
 Line = tuple[tuple[str, Style], ...]
+_Pieces = list[str | tuple[str, Style]]
 
 
 _WIDEST_ID = 36
@@ -33,7 +43,7 @@ _STYLES: dict[EventKind, Style] = {
 }
 _GUTTER = 12
 _MOST_EARLIER = 4
-_MOST_INPUT_LINES = 12
+_MOST_LINES = 12
 
 
 def styled_line(*pieces: str | tuple[str, Style]) -> Line:
@@ -56,7 +66,7 @@ def transcript(name: str, view: CassetteView) -> Iterator[Line]:
     """Yield the lines of `replay show`: the cassette's origin, its timeline and its totals."""
     yield styled_line((name, "strong"))
     for label, text in origin_fields(view):
-        yield styled_line((f"{label}: ", "faint"), shorten(text, 400))
+        yield styled_line((f"{label}: ", "faint"), *_cut(text, 400))
     yield styled_line()
     labels = conversation_labels(view.trace.steps)
     conversation = None
@@ -83,6 +93,7 @@ def origin_fields(view: CassetteView) -> Iterator[tuple[str, str]]:
         "recorded": origin.recorded_at and origin.recorded_at.isoformat(" ", "minutes"),
         "revision": str(view.revision) if origin.source != "vcrpy" else None,
         "model": ", ".join(models),
+        "took": total_time(view.interactions),
         "exception": origin.exception,
         "cut short": origin.cut_short,
     }
@@ -101,7 +112,12 @@ def totals(view: CassetteView) -> str:
     if trace.hosted_calls:
         parts.insert(2, plural(len(trace.hosted_calls), "hosted call"))
     text = f"{', '.join(parts)}; tokens: {usage.input_tokens:,} in, {usage.output_tokens:,} out"
-    counts = {"spare": view.spares, "other model request": view.other_model_requests}
+    counts = {
+        "spare": view.spares,
+        "other model request": view.other_model_requests,
+        "aside request": view.asides,
+        "background request": view.background,
+    }
     left_out = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
     if left_out:
         text += f"; {left_out} not shown"
@@ -116,7 +132,7 @@ def capture_lines(found: Sequence[FoundCapture], redactor: Redactor) -> Iterator
     path_width = min(max(map(len, paths), default=0), _WIDEST_PATH)
     for capture, id, path in zip(found, ids, paths, strict=True):
         question = _input_text(redactor.value(capture.input))
-        pieces: list[str | tuple[str, Style]] = [
+        pieces: _Pieces = [
             (capture.file, "faint"),
             (f"  {id:<{id_width}}  ", "strong"),
             (f"{path:<{path_width}}  ", _path_style(capture)),
@@ -178,30 +194,60 @@ def _event_lines(event: TimelineEvent) -> Iterator[Line]:
     number = ""
     if event.step and event.opens_step:
         number = str(event.step.number)
+        for what in _unshown_parts(event.step, reasoning_of(event)):
+            yield styled_line(" " * _GUTTER, (f"[{what} not shown]", "faint"))
     head, *rest = _texts(event)
     label = f"{event.label:<{_GUTTER - 4}}", _STYLES.get(event.kind, "model")
-    remark = f"  ({event.remark})" if event.remark else ""
-    yield styled_line((f"{number:>3} ", "faint"), label, head, (remark, "faint"))
-    for text in rest:
-        yield styled_line(" " * _GUTTER, text)
+    remarks = ", ".join(filter(None, (event.remark, time_taken(event))))
+    if remarks:
+        head.append((f"  ({remarks})", "faint"))
+    yield styled_line((f"{number:>3} ", "faint"), label, *head)
+    for pieces in rest:
+        yield styled_line(" " * _GUTTER, *pieces)
 
 
-def _texts(event: TimelineEvent) -> list[str]:
-    """Return the lines of an event's text."""
+def _unshown_parts(step: Step, reasoning: str) -> Iterator[str]:
+    """Name the parts of a step that have no line of their own."""
+    if changes_system(step):
+        yield "changed system prompt"
+    if reasoning:
+        yield f"{plural(len(reasoning), 'character')} of reasoning"
+    if step.reply.alternatives:
+        yield plural(len(step.reply.alternatives), "other choice")
+
+
+def _texts(event: TimelineEvent) -> list[_Pieces]:
+    """Return the lines of an event's text, with a mark wherever some is left out."""
     if event.kind == "context":
-        return [event.text, *(shorten(text, 100) for text in event.earlier[-_MOST_EARLIER:])]
+        earlier = event.earlier
+        kept = [_cut(text, 100) for text in earlier[-_MOST_EARLIER:]]
+        return [[event.text], *_left_out(len(earlier) - len(kept), "older message"), *kept]
     if event.kind == "system":
-        return [shorten(" ".join(event.text.split()), 100)]
+        return [_cut(" ".join(event.text.split()), 100)]
     if event.kind == "result" and event.call:
-        text = "(no result)" if event.call.result is None else shorten(event.text, 240)
-        return [f"{shorten(event.call.name)}: {text}"]
-    texts = (event.text.replace("\r\n", "\n").strip("\n") or "(no text)").split("\n")
-    if event.kind != "input":
-        return texts
-    kept = [shorten(text, 1000) for text in texts[:_MOST_INPUT_LINES]]
-    if len(texts) > len(kept):
-        kept.append(f"... {plural(len(texts) - len(kept), 'more line')}")
-    return kept
+        text = "(no result)" if event.call.result is None else event.text
+        return [[f"{shorten(event.call.name)}: ", *_cut(text, 240)]]
+    if event.call:
+        whole = TraceFormatter().call(event.call.name, event.call.args, sys.maxsize)
+        return [_cut(whole, 240)]
+    texts = (full_text(event).replace("\r\n", "\n").strip("\n") or "(no text)").split("\n")
+    if event.kind not in ("input", "error"):
+        return [[text] for text in texts]
+    kept = [_cut(text, 1000) for text in texts[:_MOST_LINES]]
+    return [*kept, *_left_out(len(texts) - len(kept), "more line")]
+
+
+def _cut(text: str, width: int) -> _Pieces:
+    """Cut text to `width`. The mark has a count, since the text may have dots of its own."""
+    if len(text) <= width:
+        return [text]
+    return [text[:width], (f"... [{plural(len(text) - width, 'more character')}]", "faint")]
+
+
+def _left_out(count: int, noun: str) -> list[_Pieces]:
+    if not count:
+        return []
+    return [[(f"... [{plural(count, noun)}]", "faint")]]
 
 
 def _input_text(value: object) -> str:

@@ -1,6 +1,7 @@
 """Cassettes written as data, for traces too long or too many to record."""
 
 import json
+from dataclasses import replace
 
 from replay._cassette.cassette import Cassette, view_of
 from replay._diff import compare
@@ -13,7 +14,9 @@ JSON = (("content-type", "application/json"),)
 TOOLS = [{"type": "function", "function": {"name": name}} for name in ("status", "refund")]
 
 
-def conversation(*turns, system="Be kind.", question="Where is order 1?", result="paid"):
+def conversation(
+    *turns, system="Be kind.", question="Where is order 1?", result="paid", reasoning=None
+):
     """Turns are as for `servers.Model`. Each call goes to a shop, and `refund` writes."""
     messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
     for number, turn in enumerate(turns):
@@ -25,7 +28,8 @@ def conversation(*turns, system="Be kind.", question="Where is order 1?", result
         ]
         asked = Json({"model": "m", "messages": list(messages), "tools": TOOLS})
         usage = {"prompt_tokens": 10, "completion_tokens": 5}
-        answer = json.dumps({"choices": [{"message": message}], "usage": usage}).encode()
+        said = {**message, "reasoning_content": reasoning} if reasoning else message
+        answer = json.dumps({"choices": [{"message": said}], "usage": usage}).encode()
         request = Request("POST", "http://model.test/v1/chat/completions", JSON, asked)
         yield Interaction(request, Response(200, JSON, answer), lane="model")
         messages.append(message)
@@ -40,6 +44,12 @@ def conversation(*turns, system="Be kind.", question="Where is order 1?", result
 
 def exchange(body, method="GET", path="/", headers=JSON):
     return Interaction(Request(method, f"http://shop.test{path}"), Response(200, headers, body))
+
+
+def refused(step, message, status=429):
+    """The request of `step`, answered with an error."""
+    body = json.dumps({"error": {"message": message, "type": "refused"}}).encode()
+    return replace(step, response=Response(status, JSON, body))
 
 
 def compared(old, new, name="a.json"):

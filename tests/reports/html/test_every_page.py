@@ -1,14 +1,16 @@
 """What holds for all three pages: text stays text, secrets stay out, and anyone can read them."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from replay._cassette.cassette import Cassette
 from replay._experiments.sampling import Samples
+from replay._interaction.messages import Timing
 from replay._reports.html import diff_page, suite_page
 from replay._reports.suite import CaseReport, GateItem, SuiteReport
-from tests.support.pages import compared, conversation, exchange, timeline_page
+from tests.support.pages import compared, conversation, exchange, refused, timeline_page
 from tests.support.servers import call
 
 MARKUP = "</pre></title>\"'><i id=x>{{ 7 }}{}&amp;`"
@@ -24,22 +26,25 @@ def filled(kind, text):
     old = list(conversation(call("status", order_id="1"), "Paid.", "Yes."))
     new = list(conversation(call(text, **{text: text}), text + "!", "No.", **said))
     new += [exchange(json.dumps([text]).encode(), headers=(("x-note", text),))]
-    new += conversation("Fair.", system=f"Judge {text}")
+    [verdict] = conversation("Fair.", system=f"Judge {text}", reasoning=text)
+    new += [refused(verdict, text), replace(verdict, timing=Timing(0, 61_000))]
     if kind == "cassette":
         return timeline_page(new, text)
     diffs = [compared(old, new, text), compared(None, new, text)]
     if kind == "diff":
         return diff_page(diffs)
     samples = Samples(3, 4, 1.0, [((text,), 4, 3)])
-    cases = [CaseReport(text, "failed", Cassette(new), text, samples), CaseReport(text, "passed")]
+    failed = CaseReport(text, "failed", Cassette(new), f"{text}\n{text}", samples, text)
+    cases = [failed, CaseReport(text, "passed")]
     gate = [GateItem("one", False, [text], [text]), GateItem("two", True)]
-    return suite_page(SuiteReport(cases, gate, {text: 1, "unused": 0}, [text]), diffs)
+    return suite_page(SuiteReport(cases, gate, {text: 1, "unused": 0}, [failed]), diffs)
 
 
 @pages
 def test_recorded_text_stays_text(visit, kind):
     page = visit(filled(kind, MARKUP + CONTROLS), unfolded=True)
-    assert page.locator("i, #x, script").count() == 0
+    assert page.locator("i, #x, main script").count() == 0
+    assert page.locator("script").count() == 1
     assert page.locator(".input .text").last.inner_text() == "Where is order 1?"
     assert MARKUP + SPELLED in page.locator(".input .text").all_inner_texts()
     assert not set("\x1b\u202e\u2066\0\r\ufffd") & set(page.locator("html").text_content())
@@ -51,6 +56,8 @@ def test_a_cassette_that_holds_secrets_shows_none(kind):
     escaped = "".join(f"\\u{ord(char):04x}" for char in key)
     traffic = [
         *conversation(call("status", password=token), f"Use {key}", question=f"Is it {token}?"),
+        refused(next(conversation("Hi.")), f"Incorrect key {key}, or {token}"),
+        *conversation("Hi.", reasoning=f"They sent {key} and {token}."),
         exchange(f'["{escaped}"]'.encode(), path=f"/?api_key={token}"),
         exchange(key.encode("utf-16"), headers=(("set-cookie", f"session={token}"),)),
     ]
@@ -118,7 +125,7 @@ def test_the_keyboard_opens_every_fold(visit, kind):
         const it = document.activeElement;
         return [it.matches("details:not([open]) > summary"), getComputedStyle(it).outlineStyle];
     }"""
-    for _ in range(page.locator("summary, a").count()):
+    for _ in range(page.locator("summary, a, button, input, select").count()):
         page.keyboard.press("Tab")
         is_folded, outline = page.evaluate(focused)
         assert outline == "solid"

@@ -29,6 +29,9 @@ def test_the_gate_names_faults_and_failed_cases_come_first_and_open(visit, repor
 
         @pytest.mark.skip
         def test_left(agent_run): ...
+
+        def test_plain():
+            raise KeyError("no such order")
     """)
     report.project.pytest("--replay-record=new", subprocess=True)
     page = visit(report("--replay-gate", "--color=yes", "-vv"))
@@ -40,7 +43,11 @@ def test_the_gate_names_faults_and_failed_cases_come_first_and_open(visit, repor
     outcomes = page.locator("#cases summary > .pill").all_inner_texts()
     assert outcomes == ["failed", "skipped", "passed"]
     assert page.locator(".failure").is_visible()
-    assert "x1b" not in page.locator(".failure").inner_text()
+    assert "x1b" not in page.locator("main").inner_text()
+    assert page.locator("main > *").first.get_attribute("id") == "failures"
+    wrong, plain = page.locator("#failures li > .message").all_inner_texts()
+    assert wrong.startswith("AssertionError: assert ['a', 'b'] == ['a', 'c']")
+    assert plain == "KeyError: 'no such order'"
 
 
 def test_no_secret_reaches_the_page(report):
@@ -96,8 +103,8 @@ def test_the_page_never_takes_a_cassette_s_place(report):
     report.project.tests("def test_case(agent_run): reply()")
     report.project.write("a.json", "kept")
     result = report.project.pytest("--replay-record=new", "--replay-report=a.json", subprocess=True)
-    assert result.ret == 1
-    assert "a.json is a cassette's name" in result.stdout.str()
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "a.json exists and is not a page that replay wrote" in result.stderr.str()
     assert (report.project.root / "a.json").read_text() == "kept"
 
 
