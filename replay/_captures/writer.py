@@ -200,7 +200,7 @@ def _build_redacted(
 ) -> tuple[str, Cassette]:
     """Return the capture's file name, and its cassette without secrets or personal data."""
     metadata = {"input": capture.input, "tags": capture.tags, "exception": capture.exception}
-    redactor = Redactor(settings.redact, settings.redact_text)
+    redactor = Redactor(settings.redact, settings.redact_text, settings.not_secret)
     # A secret that is named in one place may stand unnamed in another.
     redactor.value(metadata)
     cassette = build_cassette(interactions, settings, redactor)

@@ -19,6 +19,7 @@ from replay._playback import takes
 from replay._promote import codegen, history, marker, report
 from replay._promote.project import Agent, Project, describe_agent, find_project
 from replay._redaction.replacements import Replacement
+from replay._redaction.secret_variables import of_turn
 from replay._redaction.secrets import Redactor, redactor_for
 from replay._settings import resolve_config
 from replay._trace.steps import Step
@@ -208,7 +209,8 @@ def _join(parts: Sequence[Cassette], bug: str | None) -> Cassette:
         cut_short="; ".join(gaps) or None,
         stand_ins={text: kind for turn in turns for text, kind in turn.stand_ins.items()},
     )
-    traffic = [interaction for part in parts for interaction in part.interactions]
+    numbered = (of_turn(part.interactions, turn) for turn, part in enumerate(parts, 1))
+    traffic = [interaction for part in numbered for interaction in part]
     used = [interaction for interaction in traffic if not interaction.spare]
     spares = [interaction for interaction in traffic if interaction.spare]
     output_tools = dict.fromkeys(tool for part in parts for tool in part.output_tools)
