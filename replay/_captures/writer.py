@@ -70,10 +70,7 @@ class Saver:
             self._counters.add("skipped")
             return
         try:
-            key = self._store_key()
-            stand_ins = self._stand_ins_for(capture, key)
-            name, cassette = _build_redacted(capture, interactions, self._settings, stand_ins, key)
-            self._remember(capture.id, stand_ins.known)
+            name, cassette = self.redact(capture, interactions)
             self._store.write(name, files.dumps(cassette, name))
         except ReplayError as error:
             self._counters.add("failed", f"A capture was lost: {Redactor().text(str(error))}")
@@ -81,6 +78,14 @@ class Saver:
         self._counters.add("written")
         if why := cassette.origin.cut_short:
             self._counters.add("cut_short", f"{self._store.address(name)} is cut short: {why}.")
+
+    def redact(self, capture: Capture, interactions: Sequence[Interaction]) -> tuple[str, Cassette]:
+        """Return a new file name for the capture, and its cassette as it may be stored."""
+        key = self._store_key()
+        stand_ins = self._stand_ins_for(capture, key)
+        redacted = _build_redacted(capture, interactions, self._settings, stand_ins, key)
+        self._remember(capture.id, stand_ins.known)
+        return redacted
 
     def _stand_ins_for(self, capture: Capture, key: bytes) -> StandIns:
         # A key for each conversation, so that nobody learns another's stand-ins from their own.

@@ -86,6 +86,7 @@ def origin_fields(view: CassetteView) -> Iterator[tuple[str, str]]:
     models = dict.fromkeys(step.prompt.model for step in view.trace.steps if step.prompt.model)
     known = {
         "source": origin.source if origin.source != "test" else None,
+        "imported": origin.imported,
         "id": origin.id,
         "tags": ", ".join(f"{name}={value}" for name, value in origin.tags.items()),
         "input": _input_text(origin.input),
