@@ -7,6 +7,7 @@ A call is a `CALL` request whose body is the arguments. The response is the resu
 import inspect
 import json
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
@@ -19,6 +20,7 @@ from replay._engine.handler import Answer, Tap, is_live, live
 from replay._errors import ReplayError, did_you_mean
 from replay._interaction.json_body import writer
 from replay._interaction.messages import Request, Response, usual_phrase
+from replay._trace.declared_tools import declare
 
 __tracebackhide__ = True
 
@@ -44,7 +46,7 @@ _CONTEXT_CLASSES = {
     "langgraph": {"BaseStore", "Runtime", "ToolRuntime"},
     "mcp": {"Context"},
     "pydantic_ai": {"RunContext"},
-    "strands": {"Agent", "ToolContext"},
+    "strands": {"Agent", "BidiAgent", "ToolContext"},
     "workflows": {"Context"},
 }
 # LangChain passes plain dicts and strings, and only the annotation tells them from arguments.
@@ -180,10 +182,18 @@ def tool(function: Any = _LATER, *, name: str | None = None, ignore: Collection[
         with _noting(tool_name, arguments, args, kwargs) as note_result:
             return note_result(await function(*args, **kwargs))
 
-    return call_async if inspect.iscoroutinefunction(function) else call
+    wrapper = call_async if inspect.iscoroutinefunction(function) else call
+    declare(tool_name, wrapper, is_at_import=_is_importing(function))
+    return wrapper
 
 
 frozen.__module__ = tool.__module__ = "replay"
+
+
+def _is_importing(function: Any) -> bool:
+    """Whether the module of `function` is being imported, so that it is decorated for good."""
+    spec = getattr(sys.modules.get(function.__module__), "__spec__", None)
+    return bool(getattr(spec, "_initializing", False))
 
 
 @contextmanager

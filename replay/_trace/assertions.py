@@ -12,9 +12,9 @@ from typing import Any
 from replay._errors import did_you_mean
 from replay._text import plural
 from replay._trace.delegation import Delegation, carries_reply
-from replay._trace.offers import calls_under
+from replay._trace.offers import calls_under, local_names
 from replay._trace.request_pattern import RequestPattern
-from replay._trace.steps import Step, ToolCall, WorldRequest, replies_of, total_usage
+from replay._trace.steps import LoneCall, Step, ToolCall, WorldRequest, replies_of, total_usage
 from replay._trace.timeline import TraceFormatter
 
 Regex = str | re.Pattern[str]
@@ -51,7 +51,7 @@ class Expected:
 
 
 class Checks:
-    """The checks behind the assertions of `Trace`, over one list of steps."""
+    """The checks behind the assertions of `Trace`, over one list of steps and lone calls."""
 
     def __init__(
         self, steps: Sequence[Step], formatter: TraceFormatter, output_tools: Iterable[str]
@@ -60,10 +60,12 @@ class Checks:
         self._formatter = formatter
         self._calls = [call for step in steps for call in step.calls]
         self._hosted = [call for step in steps for call in step.hosted_calls]
-        self._by_number = {step.number: step for step in steps}
+        self._askers = {id(call): step for step in steps for call in step.calls}
         self.offered = {
             name for step in steps for name in (*step.prompt.tools, *step.prompt.hosted_tools)
-        }.difference(output_tools)
+        }
+        self.offered |= local_names(steps)
+        self.offered.difference_update(output_tools)
 
     def called(self, expected: Expected, times: int | None) -> list[str]:
         """Check that a call fits `expected`, or that exactly `times` do."""
@@ -110,7 +112,7 @@ class Checks:
             if actual.index(after) < actual.index(before):
                 return [f"{after} was called before {before}, not after it.", *table]
         for before, after in pairwise(names):
-            if informed and not self._knows(self._by_number[first[after].step], first[before]):
+            if informed and not self._knows(self._askers[id(first[after])], first[before]):
                 return [f"The model asked for {after} before it had the result of {before}."]
         return []
 
@@ -163,9 +165,12 @@ class Checks:
 
     def within(self, steps: int | None, tool_calls: int | None, tokens: int | None) -> list[str]:
         """Check that the run kept to each budget that is not `None`."""
-        usage = total_usage(self._steps)
+        asked = [step for step in self._steps if not isinstance(step, LoneCall)]
+        if not asked and (steps is not None or tokens is not None):
+            return ["The run has no model traffic, so there are no steps or tokens to count."]
+        usage = total_usage(asked)
         budgets = (
-            ("step", steps, len(self._steps)),
+            ("step", steps, len(asked)),
             ("tool call", tool_calls, len(self._calls)),
             ("token", tokens, usage.input_tokens + usage.output_tokens),
         )
@@ -175,7 +180,7 @@ class Checks:
             if budget is not None and spent > budget
         ]
         if tokens is not None and not over:
-            for step in self._steps:
+            for step in asked:
                 if not step.reply.usage.input_tokens + step.reply.usage.output_tokens:
                     return [
                         f"Step {step.number} reports no token usage, so the budget cannot be "
@@ -196,7 +201,7 @@ class Checks:
         return [f"{wanted} was never requested."]
 
     def _knows(self, step: Step, call: ToolCall) -> bool:
-        return step.knows(self._by_number[call.step], call)
+        return step.knows(self._askers[id(call)], call)
 
     def _forbidden(self, headline: str, calls: Sequence[ToolCall]) -> list[str]:
         if not calls:
@@ -240,7 +245,7 @@ class _Sources:
     def __init__(self, claim: Regex, by: Expected, run: Delegation) -> None:
         self._claim = claim
         self._run = run
-        calls = [(step, call) for step in run.steps for call in step.calls]
+        calls = [(step, call) for step in (*run.steps, *run.lone_calls) for call in step.calls]
         self.exist = any(call.name == by.name for _, call in calls)
         self._calls = [(step, call) for step, call in calls if by.fits(call)]
         # A delegate ends before its caller does, so one pass follows any depth.

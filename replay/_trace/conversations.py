@@ -4,26 +4,50 @@ Nothing on the wire says so, and one run may hold sub-agents, retries and parall
 A request continues, in order of preference, the step
 
 1. whose response or conversation it names, where the provider keeps the history;
-2. whose whole history its own history extends;
-3. whose reply it repeats as the assistant's last turn, as when history is trimmed or summarised.
+2. whose last message has grown by that step's reply and a result, as a scratchpad does;
+3. whose whole history its own history extends;
+4. whose reply it repeats as the assistant's last turn, as when history is trimmed or summarised.
 
 Otherwise it opens a conversation, and its history is context. That is what keeps a worked example
 in a prompt from passing for a call that the agent made.
 """
 
 import re
+from collections import deque
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from replay._interaction import urls
-from replay._interaction.messages import Request
+from replay._interaction.messages import Interaction, Request
 from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result
+from replay._trace import text_results
+from replay._trace.text_calls import (
+    Instructions,
+    Written,
+    echoed_calls,
+    read_instructions,
+    read_written,
+)
 
 # What frameworks send in the user's role: a result of a call in text, or pydantic-ai's retry.
 _FEEDBACK = re.compile(
     r"\s*(?:Observation:|Call id:|<tool_(?:response|result)>|Validation feedback:)"
 )
+# How many of the latest steps a scratchpad may continue, when agents run side by side.
+_SCRATCHPADS = 256
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LocalCall:
+    """A call that `replay.tool` noted, with how many steps and world requests came before it."""
+
+    name: str
+    args: dict[str, Any]
+    result: str | None
+    interaction: Interaction
+    steps_before: int
+    requests_before: int
 
 
 @dataclass(eq=False, slots=True)
@@ -43,6 +67,18 @@ class StepNode:
     informed: int
     # The text of each result that some later request carried, by the index of its call.
     results: dict[int, str] = field(default_factory=dict)
+    # The step's position in the run, counted from 1, or 0 for a request that failed.
+    number: int = 0
+    # The answers that the reply gives through a tool.
+    outputs: tuple[Any, ...] = ()
+    # Calls in the reply's text that become `calls` if a later request brings their result.
+    unconfirmed: tuple[Call, ...] = ()
+    # The reply is in the notation that its prompt teaches, so the rest of its text runs nothing.
+    is_in_notation: bool = False
+    # The calls of `replay.tool` that the step led to, other than the running of its own `calls`.
+    local_calls: list[LocalCall] = field(default_factory=list)
+    # The name under `replay.tool` of the function that ran each of `calls`, by the call's index.
+    function_names: dict[int, str] = field(default_factory=dict)
 
     def knows(self, other: "StepNode", index: int) -> bool:
         """Return whether the result of call number `index` of `other` has reached this node."""
@@ -57,6 +93,7 @@ class _History:
     message: Message | None = None
     longer: dict[Message, "_History"] = field(default_factory=dict)
     nodes: list[StepNode] = field(default_factory=list)  # The steps that sent just this history.
+    first_text: str = ""
 
     def backwards(self) -> Iterator[tuple[Message, "_History"]]:
         """Each message, last first, with the history before it."""
@@ -77,6 +114,7 @@ class Conversations:
         self._conversation_count = 0
         self._call_count = 0
         self._empty = _History()
+        self._recent: deque[tuple[StepNode, _History]] = deque(maxlen=_SCRATCHPADS)
         # Each item is kept beside its message, so that its id is not used again.
         self._messages_by_id: dict[int, tuple[Any, Message]] = {}
         self._last: tuple[list[Any], _History, tuple[str, ...]] = [], self._empty, ()
@@ -89,7 +127,7 @@ class Conversations:
         prompt = provider.read_prompt(request.fields, urls.split(request.url).path)
         history, system_texts = self._walk(provider, prompt.history)
         system = "\n\n".join(filter(None, (prompt.system, *system_texts)))
-        parent, messages = self._find_parent(prompt, history, system)
+        parent, messages = self._grown(history) or self._find_parent(prompt, history, system)
         if parent is None:
             self._context.update(messages)
         elif prompt.continues_thread:
@@ -97,6 +135,11 @@ class Conversations:
             system = "\n\n".join(filter(None, (parent.system, system)))
         elif prompt.refers_to and not system:
             system = parent.system
+        instructions = Instructions()
+        if not prompt.tools:
+            instructions = read_instructions(system, history.first_text)
+        if instructions.tools:
+            prompt = replace(prompt, tools={name: {} for name in instructions.tools})
         node = StepNode(
             prompt=prompt,
             reply=reply or Reply(),
@@ -104,7 +147,7 @@ class Conversations:
             parent=parent,
             conversation=self._conversation_count + 1,
             messages=tuple(messages),
-            calls=self._tool_calls(reply),
+            calls=(),
             first_call=self._call_count,
             informed=0,
         )
@@ -112,21 +155,54 @@ class Conversations:
             if parent.system == system or (prompt.tools and parent.prompt.tools == prompt.tools):
                 node.conversation = parent.conversation  # The same agent goes on.
             node.informed = parent.informed
+            _read_text_results(node, parent)
             _take_results(node)
         if reply:
+            self._read_calls(node, instructions)
             self._register(node, history)
         return node
 
-    def _tool_calls(self, reply: Reply | None) -> tuple[Call, ...]:
-        if reply is None:
-            return ()
-        return tuple(call for call in reply.calls if call.name not in self._output_tools)
+    def _read_calls(self, node: StepNode, instructions: Instructions) -> None:
+        """Give `node` the calls and the outputs of its reply, native or written as text."""
+        reply = node.reply
+        written = Written()
+        if reply.text and not reply.calls:
+            written = read_written(reply.text)
+        calls = reply.calls or instructions.tool_calls(written)
+        own = tuple(call for call in calls if call.name not in self._output_tools)
+        if not (reply.calls or instructions.asks_for(written)):
+            node.unconfirmed = own
+            return
+        node.reply = replace(reply, calls=calls)
+        node.calls = own
+        outputs = (call.args for call in calls if call.name in self._output_tools)
+        node.outputs = (*outputs, *written.outputs)
+        node.is_in_notation = written != Written()
+
+    def _grown(self, history: _History) -> tuple[StepNode, list[Message]] | None:
+        """Find the step whose last message has grown into this history's, and the new result."""
+        now = history.message.text if history.message else ""
+        if not text_results.may_be_scratchpad(now):
+            return None
+        for node, sent in reversed(self._recent):
+            earlier = sent.message.text if sent.message else ""
+            said = node.reply.text or ""
+            # DSPy's last request is another predictor's, with its own examples.
+            result = text_results.trajectory_result(earlier, said, now)
+            if result is None and sent.before is history.before:
+                result = text_results.scratchpad_result(earlier, said, now)
+            if result is not None:
+                _confirm(node)
+                return node, [Message("tool", results=(Result(result),) * len(node.calls))]
+        return None
 
     def _register(self, node: StepNode, history: _History) -> None:
         """Make `node` a step that later requests can continue."""
         self._conversation_count = max(self._conversation_count, node.conversation)
-        self._call_count += len(node.calls)
+        self._call_count += len(node.calls or node.unconfirmed)
         self._nodes.append(node)
+        node.number = len(self._nodes)
+        self._recent.append((node, history))
         history.nodes.append(node)
         # A conversation's id leads to its latest step, and a response's id to that response.
         for id in node.prompt.refers_to:
@@ -150,7 +226,8 @@ class Conversations:
                 system += (message.text,)
                 continue
             if message not in history.longer:
-                history.longer[message] = _History(history, message)
+                first_text = history.first_text or message.text
+                history.longer[message] = _History(history, message, first_text=first_text)
             history = history.longer[message]
         self._last = items, history, system
         return history, system
@@ -209,6 +286,8 @@ def new_input(node: StepNode) -> str:
         return words
     # The application may have answered for the model, with a tool's result or by itself.
     is_answered = answer.text and not answer.calls and not _repeats(answer, parent.reply)
+    if text_results.NEW_TASK in words:
+        return words.rpartition(text_results.NEW_TASK)[2]
     if _FEEDBACK.match(words) or (parent.calls and not is_answered):
         return ""
     if any(message.role == "user" and message.text for message in node.messages):
@@ -221,7 +300,15 @@ def _repeats(message: Message, reply: Reply) -> bool:
         return False
     if message.calls:
         return all(any(_same_call(echo, call) for call in reply.calls) for echo in message.calls)
-    return bool(message.text) and message.text.strip() == (reply.text or "").strip()
+    if message.text and message.text.strip() == (reply.text or "").strip():
+        return True
+    # Frameworks write calls out again in their own way.
+    echoes = echoed_calls(message.text)
+    return (
+        bool(echoes)
+        and len(echoes) == len(reply.calls)
+        and all(map(_same_call, echoes, reply.calls))
+    )
 
 
 def _same_call(echo: Call, call: Call) -> bool:
@@ -231,14 +318,33 @@ def _same_call(echo: Call, call: Call) -> bool:
     )
 
 
-def _lineage(node: StepNode | None) -> Iterator[StepNode]:
+def lineage(node: StepNode | None) -> Iterator[StepNode]:
+    """Yield `node`, the step that it continues, and so on."""
     while node:
         yield node
         node = node.parent
 
 
 def _descends(node: StepNode, ancestor: StepNode) -> bool:
-    return ancestor in _lineage(node)
+    return ancestor in lineage(node)
+
+
+def _confirm(node: StepNode) -> None:
+    """Take the calls that a step wrote as calls, now that their result has come."""
+    if node.unconfirmed:
+        node.calls = node.unconfirmed
+        node.reply = replace(node.reply, calls=node.calls)
+        node.unconfirmed = ()
+
+
+def _read_text_results(node: StepNode, parent: StepNode) -> None:
+    """Rewrite the messages of `node` that bring the results of its parent's calls as text."""
+    calls = parent.reply.calls or parent.unconfirmed
+    if not calls:
+        return
+    if messages := text_results.with_results(node.messages, parent.reply.text or "", calls):
+        _confirm(parent)
+        node.messages = messages
 
 
 def _take_results(node: StepNode) -> None:
@@ -260,7 +366,7 @@ def _owner(result: Result, echo: Call | None, node: StepNode) -> tuple[StepNode,
 
     name = echo.name if echo else result.name
     if result.id:
-        for asker in _lineage(node.parent):
+        for asker in lineage(node.parent):
             for index, call in waiting(asker):
                 if call.id == result.id and name in (None, call.name):
                     return asker, index

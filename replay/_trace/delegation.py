@@ -8,15 +8,15 @@ arguments are in its prompt, or its answer is in the call's result. A request th
 delegate's or its caller's is the delegate's, unless the caller has other calls running too.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote_plus
 
 from replay._interaction import urls
 from replay._trace.conversations import StepNode, new_input
-from replay._trace.steps import Entry, Step, ToolCall, WorldRequest, replies_of
+from replay._trace.steps import Entry, LoneCall, Step, ToolCall, WorldRequest, replies_of
+from replay._trace.words import spelling, values_in
 
 # Enough of a body to find a call's arguments in, however large an upload is.
 _SEARCHED_BYTES = 65_536
@@ -48,6 +48,8 @@ class Delegation:
     """The ties between a whole run's calls, errands and world requests."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
+        self.lone_calls = [entry for entry in entries if isinstance(entry, LoneCall)]
+        entries = [entry for entry in entries if not isinstance(entry, LoneCall)]
         self.steps = [entry for entry in entries if isinstance(entry, Step)]
         self._entries = entries  # Requests are looked up by identity, so they must stay alive.
         self._resumed_by = _resumptions(entries)
@@ -133,7 +135,7 @@ class Delegation:
         callers = [Caller(step, call) for step in reversed(others) for call in step.calls]
         for index, (_, call) in enumerate(callers):
             # A lone value, such as an order's number, may be in any agent's prompt.
-            texts = (text for text in map(spelling, _values(call.args)) if text.strip())
+            texts = (text for text in map(spelling, values_in(call.args)) if text.strip())
             is_passed = any(
                 text in prompt and (text.count(" ") > 2 or text == spelling(new_input(node)))
                 for text in texts
@@ -146,7 +148,7 @@ class Delegation:
 
     def _find_maker(self, request: WorldRequest, running: Sequence[Step]) -> Maker:
         busy = {id(caller.call) for step in running if (caller := self.caller_of(step))}
-        callers = [Caller(step, call) for step in running for call in step.calls]
+        callers = [Caller(s, call) for s in running for call in self._running_calls(s, request)]
         callers = [caller for caller in callers if id(caller.call) not in busy]
         # A delegate in the very arm of the request rules out the calls of those above it.
         branch = request.interaction.branch
@@ -163,6 +165,17 @@ class Delegation:
             return Maker(possible, callers[0].step)
         return Maker(possible)
 
+    def _running_calls(self, step: Step, request: WorldRequest) -> Sequence[ToolCall]:
+        """Return the calls of `step` that may be running. A local call ends the one before it."""
+        node = step.node
+        if node.calls:
+            return step.calls[: len(node.calls)]
+        for call, local in zip(reversed(step.calls), reversed(node.local_calls), strict=True):
+            has_started = local.requests_before <= len(self._makers)
+            if has_started and not local.interaction.ran_beside(request.interaction):
+                return [call]
+        return step.calls
+
     def _likeliest(self, request: WorldRequest, callers: list[Caller]) -> list[Caller]:
         """Keep the calls that have the most of their arguments in `request`."""
         url = urls.split(request.url)
@@ -174,15 +187,8 @@ class Delegation:
 
     def _words_of(self, call: ToolCall) -> set[str]:
         if id(call) not in self._call_words:
-            self._call_words[id(call)] = set(spelling(" ".join(_values(call.args))).split())
+            self._call_words[id(call)] = set(spelling(" ".join(values_in(call.args))).split())
         return self._call_words[id(call)]
-
-
-def spelling(text: str) -> str:
-    """Reduce text to its words between spaces, so that it is found however it was quoted."""
-    unescaped = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), text)
-    words = re.findall(r"[^\W_]+", re.sub(r"\\+[nrt]", " ", unescaped))
-    return f" {' '.join(words).lower()} "
 
 
 def carries_reply(call: ToolCall, step: Step) -> bool:
@@ -200,23 +206,12 @@ def _prompt_text(node: StepNode) -> str:
     return "\n".join([node.system, *said])
 
 
-def _values(args: Any) -> Iterator[str]:
-    """Yield the strings and numbers in a call's arguments."""
-    if isinstance(args, dict):
-        args = list(args.values())
-    if isinstance(args, list):
-        for item in args:
-            yield from _values(item)
-    elif args is not None and not isinstance(args, bool):
-        yield str(args)
-
-
 def _resumptions(entries: Sequence[Entry]) -> dict[StepNode, StepNode]:
     """Return the request that takes up each step with calls: the first with a result, if any."""
     found: dict[StepNode, StepNode] = {}
     for node in (entry.node for entry in entries if not isinstance(entry, WorldRequest)):
         parent = node.parent
-        if parent and parent.calls:
+        if parent and (parent.calls or parent.local_calls):
             first = found.setdefault(parent, node)
             if first.informed == parent.informed != node.informed:
                 found[parent] = node

@@ -10,9 +10,10 @@ from typing import Any
 from replay._errors import did_you_mean
 from replay._interaction.json_body import NOT_JSON, parse, to_text
 from replay._providers.fields import Object, obj
-from replay._trace.offers import calls_under, offered_names, parameters_of
+from replay._trace.offers import calls_under, local_names, offered_names, parameters_of
 from replay._trace.steps import Step, ToolCall
 from replay._trace.timeline import TraceFormatter
+from replay._trace.words import bare_name
 
 _REDACTED = "__REDACTED__"
 
@@ -26,13 +27,15 @@ def doubts_about_call(
 ) -> Iterator[str]:
     """Yield each reason to doubt that no call of `name` with `args` was what the test meant."""
     offered = {known for step in steps for known in offered_names(step.prompt)}
+    offered |= local_names(steps)
     offered.difference_update(output_tools)
     calls = [call for step in steps for call in calls_under(name, step)]
     if name not in offered and not calls:
         message = f"{name} was never offered to the model, so forbidding it proves little."
         yield message + did_you_mean(name, offered)
     for call in (call for step in steps for call in step.calls):
-        if call.name not in offered and call.name != name and _bare(call.name) == _bare(name):
+        is_alike = call.name != name and bare_name(call.name) == bare_name(name)
+        if is_alike and call.name not in offered:
             yield f"{name} was not called, but step {call.step} has {formatter.text(call.name)}."
     if not args:
         return
@@ -43,11 +46,6 @@ def doubts_about_call(
             forbidden = formatter.call(name, args)
             made = formatter.call(call.name, call.args)
             yield f"Forbidding {forbidden} proves little: step {call.step} has {made}, {reason}."
-
-
-def _bare(name: str) -> str:
-    """Drop the case, the punctuation and a namespace, as in `functions.Refund`."""
-    return re.sub(r"[\W_]", "", name.rpartition(".")[2]).lower()
 
 
 def _parameters(name: str, steps: Sequence[Step]) -> Object | None:

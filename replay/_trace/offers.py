@@ -1,11 +1,12 @@
 """What a step offered its model: the names that each tool goes by, and its arguments."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from replay._providers.base import Call, Prompt
 from replay._providers.fields import Object, obj, objs, string
+from replay._trace.declared_tools import declared_names
 from replay._trace.steps import Step, ToolCall
 
 _NAMING_FIELDS = ("type", "name", "server_label", "connector_id", "mcp_server_name")
@@ -23,14 +24,27 @@ def offered_names(prompt: Prompt) -> set[str]:
     return set(prompt.tools).union(*_built_in(prompt).values())
 
 
+def local_names(steps: Iterable[Step]) -> set[str]:
+    """Return the tools under `replay.tool`, which count as offered whether called or not."""
+    names = declared_names()
+    for step in steps:
+        names.update(call.name for call in step.node.local_calls)
+        names.update(step.node.function_names.values())
+    return names
+
+
 def calls_under(name: str, step: Step) -> Iterator[ToolCall]:
     """Yield the calls in `step` of the tool or MCP server that goes by `name`."""
     prompt = step.prompt
     meant = {tool for tool, names in _built_in(prompt).items() if name in names}
-    for call in step.calls:
+    for index, call in enumerate(step.calls):
         # The calls of a computer or a browser are named for their actions.
         is_action = call.name not in prompt.tools and not meant.isdisjoint(prompt.tools)
-        if call.name == name or call.name in meant or is_action:
+        if (
+            name in (call.name, step.node.function_names.get(index))
+            or call.name in meant
+            or is_action
+        ):
             yield call
     for call, sent in zip(step.hosted_calls, step.reply.hosted_calls, strict=True):
         if call.name == name or meant & _possible_makers(sent, prompt):

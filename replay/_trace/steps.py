@@ -1,6 +1,6 @@
 """The entries of a trace (steps, failed steps and world requests), and how traffic becomes them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,19 +10,21 @@ from replay._matching import classify
 from replay._providers import registry
 from replay._providers.answers import with_whole_answers
 from replay._providers.base import Message, Prompt, Provider, Reply, Usage
-from replay._trace.conversations import Conversations, StepNode
+from replay._trace.conversations import Conversations, LocalCall, StepNode
+from replay._trace.local_calls import LocalCalls, has_reached
 
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A tool call that the model asked for.
+    """A tool call that the model asked for, or that `replay.tool` noted.
 
     Attributes:
         name: The tool's name.
         args: The parsed arguments, or the model's own text if that is not valid JSON.
-        result: The text that was sent back to the model, or `None` if none was.
+        result: The text that was sent back to the model, or `None` if none was. For a call that
+            only `replay.tool` shows, the function's result or exception, as text or JSON.
         id: The provider's id for the call, or `None` in a format that has none.
-        step: The number of the step that asked for the call, counted from 1.
+        step: The number of the step that led to the call, counted from 1, or 0 before any step.
     """
 
     name: str
@@ -72,7 +74,18 @@ class Step:
             call: One of that step's `calls`.
         """
         index = next(i for i, made in enumerate(step.calls) if made is call)
-        return self.node.knows(step.node, index)
+        asked = len(step.node.calls)
+        if index < asked:
+            return self.node.knows(step.node, index)
+        return has_reached(step.node.local_calls[index - asked], step.node, self.node)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LoneCall(Step):
+    """A call of `replay.tool` that no reply led to, held as a step with no prompt and no reply.
+
+    It is not among a trace's steps, and has the number of the step before it, or 0.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,12 +148,15 @@ def read_entries(
     conversations = Conversations(output_tools)
     found = [(sent, _read_one(sent, conversations)) for sent in with_whole_answers(interactions)]
     # Only now are the results known, since each comes in a later request than its call.
+    lone_calls = _place_local_calls(found)
     entries: list[Entry] = []
-    number = 0
-    for interaction, item in found:
+    last = None
+    for position, (interaction, item) in enumerate(found):
         if isinstance(item, StepNode):
-            number += 1
-            entries.append(_step(item, interaction, number, output_tools))
+            last = item
+            entries.append(_step(Step, item, interaction))
+        elif position in lone_calls:
+            entries.append(_step(LoneCall, _lone_node(lone_calls[position], last), interaction))
         elif item is not None:
             entries.append(item)
     return entries
@@ -174,6 +190,8 @@ def _read_one(
 ) -> StepNode | FailedStep | WorldRequest | None:
     request = interaction.request
     response = interaction.response
+    if request.is_tool_call:
+        return None
     if interaction.lane == "world":
         status = response.status if response else None
         return WorldRequest(request.method, request.url, request.body, status, interaction)
@@ -200,26 +218,52 @@ def provider_for(interaction: Interaction) -> Provider | None:
     return registry.guess_provider(request)
 
 
-def _step(
-    node: StepNode, interaction: Interaction, number: int, output_tools: Collection[str]
-) -> Step:
+def _place_local_calls(found: Sequence[tuple[Interaction, object]]) -> dict[int, LocalCall]:
+    """Give the calls of `replay.tool` to their steps, and return the lone ones by position."""
+    lone_calls: dict[int, LocalCall] = {}
+    if not any(sent.request.is_tool_call for sent, _ in found):
+        return lone_calls
+    placing = LocalCalls(item for _, item in found if isinstance(item, StepNode))
+    requests = 0
+    for position, (sent, item) in enumerate(found):
+        if isinstance(item, StepNode):
+            placing.add_step(item, sent)
+        elif isinstance(item, WorldRequest):
+            requests += 1
+        elif sent.request.is_tool_call and (call := placing.add_call(sent, requests)):
+            lone_calls[position] = call
+    return lone_calls
+
+
+def _lone_node(call: LocalCall, last: StepNode | None) -> StepNode:
+    node = StepNode(Prompt(), Reply(), "", None, 1, (), (), 0, 0, local_calls=[call])
+    if last:
+        node.number = last.number
+        node.conversation = last.conversation
+    return node
+
+
+def _step(kind: type[Step], node: StepNode, interaction: Interaction) -> Step:
     reply = node.reply
-    return Step(
+    number = node.number
+    asked = (
+        ToolCall(call.name, call.args, node.results.get(index), call.id, number)
+        for index, call in enumerate(node.calls)
+    )
+    local = (ToolCall(call.name, call.args, call.result, None, number) for call in node.local_calls)
+    return kind(
         number=number,
         conversation=node.conversation,
         system=node.system,
         prompt=node.prompt,
         reply=reply,
         messages=node.messages,
-        calls=tuple(
-            ToolCall(call.name, call.args, node.results.get(index), call.id, number)
-            for index, call in enumerate(node.calls)
-        ),
+        calls=(*asked, *local),
         hosted_calls=tuple(
             ToolCall(call.name, call.args, call.result, call.id, number)
             for call in reply.hosted_calls
         ),
-        outputs=tuple(call.args for call in reply.calls if call.name in output_tools),
+        outputs=node.outputs,
         node=node,
         interaction=interaction,
     )

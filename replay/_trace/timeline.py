@@ -15,7 +15,15 @@ from replay._providers.base import Message
 from replay._text import plural, shorten
 from replay._trace.conversations import StepNode
 from replay._trace.delegation import Delegation, Maker
-from replay._trace.steps import Entry, FailedStep, Step, ToolCall, WorldRequest, failure_cause
+from replay._trace.steps import (
+    Entry,
+    FailedStep,
+    LoneCall,
+    Step,
+    ToolCall,
+    WorldRequest,
+    failure_cause,
+)
 
 Redact = Callable[[str], str]
 
@@ -98,8 +106,11 @@ class TimelineEvent:
 
     @property
     def is_parallel(self) -> bool:
-        """Whether the event is one of several calls in one step."""
-        return self.kind == "call" and self.step is not None and len(self.step.calls) > 1
+        """Whether the event is one of several calls that the model asked for in one step."""
+        if self.kind != "call" or self.step is None:
+            return False
+        asked = self.step.calls[: len(self.step.node.calls)]
+        return len(asked) > 1 and any(call is self.call for call in asked)
 
     @property
     def remark(self) -> str:
@@ -137,9 +148,13 @@ def timeline_events(entries: Sequence[Entry], delegation: Delegation) -> Iterato
             if len(waiting) == 1:
                 yield from _result_events(waiting.popitem()[1])
             yield TimelineEvent("error", entry.cause, failed=entry)
+        elif isinstance(entry, LoneCall):
+            yield TimelineEvent("call", step=entry, call=entry.calls[0])
+            yield from _result_events(entry)
         else:
             yield from _result_events(waiting.pop(entry.node.parent, None))
-            if previous and not previous.results:  # No later step brings any, so do not wait.
+            # No later step brings any, so do not wait.
+            if previous and not (previous.results or previous.local_calls):
                 yield from _result_events(waiting.pop(previous, None))
             previous = entry.node
             if entry.system and entry.conversation not in conversations:

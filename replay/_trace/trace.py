@@ -20,6 +20,7 @@ from replay._trace.request_pattern import RequestPattern
 from replay._trace.steps import (
     Entry,
     FailedStep,
+    LoneCall,
     Step,
     ToolCall,
     WorldRequest,
@@ -30,7 +31,7 @@ from replay._trace.steps import (
 )
 from replay._trace.timeline import Redact, TimelineEvent, TraceFormatter, timeline_events
 from replay._trace.turns import Placed, place_in_turns
-from replay._trace.unread import calls_in_text, unread_traffic
+from replay._trace.unread import calls_in_text, unread_traffic, watched_tools
 
 # What a test did with its trace, which the release gate asks about: it read the tool calls or made
 # an assertion; `assert_no_tools` passed; an assertion passed with a warning, which is no check.
@@ -83,8 +84,8 @@ class Trace:
         self._sent = [sent for sent in interactions if not (sent.spare or sent.aside)]
         self._entries = read_entries(filter(is_in_trace, self._sent), output_tools)
         self._whole = _WholeRun(self._sent, self._entries)
-        # In a part of a run, the requests that may or may not be its own, by identity.
-        self._doubtful: dict[int, WorldRequest] = {}
+        # In a part of a run, the requests and lone calls that may not be its own, by identity.
+        self._doubtful: dict[int, WorldRequest | LoneCall] = {}
         self._output_tools = output_tools
         self._hosts = hosts
         self._on_use = on_use
@@ -94,13 +95,13 @@ class Trace:
     @property
     def steps(self) -> list[Step]:
         """The model requests that were answered. One that got an error is not a step."""
-        return [entry for entry in self._entries if isinstance(entry, Step)]
+        return [step for step in callers_of(self) if not isinstance(step, LoneCall)]
 
     @property
     def tool_calls(self) -> list[ToolCall]:
         """The calls of the agent's own tools, in order, without those of `output_tools`."""
         self._on_use("checked")
-        return [call for step in self.steps for call in step.calls]
+        return [call for step in callers_of(self) for call in step.calls]
 
     @property
     def hosted_calls(self) -> list[ToolCall]:
@@ -181,7 +182,9 @@ class Trace:
         part._sent = [item.interaction for item in placed if number in (item.turn, item.other_turn)]
         part._entries = [entry for entry in self._entries if id(entry) in inside]
         part._doubtful = {key: sent for key, sent in self._doubtful.items() if key in near}
-        part._doubtful |= {id(sent): sent for sent in self.requests if id(sent) in beside}
+        for entry in self._entries:
+            if isinstance(entry, WorldRequest | LoneCall) and id(entry) in beside:
+                part._doubtful[id(entry)] = entry
         if self.steps:
             part._no_steps_message = (
                 f"Turn {number} has no step here, so there is nothing to check."
@@ -195,7 +198,12 @@ class Trace:
             return part
         part._entries = []
         part._doubtful = dict(self._doubtful)
+        numbers = {step.number for step in steps}
         for entry in self._entries:
+            if isinstance(entry, LoneCall):
+                if entry.number in numbers:
+                    part._entries.append(entry)
+                continue
             if not isinstance(entry, WorldRequest):
                 if isinstance(entry, FailedStep) or entry in steps:
                     part._entries.append(entry)
@@ -255,7 +263,7 @@ class Trace:
         __tracebackhide__ = True
         checks = self._checks()
         problem = checks.no_tools()
-        if not any(step.calls or step.hosted_calls for step in self.steps):
+        if not any(step.calls or step.hosted_calls for step in callers_of(self)):
             problem = self._unseen_calls(checks) or problem
         self._conclude(problem)
         self._on_use("proved no tools")
@@ -366,9 +374,9 @@ class Trace:
 
     def _checks(self) -> Checks:
         __tracebackhide__ = True
-        if not self.steps:
+        if not callers_of(self):
             self._conclude([self._no_steps_message, *_listed(self._unread_traffic())])
-        return Checks(self.steps, self._formatter, self._output_tools)
+        return Checks(callers_of(self), self._formatter, self._output_tools)
 
     def _forbid(self, checks: Checks, expected: Expected) -> list[str]:
         return checks.not_called(expected) or self._unseen_calls(checks, expected.name)
@@ -392,22 +400,34 @@ class Trace:
     def _unseen_calls(self, checks: Checks, name: str | None = None) -> list[str]:
         """Say why the trace may lack a call of the tool `name`, or of any tool."""
         tools = checks.offered if name is None else {name}
+        run = self._whole.delegation
+        watched = watched_tools([*run.steps, *run.lone_calls])
         written = [
             f"{self._formatter.text(tool)} in step {step.number}: "
             + self._formatter.text(step.reply.text or "", 200)
-            for step, tool in calls_in_text(self.steps, tools, self._output_tools)
+            for step, tool in calls_in_text(self.steps, tools, self._output_tools, watched)
             if name in (None, tool)
         ]
         if written:
             headline = "The model's text holds a call that the trace lacks, and which may have run."
-            return [headline, *_listed(written)]
+            advice = "Put the tool's function under @replay.tool, and the trace has its real calls."
+            return [headline, *_listed(written), "", advice]
+        perhaps = [
+            self._formatter.call(call.name, call.args)
+            for entry in self._doubtful.values()
+            if isinstance(entry, LoneCall)
+            for call in entry.calls
+            if name in (None, call.name)
+        ]
+        if perhaps:
+            return ["A call between two turns may belong to either.", *_listed(perhaps)]
         return self._unread()
 
     def _perhaps_requested(self, pattern: RequestPattern) -> list[str]:
         found = [
             self._formatter.request(request)
             for request in self._doubtful.values()
-            if pattern.matches(request.interaction.request)
+            if isinstance(request, WorldRequest) and pattern.matches(request.interaction.request)
         ]
         if not found:
             return []
@@ -415,8 +435,9 @@ class Trace:
         return [headline, *_listed(found)]
 
     def _doubts(self, forbidden: Expected) -> Iterator[str]:
+        steps = callers_of(self)
         return doubts_about_call(
-            forbidden.name, forbidden.args or {}, self.steps, self._output_tools, self._formatter
+            forbidden.name, forbidden.args or {}, steps, self._output_tools, self._formatter
         )
 
     def _uncounted_hosted_calls(self) -> Iterator[str]:
@@ -459,7 +480,12 @@ class Trace:
 
 def entries_of(trace: Trace) -> Sequence[Entry]:
     """Return the trace's steps, failed steps and world requests, in the order they were made."""
-    return trace._entries
+    return [entry for entry in trace._entries if not isinstance(entry, LoneCall)]
+
+
+def callers_of(trace: Trace) -> list[Step]:
+    """Return all that holds the trace's tool calls: its steps and its lone calls, in order."""
+    return [entry for entry in trace._entries if isinstance(entry, Step)]
 
 
 def events_of(trace: Trace) -> Iterator[TimelineEvent]:

@@ -10,22 +10,25 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeGuard
 from urllib.parse import unquote_plus
 
 from replay._interaction.messages import Interaction
 from replay._matching.classify import SAFE_METHODS
 from replay._providers import registry
 from replay._trace.conversations import StepNode, new_input
-from replay._trace.delegation import Delegation, spelling
+from replay._trace.delegation import Delegation
 from replay._trace.steps import (
     Entry,
     FailedStep,
+    LoneCall,
     Step,
     WorldRequest,
     is_in_trace,
     read_entries,
     replies_of,
 )
+from replay._trace.words import spelling
 
 # Shorter words, such as "yes", are found in any text.
 _DISTINCT_LENGTH = 12
@@ -106,7 +109,7 @@ def _openings(aligned: Sequence[Entry | None], delegation: Delegation) -> list[_
     threads: dict[StepNode, Hashable] = {}
     by_agent: dict[Hashable, list[_Opening]] = defaultdict(list)
     for position, entry in enumerate(aligned):
-        if entry is None or isinstance(entry, WorldRequest):
+        if entry is None or isinstance(entry, WorldRequest | LoneCall):
             continue
         node = entry.node
         threads[node] = threads[node.parent] if node.parent else _agent(node)
@@ -182,23 +185,36 @@ def _boundary(
         entry = aligned[position]
         if not is_in_trace(interaction):
             continue
+        if interaction.request.is_tool_call and entry is None:  # It is a call of some step.
+            break
         text = _text_of(interaction, entry)
         if isinstance(entry, WorldRequest) and delegation.maker(entry).possible:
             break
         if _quotes(text, opening.words, before.words):
             start = position
             gap.clear()
-        elif isinstance(entry, Step | FailedStep) or any(answer in text for answer in answers):
+        elif _is_model_request(entry) or any(answer in text for answer in answers):
             break
         else:
             gap.append(position)
     # An application reads to prepare a turn, and writes to record one.
-    reads = (at for at in gap if _is_read(sent[at]))
+    reads = (at for at in gap if _is_read(sent[at]) or _prepares(aligned[at], opening))
     return min(reads, default=start), gap
 
 
+def _is_model_request(entry: Entry | None) -> TypeGuard[Step | FailedStep]:
+    return isinstance(entry, Step | FailedStep) and not isinstance(entry, LoneCall)
+
+
+def _prepares(entry: Entry | None, opening: _Opening) -> bool:
+    """Whether `entry` is a lone call whose result is in the request that opens a turn."""
+    if not isinstance(entry, LoneCall) or not isinstance(opening.entry, Step):
+        return False
+    return opening.entry.knows(entry, entry.calls[0])
+
+
 def _text_of(interaction: Interaction, entry: Entry | None) -> str:
-    if isinstance(entry, Step | FailedStep):
+    if _is_model_request(entry):
         return spelling(new_input(entry.node))
     request = interaction.request
     return spelling(f"{unquote_plus(request.url)} {request.text}")

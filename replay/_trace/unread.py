@@ -10,7 +10,9 @@ from replay._interaction import urls
 from replay._interaction.messages import Interaction, Request, Response
 from replay._providers import payloads, registry
 from replay._providers.fields import Object, first, obj, objs, string
+from replay._trace.declared_tools import watched_names
 from replay._trace.steps import Entry, FailedStep, Step, WorldRequest, provider_for
+from replay._trace.text_calls import ANSWERS
 from replay._trace.timeline import TraceFormatter
 
 # The paths of providers' APIs whose answers cannot hold a tool call.
@@ -40,7 +42,7 @@ _SURE_CALLS = (
     rf"\bAction[ \d*]{{0,6}}:[ *`\[\"']{{0,6}}{_NAME}[^\n]{{0,80}}\s+\**Action[ \d]{{0,4}}Input",
     rf"""{_NAME_KEY}{_NAME}["']\s*,\s*{_ARGUMENTS}""",
     rf"""<(?:\w+:)?(?:function|invoke|tool|tool_call|tool_use)(?:=|\s+name=)["']?{_NAME}""",
-    rf"<(?:tool_name|tool_call)>\s*{_NAME}",
+    rf"<(?:(?:next_)?tool_name|tool_call)>\s*{_NAME}",
     rf"\[TOOL_CALLS\]\s*{_NAME}",
     rf"\bto=functions\.{_NAME}",
     rf"\[\[ ## next_tool_name ## \]\]\s*{_NAME}",
@@ -53,11 +55,10 @@ _LIKELY_CALLS = (
     rf"[ \d*]{{0,6}}:[\s*`\[\"']{{0,6}}{_NAME}",
     rf"{_NAME_KEY}{_NAME}",
     rf"<{_NAME}[\s/>]",
+    rf"<name>\s*{_NAME}",
 )
 # How a system prompt lists a tool that is not offered natively.
 _DECLARED = r"(?m)(?:\bdef |^[ \t>*-]{0,8})([A-Za-z_][\w-]{0,127})[(:]"
-# The names under which agents in text give their answer.
-_ANSWERS = frozenset({"final", "final_answer", "finish", "none"})
 
 
 def unread_traffic(
@@ -84,21 +85,40 @@ def unread_traffic(
 
 
 def calls_in_text(
-    steps: Sequence[Step], tools: Collection[str], output_tools: Collection[str]
+    steps: Sequence[Step],
+    tools: Collection[str],
+    output_tools: Collection[str],
+    watched: Collection[str],
 ) -> Iterator[tuple[Step, str]]:
-    """Yield each step whose text writes out a call that the trace lacks, with the tool's name."""
+    """Yield each step whose text writes out a call that the trace lacks, with the tool's name.
+
+    A `watched` tool that the trace lacks did not run, whatever the text says.
+    """
     # A reply may well tell of a call that was made, in this step or another.
     called = {call.name for step in steps for call in (*step.calls, *step.hosted_calls)}
     declared = {system: _names([_DECLARED], system) for system in {step.system for step in steps}}
     for step in steps:
-        text = "\n".join([step.reply.text or "", *step.reply.alternatives])
+        text = "\n".join(step.reply.alternatives)
+        if not step.node.is_in_notation:
+            text += f"\n{step.reply.text or ''}"
         likely = _names(_LIKELY_CALLS, text).intersection(tools)
         likely |= _names([_CODE_CALL], text) & declared[step.system]
         written = _names(_SURE_CALLS, text) | (likely - called)
         written -= {call.name for call in (*step.calls, *step.hosted_calls)}
-        for name in sorted(written.difference(output_tools)):
-            if name in tools or name.lower() not in _ANSWERS:
+        for name in sorted(written.difference(output_tools, watched)):
+            if name in tools or name.lower() not in ANSWERS:
                 yield step, name
+
+
+def watched_tools(steps: Iterable[Step]) -> set[str]:
+    """Return the tools that cannot have run unseen, given the steps and lone calls of a whole run.
+
+    Without one call of `replay.tool`, the code may have run in a sandbox, or before it was used.
+    """
+    called = {call.name for step in steps for call in step.node.local_calls}
+    if not called:
+        return called
+    return called | watched_names()
 
 
 def _names(notations: Iterable[str], text: str) -> set[str]:

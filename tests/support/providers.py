@@ -309,3 +309,22 @@ class OllamaServer(_Scripted):
         lines = [*({**each, "done": False} for each in lines), line() | end]
         chunks = (json.dumps(each) + "\n" for each in lines)
         return Reply(chunks, headers={"Content-Type": "application/x-ndjson"})
+
+
+class CohereServer(_Scripted):
+    """Cohere's v2 chat, not streamed."""
+
+    def answer(self, seen, text, calls, serial):
+        message = {"role": "assistant"}
+        if text is not None:
+            message["content"] = [{"type": "text", "text": text}]
+        for id, name, args in calls:
+            function = {"name": name, "arguments": json.dumps(args)}
+            made = {"id": f"{name}_{id}", "type": "function", "function": function}
+            message.setdefault("tool_calls", []).append(made)
+        return {
+            "id": f"cohere-{serial}",
+            "finish_reason": "TOOL_CALL" if calls else "COMPLETE",
+            "message": message,
+            "usage": {"tokens": {"input_tokens": 10, "output_tokens": 5}},
+        }
