@@ -26,10 +26,13 @@ from replay._providers import registry
 from replay._settings import Settings
 from replay._text import plural
 from replay._trace.steps import Step, ToolCall, replies_of
+from replay._trace.text_calls import read_written
 from replay._trace.timeline import last_input
+from replay._trace.trace import callers_of
 
 # Reading from an object store is mostly waiting. A batch bounds what is held in memory.
 _READERS = 16
+_LOCAL_CALL = b"tool:"
 _BATCH = 128
 
 # So many of the newest captures are read whole. That checks their every field, and tells which
@@ -207,7 +210,11 @@ class Search:
         may_stop = document["format"] <= FORMAT and not self._query.names_tools()
         if may_stop and not self._query.fits_origin(read_origin(document["origin"])):
             return None
-        cassette = from_document(document | {"interactions": model_lane})
+        # A call of `replay.tool` is in the world lane, and only the trace tells if it counts.
+        if _LOCAL_CALL in data:
+            cassette = from_document(document)
+        else:
+            cassette = from_document(document | {"interactions": model_lane})
         tools = tools_called(with_settings(cassette, self._settings))
         self._tools_seen.update(tools)
         return self._match(path, cassette.origin, tools)
@@ -269,8 +276,8 @@ def read_each(
 
 
 def steps_of(cassette: Cassette, settings: Settings) -> list[Step]:
-    """Return the cassette's steps as a run with these settings would read them."""
-    return with_settings(cassette, settings).trace.steps
+    """Return the cassette's steps and lone calls, as a run with these settings reads them."""
+    return callers_of(with_settings(cassette, settings).trace)
 
 
 def calls_of(steps: Sequence[Step]) -> list[ToolCall]:
@@ -283,11 +290,13 @@ def calls_of(steps: Sequence[Step]) -> list[ToolCall]:
 
 
 def tools_called(cassette: Cassette) -> list[str]:
-    """Return the names of `calls_of` the cassette's steps, from the model's replies alone."""
+    """Return the names of `calls_of` the cassette's steps, from the replies alone if it can."""
     names: list[str] = []
     for interaction in cassette.interactions:
         request = interaction.request
         response = interaction.response
+        if request.is_tool_call:
+            return _tools_in_trace(cassette)
         if interaction.lane != "model" or interaction.spare:
             continue
         if response is None or not 200 <= response.status < 300:
@@ -297,10 +306,16 @@ def tools_called(cassette: Cassette) -> list[str]:
             provider = registry.guess_provider(request)
         if provider:
             reply = provider.read_reply(response)
+            if read_written(reply.text or "").calls:
+                return _tools_in_trace(cassette)
             names += [call.name for call in reply.hosted_calls]
             called = (call.name for call in reply.calls)
             names += sorted(name for name in called if name not in cassette.output_tools)
     return names
+
+
+def _tools_in_trace(cassette: Cassette) -> list[str]:
+    return [call.name for call in calls_of(callers_of(cassette.trace))]
 
 
 def offered_in(steps: Sequence[Step]) -> set[str]:

@@ -18,6 +18,7 @@ SLOW = """
     pytest_plugin
     redaction/test_properties.py
     reports/html
+    stacks
     test_corpus.py test_demo.py test_docs.py test_editors.py
 """.split()  # noqa: SIM905
 
