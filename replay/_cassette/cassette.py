@@ -130,7 +130,8 @@ class CassetteView:
     @property
     def other_model_requests(self) -> int:
         """The number of model requests outside the trace: embeddings, unknown formats and so on."""
-        return len(self.interactions) - len(entries_of(self.trace))
+        requests = sum(not sent.request.is_tool_call for sent in self.interactions)
+        return requests - len(entries_of(self.trace))
 
     @property
     def unreadable(self) -> list[Interaction]:
