@@ -32,7 +32,8 @@ SIGNATURES = {
     "tool": "(function=Ellipsis, *, name=None, ignore=())",
     "Cassette.save": "(self, path)",
     "Recorder": "(store, *, sample=1, keep=None, personal=(), redact=(), redact_text=(), "
-    "model_urls=(), output_tools=(), max_capture_bytes=33554432, max_queue_bytes=134217728)",
+    "not_secret=(), model_urls=(), output_tools=(), "
+    "max_capture_bytes=33554432, max_queue_bytes=134217728)",
     "Recorder.capture": "(self, id, *, input=None, tags=None, personal=None)",
     "Recorder.flush": "(self, timeout=30)",
     "ToolCall": "(name, args, result, id, step)",

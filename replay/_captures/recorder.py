@@ -61,6 +61,7 @@ class Recorder:
             return the values found in a text.
         redact: More names of headers, query parameters and fields whose values are secret.
         redact_text: Regexes for secrets in any text.
+        not_secret: Names and values that only look like secrets, and are stored as they are.
         model_urls: URLs of more endpoints to count as a model's.
         output_tools: Names of tools whose calls are the agent's answer, and not tool calls.
         max_capture_bytes: The traffic held for one capture. Past it, the capture keeps its
@@ -83,6 +84,7 @@ class Recorder:
         personal: Sequence[str | re.Pattern[str] | Callable[[str], Iterable[str]]] = (),
         redact: Sequence[str] = (),
         redact_text: Sequence[str | re.Pattern[str]] = (),
+        not_secret: Sequence[str] = (),
         model_urls: Sequence[str] = (),
         output_tools: Sequence[str] = (),
         max_capture_bytes: int = 32 * 2**20,
@@ -93,6 +95,7 @@ class Recorder:
         options = {
             "redact": redact,
             "redact_text": redact_text,
+            "not_secret": not_secret,
             "model_urls": model_urls,
             "output_tools": output_tools,
         }
