@@ -82,45 +82,53 @@ def diff_command(
     Compares two files, kept takes with their cassettes, or else the working tree with git.
     Exits 0 if only wording changed, 1 if behaviour did, and 2 on an error.
     """
-    from replay._diff.compare import compare_cassettes
-    from replay._reports import diff, json
+    from replay._cassette import git, last_run
+    from replay._diff.compare import compare_cassettes, pair_renamed
+    from replay._reports import diff, json, markdown
 
     if as_markdown and as_json:
         raise click.UsageError("Give --markdown or --json, not both.")
     settings = resolve_config().settings
-    diffs = [compare_cassettes(*versions, settings) for versions in _versions(paths, base)]
+    status = None
+    versions = None
+    if base is None:
+        versions = _versions_without_git(paths)
+    if versions is None:
+        versions = pair_renamed(git.changed_cassettes(base, paths))
+        changed = [Path(name) for name, _, _ in versions[:1]]
+        status = last_run.suite_status([*paths, *changed, Path.cwd()])
+    diffs = [compare_cassettes(*each, settings) for each in versions]
     if page:
         from replay._reports.html import diff_page
 
         output.write_page(page, diff_page(diffs))
     if as_json:
-        output.print_json(json.diffs_document(diffs))
+        output.print_json(json.diffs_document(diffs, status))
     elif as_markdown:
-        output.print_markdown(diff.markdown_comment(diffs))
+        output.print_markdown(markdown.markdown_comment(diffs, status))
     else:
-        output.print_styled(diff.styled_diff_lines(diffs))
+        output.print_styled(diff.styled_diff_lines(diffs, status))
     if any(change.behaviour_changed for change in diffs):
         click.get_current_context().exit(1)
 
 
-def _versions(paths: Sequence[Path], base: str | None) -> list["Versions"]:
-    """Load the old and new cassettes that the arguments of `diff` stand for."""
+def _versions_without_git(paths: Sequence[Path]) -> list["Versions"] | None:
+    """Load the two files or the takes that the arguments of `diff` stand for, if they do."""
     from replay._cassette import failed_takes, git
-    from replay._diff.compare import pair_renamed
 
-    if base is None and paths and not paths[0].exists() and (hint := git.base_hint(paths[0])):
+    if paths and not paths[0].exists() and (hint := git.base_hint(paths[0])):
         raise ReplayError(f"{paths[0]} is a git revision, and not a path.{hint}")
-    if base is None and len(paths) == 2 and not any(map(os.path.isdir, paths)):
+    if len(paths) == 2 and not any(map(os.path.isdir, paths)):
         return [(f"{paths[0]} -> {paths[1]}", files.load(paths[0]), files.load(paths[1]))]
-    if base is None and paths and all(map(failed_takes.is_among_takes, paths)):
+    if paths and all(map(failed_takes.is_among_takes, paths)):
         versions: list[Versions] = []
         for take in failed_takes.find(paths):
             target, old = failed_takes.load_target(take)
             versions.append((str(target), old, files.load(take)))
         return versions
-    if base is None and len(paths) == 2:
+    if len(paths) == 2:
         output.print_note("Each path is compared with git's HEAD, and not with the other.")
-    return pair_renamed(git.changed_cassettes(base, paths))
+    return None
 
 
 @click.command("accept")

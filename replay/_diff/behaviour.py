@@ -5,6 +5,7 @@ partners stand tells what moved. The order of calls counts inside a step too, as
 `assert_order`. The order of writes does not count, since parallel tools race.
 """
 
+import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ from itertools import accumulate, islice
 from typing import Any, Literal
 
 from replay._align import longest_rising, pair
+from replay._diff.fresh_ids import FreshIds, without_ids
 from replay._interaction.json_body import to_text
 from replay._matching.json_diff import ABSENT, differences, fingerprint
 from replay._matching.normalize import Rules
@@ -54,6 +56,8 @@ class Finding:
     quoted: tuple[str, ...] = ()
     # The calls and requests, of either side, that this is about.
     about: tuple[object, ...] = field(default=(), compare=False, repr=False)
+    # The finding without this case's own values, if it has any. Other cases may share that.
+    general: "Finding | None" = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.words.format(*self.quoted)
@@ -69,6 +73,11 @@ class ComparedRequest:
     # What it acts on, and what it says there.
     target: tuple[str, ...]
     content: Any
+
+    @property
+    def general_label(self) -> str:
+        """The label without the query, and without the ids in its path."""
+        return without_ids(re.sub(r"\?\S*", "", self.label))
 
     @cached_property
     def key(self) -> tuple[str, ...]:
@@ -167,9 +176,12 @@ def changed_writes(
         if before.key != after.key:
             words, quoted = _describe_change(before.content, after.content)
             about = before.request, after.request
-            yield Finding(
-                "write_changed", f"the write {{}} changed: {words}", (after.label, *quoted), about
+            fields, names = _describe_fields(before.content, after.content)
+            general = Finding(
+                "write_changed", f"the write {{}} changed{fields}", (after.general_label, *names)
             )
+            words = f"the write {{}} changed: {words}"
+            yield Finding("write_changed", words, (after.label, *quoted), about, general)
 
 
 def pair_turns(old: Steps, new: Steps) -> tuple[list[Turn], list[Turn]]:
@@ -209,9 +221,11 @@ def changed_endings(old: list[Turn], new: list[Turn]) -> Iterator[Finding]:
 class Calls:
     """The tool calls of two runs, paired."""
 
-    def __init__(self, old: Sequence[Turn], new: Sequence[Turn], rules: Rules) -> None:
-        self._old = list(_compared_calls(old, rules))
-        self._new = list(_compared_calls(new, rules))
+    def __init__(
+        self, old: Sequence[Turn], new: Sequence[Turn], rules: Rules, ids: FreshIds
+    ) -> None:
+        self._old = list(_compared_calls(old, rules, ids))
+        self._new = list(_compared_calls(new, rules, ids))
         partners = pair(
             self._old,
             self._new,
@@ -239,11 +253,15 @@ class Calls:
         for old, new in self.pairs:
             if old.key != new.key:
                 words, quoted = _describe_change(old.args, new.args)
+                fields, names = _describe_fields(old.args, new.args)
+                opening = f"{_placeholder(new)} is called with other arguments"
+                name = shorten(new.call.name)
                 yield Finding(
                     "arguments_changed",
-                    f"{_placeholder(new)} is called with other arguments: {words}",
-                    (shorten(new.call.name), *quoted),
+                    f"{opening}: {words}",
+                    (name, *quoted),
                     (old.call, new.call),
+                    Finding("arguments_changed", opening + fields, (name, *names)),
                 )
 
     def _unpaired(
@@ -256,7 +274,9 @@ class Calls:
             counts = len(group), here[first.key], there[first.key]
             words = _describe_count("called", *counts, is_gain=kind == "call_added")
             about = tuple(compared.call for compared in group)
-            yield Finding(kind, f"{_placeholder(first)} {words}", (in_full(first.call),), about)
+            words = f"{_placeholder(first)} {words}"
+            general = Finding(kind, words, (f"{shorten(first.call.name)}(...)",))
+            yield Finding(kind, words, (in_full(first.call),), about, general)
 
     def _moved(self) -> Iterator[Finding]:
         positions = self._places
@@ -273,21 +293,28 @@ class Calls:
                 first, second = self.pairs[bisect_left(earliest, position) - 1], self.pairs[at]
             together = all(a.position == b.position for a, b in zip(first, second, strict=True))
             where = ", in the same step" if together else ""
+            words = (
+                f"{_placeholder(first[1])} is now called before {_placeholder(second[1])}{where}"
+            )
+            names = shorten(first[1].call.name), shorten(second[1].call.name)
             yield Finding(
                 "order_changed",
-                f"{_placeholder(first[1])} is now called before {_placeholder(second[1])}{where}",
+                words,
                 (self._name(first[1]), self._name(second[1])),
                 tuple(compared.call for compared in (*first, *second)),
+                Finding("order_changed", words, names),
             )
 
     def _in_other_turns(self) -> Iterator[Finding]:
         for old, new in self.pairs:
             if old.turn != new.turn:
+                general = f"{_placeholder(new)} is now called in another turn"
                 yield Finding(
                     "turn_changed",
                     f"{_placeholder(new)} is now called in {{}}, not in {{}}",
                     (self._name(new), str(new.turn), str(old.turn)),
                     (old.call, new.call),
+                    Finding("turn_changed", general, (shorten(new.call.name),)),
                 )
 
     def _regrouped(self, side: int, kind: FindingKind, when: str) -> Iterator[Finding]:
@@ -298,7 +325,9 @@ class Calls:
                 words, quoted = _describe_list(self._name(new) for _, new in group)
                 how = "in one step" if any(new.is_hosted for _, new in group) else "in parallel"
                 about = tuple(compared.call for both in group for compared in both)
-                yield Finding(kind, f"{words} are {when} called {how}", quoted, about)
+                words = f"{words} are {when} called {how}"
+                _, names = _describe_list(shorten(new.call.name) for _, new in group)
+                yield Finding(kind, words, quoted, about, Finding(kind, words, names))
 
     def _name(self, compared: ComparedCall) -> str:
         call = compared.call
@@ -350,7 +379,9 @@ def _unpaired(
         counts = len(group), here[target], there[target]
         words = _describe_count("sent", *counts, is_gain=kind == "write_gained")
         about = tuple(write.request for write in group)
-        yield Finding(kind, f"the write {{}} {words}", (group[0].label,), about)
+        words = f"the write {{}} {words}"
+        general = Finding(kind, words, (group[0].general_label,))
+        yield Finding(kind, words, (group[0].label,), about, general)
 
 
 def _split_turns(steps: Steps) -> list[list[Step]]:
@@ -368,13 +399,13 @@ def _input_text(steps: Steps) -> str:
     return last_input(steps[0]) or ""
 
 
-def _compared_calls(turns: Sequence[Turn], rules: Rules) -> Iterator[ComparedCall]:
+def _compared_calls(turns: Sequence[Turn], rules: Rules, ids: FreshIds) -> Iterator[ComparedCall]:
     steps = ((turn, step) for turn in turns for step in turn.steps)
     for position, (turn, step) in enumerate(steps):
         calls = []
         for is_hosted, group in ((True, step.hosted_calls), (False, step.calls)):
             for call in group:
-                args = rules.value(call.args)
+                args = ids.value(rules.value(call.args))
                 calls.append((call, is_hosted, args, (is_hosted, call.name, fingerprint(args))))
         sibling_calls = frozenset(key for *_, key in calls)
         for fields in calls:
@@ -382,14 +413,13 @@ def _compared_calls(turns: Sequence[Turn], rules: Rules) -> Iterator[ComparedCal
 
 
 def _answer_finding(is_gained: bool, turn: Turn | None = None) -> Finding:
-    where = ""
-    quoted: tuple[str, ...] = ()
-    if turn:
-        where = " in {}"
-        quoted = (str(turn),)
+    general = Finding("answer_lost", "the agent no longer gives an answer")
     if is_gained:
-        return Finding("answer_gained", f"the agent now gives an answer{where}", quoted)
-    return Finding("answer_lost", f"the agent no longer gives an answer{where}", quoted)
+        general = Finding("answer_gained", "the agent now gives an answer")
+    if turn is None:
+        return general
+    in_a_turn = Finding(general.kind, f"{general.words} in some turn")
+    return Finding(general.kind, f"{general.words} in {{}}", (str(turn),), general=in_a_turn)
 
 
 def _describe_answer(turn: Turn) -> tuple[str, tuple[str, ...]]:
@@ -434,6 +464,16 @@ def _describe_change(old: Any, new: Any) -> tuple[str, tuple[str, ...]]:
     if len(found) > _MOST_PARTS:
         words.append("and more")
     return "; ".join(words), tuple(quoted)
+
+
+def _describe_fields(old: Any, new: Any) -> tuple[str, tuple[str, ...]]:
+    """Return words and quotations for where two values differ, to follow a sentence."""
+    found = islice(differences(old, new), _MOST_PARTS)
+    paths = [shorten(difference.path) for difference in found if difference.path]
+    if not paths:
+        return "", ()
+    words, quoted = _describe_list(paths)
+    return f", in {words}", quoted
 
 
 def _describe_count(verb: str, unpaired: int, here: int, there: int, *, is_gain: bool) -> str:

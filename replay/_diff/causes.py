@@ -7,14 +7,20 @@ from typing import Any, Literal
 from replay._align import align, gaps
 from replay._diff import behaviour
 from replay._diff.behaviour import Pair, Steps, in_full
+from replay._diff.fresh_ids import Exchange
+from replay._diff.shapes import as_reply, changed_shape
 from replay._interaction.json_body import to_text
 from replay._matching.json_diff import ABSENT, Difference, differences
 from replay._matching.normalize import Rules, without_paths, without_volatile_fields
+from replay._providers import registry
 from replay._text import Change, changed_lines, shorten
 from replay._trace.steps import Step
 from replay._trace.timeline import context_of, describe_message
 
-Kind = Literal["prompt", "tool", "model", "parameter", "input", "result", "conversation"]
+# In the order of their rank: one that comes earlier tends to explain those that follow.
+Kind = Literal[
+    "provider", "model", "prompt", "tool", "parameter", "shape", "conversation", "input", "result"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +35,8 @@ class Cause:
     removed: tuple[str, ...] = ()
     added: tuple[str, ...] = ()
     line: int | None = field(default=None, compare=False)
+    # The subject without this case's own values, if it has any.
+    topic: str = field(default="", compare=False)
 
     @property
     def title(self) -> str:
@@ -62,11 +70,32 @@ def in_prompts(old: Steps, new: Steps, rules: Rules) -> Iterator[Cause]:
 
 
 def in_results(pairs: Iterable[Pair], rules: Rules) -> Iterator[Cause]:
-    """Yield the changes in the results of calls that are the same on both sides."""
+    """Yield the changes in the results of equal calls, but for those that `in_shapes` words."""
     for old, new in pairs:
         before, after = old.call.result, new.call.result
         if old.key == new.key and before is not None and after is not None:
-            yield from _in_text("result", f"result of {in_full(new.call)}", before, after, rules)
+            if any(changed_shape(as_reply(before), as_reply(after))):
+                continue
+            found = _in_text("result", f"result of {in_full(new.call)}", before, after, rules)
+            topic = f"result of {shorten(new.call.name)}"
+            yield from (replace(cause, topic=topic) for cause in found)
+
+
+def in_shapes(pairs: Iterable[tuple[Exchange, Exchange]]) -> Iterator[Cause]:
+    """Yield each change in the shape of a reply, once though a tool hands the same reply on."""
+    seen = set()
+    for old, new in pairs:
+        change = changed_shape(old.reply, new.reply)
+        if any(change) and change not in seen:
+            seen.add(change)
+            yield Cause("shape", f"{new.label} has another shape", *change)
+
+
+def provider_name(step: Step) -> str:
+    """Return the name of the wire format that a step was sent in."""
+    request = step.interaction.request
+    provider = registry.provider_of(request) or registry.guess_provider(request)
+    return provider.name if provider else ""
 
 
 def in_value(kind: Kind, subject: str, difference: Difference) -> Iterator[Cause]:
@@ -109,12 +138,18 @@ def _in_conversation(old: Steps, new: Steps, rules: Rules) -> Iterator[Cause]:
     last_systems = last_setups = None
     # Most steps are set up as the one before, which need not be compared again.
     for old_step, new_step in zip(old, new, strict=False):
+        providers = provider_name(old_step), provider_name(new_step)
+        if providers[0] != providers[1]:
+            yield Cause("provider", "provider", providers[:1], providers[1:])
         systems = old_step.system, new_step.system
         if systems != last_systems:
             yield from _in_text("prompt", "system prompt", *systems, rules)
         setups = _setup(old_step), _setup(new_step)
         if setups != last_setups:
-            yield from _in_setup(*(_normalize_setup(setup, rules) for setup in setups))
+            was, now = (_normalize_setup(setup, rules) for setup in setups)
+            if providers[0] != providers[1]:
+                was, now = _portable(was, now), _portable(now, was)
+            yield from _in_setup(was, now)
         last_systems = systems
         last_setups = setups
     for subject, read_texts in (("earlier messages", _context), ("input", _inputs)):
@@ -147,6 +182,34 @@ def _setup(step: Step) -> dict[str, Any]:
 
 def _normalize_setup(setup: dict[str, Any], rules: Rules) -> Any:
     return rules.value(without_paths(without_volatile_fields(setup, "model"), rules.ignore) or {})
+
+
+def _portable(setup: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what of a setup can be compared with that of another provider's format."""
+    portable = {
+        name: value
+        for name, value in setup.items()
+        if name in other and not any(isinstance(v, dict | list) for v in (value, other[name]))
+    }
+    portable["tools"] = {
+        name: {
+            "description": _outermost(tool, "description") or "",
+            "arguments": sorted(_outermost(tool, "properties") or ()),
+        }
+        for name, tool in setup.get("tools", {}).items()
+    }
+    return portable
+
+
+def _outermost(tool: Any, name: str) -> Any:
+    """Return a field of a tool's definition, at whatever depth its format keeps it."""
+    level = [tool]
+    while level := [each for each in level if isinstance(each, dict)]:
+        for holder in level:
+            if isinstance(holder.get(name), str | dict):
+                return holder[name]
+        level = [item for each in level for key, item in each.items() if key != "properties"]
+    return None
 
 
 def _in_setup(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Cause]:

@@ -21,7 +21,9 @@ from replay._diff.behaviour import (
     pair_turns,
 )
 from replay._diff.causes import Cause
+from replay._diff.fresh_ids import Exchange, FreshIds
 from replay._diff.requests import ModelTraffic, RequestDiff
+from replay._diff.shapes import as_reply
 from replay._interaction import urls
 from replay._interaction.json_body import to_text
 from replay._interaction.messages import Interaction, Request
@@ -147,12 +149,17 @@ def _compare(
     rules = _model_rules((*old.interactions, *new.interactions), normalizer, ports)
     before, after = order_by_thread(old.trace.steps, new.trace.steps)
     turns = pair_turns(before, after)
-    calls = Calls(*turns, rules)
 
     reads = Reads(settings.reads, normalizer.hosts)
     old_requests = [_compared(request, normalizer, reads, ports) for request in old.trace.requests]
     new_requests = [_compared(request, normalizer, reads, ports) for request in new.trace.requests]
-    writes = changed_writes(old_requests, new_requests)
+
+    ids = FreshIds()
+    given = [text for step in (*before, *after) for text in _given_texts(step)]
+    replies = ids.learn(_exchanges(old_requests), _exchanges(new_requests), given)
+    replies += ids.learn(_tool_exchanges(before, rules), _tool_exchanges(after, rules), given)
+    calls = Calls(*turns, rules, ids)
+    writes = changed_writes(_renamed(old_requests, ids), _renamed(new_requests, ids))
 
     matcher = Matcher(Wildcards(old.origin.stand_ins, str))
     matcher.ports = ports
@@ -161,7 +168,11 @@ def _compare(
         ModelTraffic(new.interactions, entries_of(new.trace), normalizer),
         matcher,
     )
-    found = [*causes.in_prompts(before, after, rules), *causes.in_results(calls.pairs, rules)]
+    found = [
+        *causes.in_prompts(before, after, rules),
+        *causes.in_shapes(replies),
+        *causes.in_results(calls.pairs, rules),
+    ]
     return Comparison(
         behaviour=(*calls.findings(), *writes, *changed_endings(*turns)),
         causes=tuple(dict.fromkeys(requests.complete(found, before, after))),
@@ -199,6 +210,45 @@ def _compared(
         target=(request.method, normalized.origin, rules.text(normalized.path), operation),
         content=rules.value({"query": query, "header": normalized.headers, "body": body}),
     )
+
+
+def _given_texts(step: Step) -> Iterator[str]:
+    """Yield what a step was told by the application and the user, and not by a tool."""
+    if step.node.parent is None:
+        yield step.system
+    yield from (message.text for message in step.messages if message.is_input)
+
+
+def _exchanges(requests: Sequence[ComparedRequest]) -> list[Exchange]:
+    return [
+        Exchange(
+            each.target, each.content, as_reply(reply.text), f"the reply to {each.general_label}"
+        )
+        for each in requests
+        if (reply := each.request.interaction.response)
+    ]
+
+
+def _tool_exchanges(steps: Sequence[Step], rules: Rules) -> list[Exchange]:
+    """A tool may reach its backend by no HTTP, and then its result is all that there is."""
+    return [
+        Exchange(
+            (call.name,),
+            rules.value(call.args),
+            rules.value(as_reply(call.result)),
+            f"the result of {shorten(call.name)}",
+        )
+        for step in steps
+        for call in step.calls
+        if call.result is not None
+    ]
+
+
+def _renamed(requests: Sequence[ComparedRequest], ids: FreshIds) -> list[ComparedRequest]:
+    return [
+        replace(each, target=ids.target(each.target), content=ids.value(each.content))
+        for each in requests
+    ]
 
 
 def _label(request: Request, operation: str) -> str:

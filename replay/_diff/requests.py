@@ -97,6 +97,8 @@ class RequestDiff:
         for old_step, new_step in zip(old, new, strict=False):
             before = self._old.steps[old_step]
             after = self._new.steps[new_step]
+            if before.provider is not after.provider:  # Every field would differ.
+                continue
             self._compare_setup(before, after)
 
             # What both sides carry over unchanged has been compared already.

@@ -1,25 +1,32 @@
-"""A diff as terminal lines or Markdown: behaviour first, then causes, then answers and tokens."""
+"""A diff as terminal lines: failed tests, then behaviour, its causes, and answers and tokens.
 
-import re
+Markdown is in `markdown.py`, which shares the sentences and the limits that are here.
+"""
+
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TypeVar
 
-from replay._cassette.cassette import CassetteView
-from replay._diff.causes import Cause, changed_text
+from replay._cassette.last_run import SuiteStatus
+from replay._diff.causes import changed_text
 from replay._diff.compare import CassetteDiff, Comparison
+from replay._diff.grouping import CauseGroup, SharedFinding, group_causes, group_findings
+from replay._diff.grouping import shared_causes as shared_causes
 from replay._matching.normalize import Rules
 from replay._reports.terminal import Line, plain_lines, styled_line
-from replay._text import plural, printable
+from replay._text import Change, plural
 
 T = TypeVar("T")
 
 MOST_FINDINGS = 20
-MOST_CAUSES = 30
+MOST_EXAMPLES = 3
 MOST_LINES = 8
 _MOST_ANSWERS = 3
-# GitHub refuses a comment of more than 65,536 characters.
-_LONGEST = 60_000
+# The lines that causes, and answers, may take where many cassettes changed and no behaviour did.
+# With the headings, and pytest's own lines around them, that report stays under 25 lines.
+_QUIET_CAUSE_LINES = 7
+_QUIET_ANSWER_LINES = 4
+_CAUSE_LINES = 40
+_ANSWER_LINES = 20
 
 
 def diff_lines(diffs: Sequence[CassetteDiff]) -> list[str]:
@@ -27,35 +34,35 @@ def diff_lines(diffs: Sequence[CassetteDiff]) -> list[str]:
     return plain_lines(styled_diff_lines(diffs))
 
 
-def styled_diff_lines(diffs: Sequence[CassetteDiff]) -> Iterator[Line]:
+def styled_diff_lines(
+    diffs: Sequence[CassetteDiff], status: SuiteStatus | None = None
+) -> Iterator[Line]:
     """Yield the report as lines for a terminal."""
-    changed = [diff for diff in diffs if diff.behaviour_changed]
-    yield styled_line((verdict(diffs), "bad" if changed else "good"))
-    for diff in changed:
-        findings, more = first(diff.comparison.behaviour, MOST_FINDINGS)
-        yield from _heading(diff.name)
-        yield from (styled_line("  ", (str(finding), "notice")) for finding in findings)
-        if more:
-            yield styled_line(f"  and {more:,} more")
-    if new := [diff for diff in diffs if diff.status == "new"]:
+    changed = any(diff.behaviour_changed for diff in diffs)
+    if status and status.failed:
+        yield styled_line((f"{failure_verdict(status)}.", "bad"))
+        yield from _listed([failed.test for failed in status.failed], 2 * MOST_EXAMPLES)
+        yield styled_line()
+        yield styled_line(verdict_beside_failures(diffs))
+    else:
+        yield styled_line((verdict(diffs), "bad" if changed else "good"))
+    yield from _findings(diffs)
+    if new := [diff.name for diff in diffs if diff.status == "new"]:
         yield from _heading("New")
-        yield from (styled_line(f"  {diff.name}") for diff in new)
+        yield from _listed(new, MOST_EXAMPLES)
     yield from _causes(diffs)
-    if worded := [(diff, details) for diff in diffs if (details := wording(diff))]:
+    if answers := answer_lines(diffs):
         yield from _heading("Answers and tokens")
-        for diff, details in worded:
-            yield styled_line(f"  {diff.name}")
-            yield from map(_signed, details)
+        for depth, text in answers:
+            yield _signed(text) if depth else styled_line(f"  {text}")
 
 
 def verdict(diffs: Sequence[CassetteDiff]) -> str:
     """Return the sentence that opens the report."""
     changed = sum(diff.behaviour_changed for diff in diffs)
     new = sum(diff.status == "new" for diff in diffs)
-    differing = plural(
-        sum(diff.status not in ("same", "new") for diff in diffs), "changed cassette"
-    )
-    if all(diff.status in ("same", "new") for diff in diffs):
+    differing = plural(_count_changed(diffs), "changed cassette")
+    if not _count_changed(diffs):
         if new:
             return f"{plural(new, 'new cassette')}, and no other change."
         return "No change."
@@ -66,23 +73,92 @@ def verdict(diffs: Sequence[CassetteDiff]) -> str:
     return f"No change of behaviour in {differing}."
 
 
-def shared_causes(diffs: Sequence[CassetteDiff]) -> list[tuple[Cause, list[str]]]:
-    """Return each cause once, with the cassettes that have it, the most widely shared first."""
-    found: dict[Cause, list[tuple[str, int | None]]] = {}
-    for diff in diffs:
-        for cause in diff.comparison.causes:
-            found.setdefault(cause, []).append((diff.name, cause.line))
-    shared = []
-    for cause, places in found.items():
-        if len({line for _, line in places}) > 1:
-            cause = replace(cause, line=None)
-        shared.append((cause, [name for name, _ in places]))
-    return sorted(shared, key=lambda item: -len(item[1]))
+def failure_verdict(status: SuiteStatus) -> str:
+    """Return the words that open the report when tests fail."""
+    words = f"{plural(len(status.failed), 'test')} failed"
+    stale = sum(failed.is_stale for failed in status.failed)
+    if stale == 1:
+        return f"{words}, 1 with a stale cassette"
+    if stale:
+        return f"{words}, {stale:,} with stale cassettes"
+    return words
+
+
+def verdict_beside_failures(diffs: Sequence[CassetteDiff]) -> str:
+    """Return the verdict on the cassettes, in words that do not speak for the failed tests."""
+    if any(diff.behaviour_changed for diff in diffs):
+        return verdict(diffs)
+    if count := _count_changed(diffs):
+        return f"A failed test saves nothing. {plural(count, 'cassette')} changed in wording only."
+    return "A failed test saves nothing, and no cassette was re-recorded."
 
 
 def causes_need_a_place(diffs: Sequence[CassetteDiff]) -> bool:
     """Whether causes must name their cassettes: not if the report already names the only one."""
     return len(diffs) > 1 or not any(diff.behaviour_changed or wording(diff) for diff in diffs)
+
+
+def cause_budget(diffs: Sequence[CassetteDiff]) -> int:
+    """Return how many lines the causes may take before the rest is left out or folded."""
+    if any(diff.behaviour_changed for diff in diffs):
+        return _CAUSE_LINES
+    if len(diffs) == 1:
+        return _QUIET_CAUSE_LINES + _QUIET_ANSWER_LINES
+    return _QUIET_CAUSE_LINES
+
+
+def fit_causes(groups: Sequence[CauseGroup], budget: int) -> list[tuple[CauseGroup, int]]:
+    """Return the first groups that fit, each with how many lines of each sign it may show."""
+    fitted = []
+    for group in groups:
+        for most in range(MOST_LINES, 0, -1):
+            if (size := 1 + len(group.causes[0].shown(most))) <= budget:
+                fitted.append((group, most))
+                budget -= size
+                break
+        else:
+            break
+    return fitted
+
+
+def location(group: CauseGroup, name: str) -> str:
+    """Say where a cause is. `name` is its first cassette's, as the report writes names."""
+    if len(group.names) == 1:
+        return f"in {name}"
+    where = f"in {plural(len(group.names), 'cassette')}"
+    if len(group.causes) > 1:
+        where += f"; one of {len(group.causes):,} changes"
+    return where
+
+
+def count_cassettes(finding: SharedFinding) -> str:
+    """Say in how many cassettes a shared finding is."""
+    return f"in {plural(len({name for name, _ in finding.cases}), 'cassette')}"
+
+
+def answer_lines(diffs: Sequence[CassetteDiff]) -> list[tuple[int, str]]:
+    """Return each cassette's answers and tokens, or if those are many, totals and an example.
+
+    Each line comes with its depth: 0 for a heading, and 1 for a signed line or a remark.
+    """
+    worded = [(diff, details) for diff in diffs if (details := wording(diff))]
+    lines = []
+    for diff, details in worded:
+        lines += [(0, diff.name), *((1, text) for text in details)]
+    budget = _ANSWER_LINES
+    if not any(diff.behaviour_changed for diff in diffs):
+        budget = _QUIET_ANSWER_LINES + 2
+    if len(lines) <= budget:
+        return lines
+    lines = [(0, f"tokens: {_tokens([diff for diff, _ in worded])}")]
+    if reworded := [diff for diff, _ in worded if diff.comparison.answers]:
+        example = reworded[0]
+        count = plural(len(reworded), "cassette")
+        lines.append((0, f"answers changed in {count}, as in {example.name}"))
+        for hunk in changed_text(*example.comparison.answers[-1], Rules())[:1]:
+            opening = Change(hunk.line, hunk.removed[:1], hunk.added[:1])
+            lines += [(1, text) for text in opening.shown(1)]
+    return lines
 
 
 def wording(diff: CassetteDiff) -> list[str]:
@@ -100,17 +176,10 @@ def wording(diff: CassetteDiff) -> list[str]:
         if hidden:
             details.append(f"and {plural(hidden, 'more change')} in this answer")
     if diff.old.trace.usage != diff.new.trace.usage:
-        details.append(f"tokens: {tokens(diff.old, diff.new)}")
+        details.append(f"tokens: {_tokens([diff])}")
     if not details and diff.comparison == Comparison():
         details.append("the same answer and tokens; only other traffic differs")
     return details
-
-
-def tokens(old: CassetteView, new: CassetteView) -> str:
-    """Return the old and new counts of tokens, as one line."""
-    a, b = old.trace.usage, new.trace.usage
-    sent = f"{a.input_tokens:,} -> {b.input_tokens:,} in"
-    return f"{sent}, {a.output_tokens:,} -> {b.output_tokens:,} out"
 
 
 def first(items: Sequence[T], most: int) -> tuple[Sequence[T], int]:
@@ -118,34 +187,66 @@ def first(items: Sequence[T], most: int) -> tuple[Sequence[T], int]:
     return items[:most], max(len(items) - most, 0)
 
 
-def markdown_comment(diffs: Sequence[CassetteDiff]) -> str:
-    """Return the report as a comment for a pull request.
+def _count_changed(diffs: Sequence[CassetteDiff]) -> int:
+    return sum(diff.status not in ("same", "new") for diff in diffs)
 
-    All recorded text is set as code, since only there does GitHub leave markup, links, emoji and
-    @mentions alone.
-    """
-    kept = []
-    size = 0
-    for block in _blocks(diffs):
-        size += len(block) + 2
-        if size > _LONGEST:
-            kept.append("The rest is too long for a comment. `replay diff` shows it.")
-            break
-        kept.append(block)
-    return "\n\n".join(kept) + "\n"
+
+def _tokens(diffs: Sequence[CassetteDiff]) -> str:
+    """Return the old and new counts of tokens, summed, as one line."""
+    old = [diff.old.trace.usage for diff in diffs if diff.old]
+    new = [diff.new.trace.usage for diff in diffs if diff.new]
+    sent = (f"{sum(usage.input_tokens for usage in side):,}" for side in (old, new))
+    received = (f"{sum(usage.output_tokens for usage in side):,}" for side in (old, new))
+    return f"{' -> '.join(sent)} in, {' -> '.join(received)} out"
+
+
+def _findings(diffs: Sequence[CassetteDiff]) -> Iterator[Line]:
+    shared, single = group_findings(diffs)
+    for group in shared[:MOST_FINDINGS]:
+        yield styled_line()
+        yield styled_line((str(group.title), "notice"), (f" ({count_cassettes(group)})", "faint"))
+        examples = [
+            name if finding == group.title else f"{name}: {finding}"
+            for name, finding in group.cases
+        ]
+        yield from _listed(examples, MOST_EXAMPLES)
+    for name, own in single[:MOST_FINDINGS]:
+        findings, more = first(own, MOST_FINDINGS)
+        yield from _heading(name)
+        yield from (styled_line("  ", (str(finding), "notice")) for finding in findings)
+        if more:
+            yield styled_line(f"  and {more:,} more")
+    left_out = len(shared[MOST_FINDINGS:]) + sum(len(own) for _, own in single[MOST_FINDINGS:])
+    if left_out:
+        yield styled_line()
+        yield styled_line(f"and {plural(left_out, 'more finding')}: see replay diff --markdown")
 
 
 def _causes(diffs: Sequence[CassetteDiff]) -> Iterator[Line]:
-    causes, more = first(shared_causes(diffs), MOST_CAUSES)
+    groups = group_causes(diffs)
+    if not groups:
+        return
+    yield from _heading("Cause" if len(groups) == 1 else "Causes")
+    fitted = fit_causes(groups, cause_budget(diffs))
     is_placed = causes_need_a_place(diffs)
-    if causes:
-        yield from _heading("Cause" if len(causes) == 1 else "Causes")
-    for cause, names in causes:
-        where = f" ({_location(names)})" if is_placed else ""
-        yield styled_line(f"  {cause.title}", (where, "faint"))
-        yield from map(_signed, cause.shown(MOST_LINES))
+    is_cut = False
+    for group, most in fitted:
+        cause = group.causes[0]
+        where = f" ({location(group, group.names[0])})" if is_placed else ""
+        yield styled_line(f"  {group.title}", (where, "faint"))
+        yield from map(_signed, cause.shown(most))
+        is_cut |= max(len(cause.removed), len(cause.added)) > most
+    if more := len(groups) - len(fitted):
+        yield styled_line(f"  and {more:,} more: see replay diff --markdown")
+    elif is_cut:
+        yield styled_line("  for every line, see replay diff --markdown")
+
+
+def _listed(texts: Sequence[str], most: int) -> Iterator[Line]:
+    shown, more = first(texts, most)
+    yield from (styled_line(f"  {text}") for text in shown)
     if more:
-        yield styled_line(f"  and {more:,} more")
+        yield styled_line((f"  and {more:,} more", "faint"))
 
 
 def _heading(title: str) -> Iterator[Line]:
@@ -159,65 +260,3 @@ def _signed(text: str) -> Line:
     if text.startswith("+"):
         return styled_line("    ", (text, "good"))
     return styled_line("    ", (text, "faint"))
-
-
-def _location(names: Sequence[str]) -> str:
-    if len(names) == 1:
-        return f"in {names[0]}"
-    return f"in {plural(len(names), 'cassette')}"
-
-
-def _blocks(diffs: Sequence[CassetteDiff]) -> Iterator[str]:
-    yield f"### {verdict(diffs).rstrip('.')}"
-    for diff in diffs:
-        findings, more = first(diff.comparison.behaviour, MOST_FINDINGS)
-        if findings:
-            items = [finding.words.format(*map(_code, finding.quoted)) for finding in findings]
-            if more:
-                items.append(f"and {more:,} more")
-            yield f"{_code(diff.name)}\n\n" + "\n".join(f"- {item}" for item in items)
-    causes, more = first(shared_causes(diffs), MOST_CAUSES)
-    is_placed = causes_need_a_place(diffs)
-    cause_blocks = [_cause(*cause, is_placed) for cause in causes]
-    if more:
-        cause_blocks.append(f"and {more:,} more")
-    for title, blocks in (
-        ("New", [f"- {_code(diff.name)}" for diff in diffs if diff.status == "new"]),
-        ("Causes", cause_blocks),
-        ("Answers and tokens", list(_answers(diffs))),
-    ):
-        if blocks:
-            yield f"#### {title}"
-        yield from blocks
-
-
-def _cause(cause: Cause, names: Sequence[str], is_placed: bool) -> str:
-    block = _code(cause.title)
-    if is_placed:
-        block += f" ({_location([_code(name) for name in names])})"
-    if lines := cause.shown(MOST_LINES):
-        block += f"\n\n{_fenced(lines)}"
-    return block
-
-
-def _answers(diffs: Sequence[CassetteDiff]) -> Iterator[str]:
-    for diff in diffs:
-        if details := wording(diff):
-            yield f"{_code(diff.name)}\n\n{_fenced(details)}"
-
-
-def _code(text: str) -> str:
-    text = printable(text) or " "
-    ticks = _ticks(text, 1)
-    # A space on diff side is taken away again, and parts the text's backticks from ours.
-    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
-
-
-def _fenced(lines: Sequence[str]) -> str:
-    text = "\n".join(map(printable, lines))
-    ticks = _ticks(text, 3)
-    return f"{ticks}diff\n{text}\n{ticks}"
-
-
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

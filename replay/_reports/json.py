@@ -5,8 +5,10 @@ from dataclasses import asdict
 from typing import Any
 
 from replay._cassette.cassette import CassetteView, Origin
+from replay._cassette.last_run import SuiteStatus
+from replay._diff.causes import Cause
 from replay._diff.compare import CassetteDiff
-from replay._reports import diff
+from replay._diff.grouping import shared_causes
 from replay._trace.steps import ToolCall, WorldRequest
 from replay._trace.timeline import TimelineEvent
 from replay._trace.trace import Trace, events_of
@@ -32,15 +34,24 @@ def cassette_document(name: str, view: CassetteView) -> Document:
     }
 
 
-def diffs_document(diffs: Sequence[CassetteDiff]) -> Document:
-    """Describe how each cassette changed, and the causes that they share."""
-    return {
+def diffs_document(diffs: Sequence[CassetteDiff], status: SuiteStatus | None = None) -> Document:
+    """Describe how each cassette changed, the causes that they share, and how the tests stand."""
+    document = {
         "behaviour_changed": any(cassette.behaviour_changed for cassette in diffs),
         "cassettes": list(map(_diff, diffs)),
-        "causes": [
-            asdict(cause) | {"cassettes": names} for cause, names in diff.shared_causes(diffs)
-        ],
+        "causes": [_cause(cause, names) for cause, names in shared_causes(diffs)],
     }
+    if status:
+        document["tests"] = {
+            "known_to_pass": not (status.failed or status.doubt),
+            "failed": [{"test": each.test, "stale": each.is_stale} for each in status.failed],
+        }
+    return document
+
+
+def _cause(cause: Cause, cassettes: list[str]) -> Document:
+    fields = ("kind", "subject", "removed", "added", "line")
+    return {name: getattr(cause, name) for name in fields} | {"cassettes": cassettes}
 
 
 def _diff(cassette: CassetteDiff) -> Document:

@@ -1,7 +1,9 @@
 """replay diff, of two files and against git."""
 
 import json
+import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -196,3 +198,37 @@ class TestAgainstGit:
         done = run("diff")
         assert done.exit_code == 2
         assert done.stderr.startswith("cassettes/a.json cannot be loaded")
+
+
+@pytest.mark.parametrize("arguments", [["main"], ["main", "cassettes"], ["main...HEAD"]])
+def test_a_revision_in_place_of_a_path_points_to_base(arguments):
+    git("init", "-b", "main")
+    put("cassettes/a.json", CHECKS)
+    commit()
+    done = run("diff", *arguments)
+    assert done.exit_code == 2
+    assert done.stderr.endswith("replay diff --base main\n")
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.msgpack"])
+def test_git_diff_shows_traces(name):
+    git("init")
+    Path(".gitattributes").write_text("cassettes/** linguist-generated diff=replay\n")
+    git(
+        "config", "diff.replay.textconv", f"{shlex.quote(sys.executable)} -m replay show --textconv"
+    )
+    put(f"cassettes/{name}", scene(call("status", id=1), "Paid.", system="Help.\nBe formal."))
+    commit()
+    put(f"cassettes/{name}", scene(call("status", id=2), "Paid.", system="Help.\nBe brief."))
+    assert [line for line in git("diff").splitlines()[4:] if line[0] in "+-"] == [
+        "-        Be formal.",
+        "+        Be brief.",
+        '-call    status {"id": 1}',
+        '+call    status {"id": 2}',
+    ]
+
+
+def test_git_gets_the_text_of_a_file_that_is_no_cassette():
+    Path("a.json").write_text("<<<<<<< HEAD\n{\n")
+    done = run("show", "--textconv", "a.json")
+    assert (done.exit_code, done.stdout) == (0, "<<<<<<< HEAD\n{\n")

@@ -4,7 +4,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from replay._reports import diff, json
-from replay._reports.diff import diff_lines, markdown_comment
+from replay._reports.diff import diff_lines
+from replay._reports.markdown import markdown_comment
 from tests.support.scenes import compared, http, scene, tool
 from tests.support.servers import call
 
@@ -39,12 +40,12 @@ def test_behaviour_comes_first_and_a_shared_cause_once(diffs):
         "  e",
         "",
         "Causes",
-        "  system prompt, line 2 (in 3 cassettes)",
-        "    - Be formal.",
-        "    + Be brief.",
         "  model (in b)",
         "    - m",
         "    + n",
+        "  system prompt, line 2 (in 3 cassettes)",
+        "    - Be formal.",
+        "    + Be brief.",
         "",
         "Answers and tokens",
         "  b",
@@ -77,9 +78,9 @@ def test_verdicts_where_nothing_is_compared(diffs):
 
 
 def test_a_diff_as_a_markdown_comment(diffs):
-    assert diff.markdown_comment(diffs[:1]) == (
+    assert markdown_comment(diffs[:1]) == (
         "### Behaviour changed\n\n`a`\n\n- `refund` is now called before `status`\n\n"
-        "#### Causes\n\n`system prompt, line 2`\n\n```diff\n- Be formal.\n+ Be brief.\n```\n"
+        "#### Causes\n\n`system prompt, line 2`\n```diff\n- Be formal.\n+ Be brief.\n```\n"
     )
 
 
@@ -95,7 +96,7 @@ def test_a_diff_as_a_json_document(diffs):
     assert [made["name"] for made in first["new"]["tool_calls"]] == ["refund", "status"]
     assert second["answers"] == [{"old": "Good day.", "new": "Hi."}]
     assert new["old"] is None
-    assert document["causes"][0]["cassettes"] == ["a", "b", "c"]
+    assert [cause["cassettes"] for cause in document["causes"]] == [["b"], ["a", "b", "c"]]
 
 
 @pytest.mark.parametrize(
@@ -123,17 +124,80 @@ def test_recorded_text_stays_text(markup):
     diffs = [compared(scene(STATUS, "Hi."), hostile, text), compared(None, hostile, text)]
     assert all(line.isprintable() for line in diff.diff_lines(diffs))
 
-    comment = diff.markdown_comment(diffs)
+    comment = markdown_comment(diffs)
     assert comment.replace("\n", "").isprintable()
     blocks = MarkdownIt().parse(comment)
     tokens = [child for block in blocks for child in block.children or [block]]
     assert {t.type for t in tokens if "RECORDED" in t.content} == {"code_inline", "fence"}
-    assert not [t for t in tokens if t.type.startswith(("html", "link", "image", "strong"))]
+    marked = {t.content for t in tokens if t.type.startswith(("html", "link", "image", "strong"))}
+    assert marked <= {"<details><summary>Every changed line</summary>\n", "</details>\n"}
 
 
 def test_a_comment_fits_a_pull_request_and_says_what_it_leaves_out():
-    many = scene(*(call(f"tool_{n}", text="x" * 90) for n in range(25)), "Done.")
-    comment = diff.markdown_comment([compared(scene("Done."), many)] * 40)
+    def with_many_calls(case):
+        calls = (call(f"tool_{case}_{n}", text="x" * 90) for n in range(25))
+        return compared(scene("Done."), scene(*calls, "Done."))
+
+    comment = markdown_comment(list(map(with_many_calls, range(22))))
     assert len(comment) < 65_536
     assert "- and 5 more" in comment
-    assert comment.endswith("`replay diff` shows it.\n")
+    assert comment.count("<details>") == comment.count("</details>")
+    assert comment.endswith("`replay diff --json` shows it.\n")
+
+
+def suite(old, new, count=12):
+    return [compared(old(n), new(n), f"case{n}") for n in range(count)]
+
+
+def test_a_finding_in_many_cases_is_said_once():
+    diffs = suite(lambda n: scene(call("status", id=n), "Paid."), lambda n: scene("Paid."))
+    assert diff_lines(diffs)[:7] == [
+        "Behaviour changed in 12 of 12 changed cassettes.",
+        "",
+        "status(...) is no longer called (in 12 cassettes)",
+        "  case0: status(id=0) is no longer called",
+        "  case1: status(id=1) is no longer called",
+        "  case2: status(id=2) is no longer called",
+        "  and 9 more",
+    ]
+    shown, _, folded = markdown_comment(diffs).partition("<details>")
+    assert "case11" not in shown
+    assert "`case11`: `status(id=11)` is no longer called" in folded
+
+
+def test_a_rare_finding_is_not_lost_among_common_ones():
+    def new(n):
+        return scene(http("POST", f"/orders/{n}/refund", {"amount": 900 if n == 7 else 5}), "Done.")
+
+    diffs = suite(
+        lambda n: scene(STATUS, http("POST", f"/orders/{n}/refund", {"amount": 5}), "Done."), new
+    )
+    assert "body.amount was 5, now 900" in "\n".join(diff_lines(diffs))
+
+
+def test_writes_to_different_ids_are_one_finding():
+    diffs = suite(lambda n: scene("Hi."), lambda n: scene(http("POST", f"/v2/a/{n}?q={n}"), "Hi."))
+    title = "the write POST https://shop.test/v2/a/{id} is now sent (in 12 cassettes)"
+    assert diff_lines(diffs)[2] == title
+
+
+def edited(n, word, lines):
+    system = "\n".join(f"Rule {line} is {word}.\nThis stays." for line in range(lines))
+    return scene(call("status", id=n), f"{word} {n}.\n{word}!", system=system, result=f"{word} {n}")
+
+
+@pytest.mark.parametrize("lines", [1, 30])
+def test_no_change_of_behaviour_is_short_and_hides_no_line_of_the_prompt(lines):
+    diffs = suite(lambda n: edited(n, "old", lines), lambda n: edited(n, "new", lines), 60)
+    assert len(diff_lines(diffs)) <= 17
+    comment = markdown_comment(diffs)
+    assert len(comment.partition("<details>")[0].splitlines()) < 25
+    for line in range(lines):
+        assert f"- Rule {line} is old.\n+ Rule {line} is new." in comment
+
+
+@pytest.mark.parametrize("padding", [200, 3000])
+def test_a_long_line_of_the_prompt_stands_whole(padding):
+    old, new = (f"{word} {'x' * padding} {word}" for word in ("old", "new"))
+    comment = markdown_comment([compared(scene("Hi.", system=old), scene("Hi.", system=new))])
+    assert f"- {old}\n+ {new}" in comment
