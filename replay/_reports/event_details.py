@@ -69,6 +69,8 @@ def _own_message(interaction: Interaction) -> str | None:
         return interaction.error.message if interaction.error else None
     if 200 <= response.status < 300:  # The provider's message is the event's text already.
         return None
+    if response.abandoned and not response.body:  # As when an SDK retries a stream.
+        return "(the client did not read the message)"
     return error_message(response)
 
 

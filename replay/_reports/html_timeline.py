@@ -50,8 +50,6 @@ class Card:
     payloads: tuple[Payload, ...]
     remark: str
     has_failed: bool
-    # On the card that opens a step. A diff shows it and does not compare it.
-    reasoning: Payload | None
     # How long the exchange took, or "" outside a capture.
     took: str
 
@@ -67,6 +65,8 @@ class TimelineRow:
     opens_step: bool
     # The conversation's label, where there are several and it has just changed.
     heading: str
+    # What the model thought before the reply that starts here. A diff does not compare it.
+    reasoning: Payload | None
 
     @property
     def cards(self) -> tuple[Card, ...]:
@@ -98,6 +98,7 @@ def timeline_rows(view: CassetteView) -> Iterator[TimelineRow]:
             step=step,
             opens_step=any(event.opens_step for event in model),
             heading=heading,
+            reasoning=_reasoning(model),
         )
 
 
@@ -129,6 +130,12 @@ def laid_out(text: str) -> str:
         pieces.append(token)
         size += len(token)
     return "".join(pieces)
+
+
+def _reasoning(events: Iterable[TimelineEvent]) -> Payload | None:
+    for text in filter(None, map(reasoning_of, events)):
+        return Payload("reasoning", text)
+    return None
 
 
 def _group_events(events: Iterable[TimelineEvent]) -> list[_Lanes]:
@@ -187,11 +194,7 @@ def _card(event: TimelineEvent, *, is_named: bool = True) -> Card:
     if event.failed:  # Its body may hold the id of the request.
         outcome = _outcome_payloads(event.failed.interaction)
         payloads += (replace(payload, is_incidental=True) for payload in outcome)
-    reasoning = None
-    if thoughts := reasoning_of(event):
-        reasoning = Payload("reasoning", thoughts)
-    text = text or "(no text)"
-    return Card(event, text, tuple(payloads), remark, has_failed, reasoning, time_taken(event))
+    return Card(event, text or "(no text)", tuple(payloads), remark, has_failed, time_taken(event))
 
 
 def opening(text: str, characters: int, lines: int) -> str:

@@ -92,6 +92,12 @@ def test_a_model_error_has_its_own_message(body, media_type, said):
     assert lines[0] == f"    error   429 Too Many Requests{said}"
 
 
+def test_an_error_whose_body_was_never_read_says_so():
+    (step,) = traffic("Hi.")
+    lines = shown(Cassette([replace(step, response=Response(429, abandoned=True))]))
+    assert lines[0].endswith("Requests: (the client did not read the message)")
+
+
 def test_a_transport_error_has_its_own_message():
     (step,) = traffic("Hi.")
     failed = replace(step, response=None, error=Failure("tls", "certificate has expired"))
