@@ -131,6 +131,8 @@ class ComparedCall:
     turn: Turn
     # The same for steps that make the same calls.
     sibling_calls: frozenset[tuple[bool, str, str]]
+    # Whether its step has calls that only `replay.tool` shows, which may have run one by one.
+    is_local: bool
 
 
 Pair = tuple[ComparedCall, ComparedCall]
@@ -323,7 +325,8 @@ class Calls:
             if len({both[1 - side].position for both in group}) > 1:
                 group.sort(key=lambda both: both[1 - side].position)
                 words, quoted = _describe_list(self._name(new) for _, new in group)
-                how = "in one step" if any(new.is_hosted for _, new in group) else "in parallel"
+                is_asked = not any(new.is_hosted or new.is_local for _, new in group)
+                how = "in parallel" if is_asked else "in one step"
                 about = tuple(compared.call for both in group for compared in both)
                 words = f"{words} are {when} called {how}"
                 _, names = _describe_list(shorten(new.call.name) for _, new in group)
@@ -409,7 +412,7 @@ def _compared_calls(turns: Sequence[Turn], rules: Rules, ids: FreshIds) -> Itera
                 calls.append((call, is_hosted, args, (is_hosted, call.name, fingerprint(args))))
         sibling_calls = frozenset(key for *_, key in calls)
         for fields in calls:
-            yield ComparedCall(*fields, position, turn, sibling_calls)
+            yield ComparedCall(*fields, position, turn, sibling_calls, bool(step.node.local_calls))
 
 
 def _answer_finding(is_gained: bool, turn: Turn | None = None) -> Finding:

@@ -1,6 +1,7 @@
 """The comparison of two cassettes, and the pairing of cassettes that were renamed."""
 
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from replay._diff.behaviour import (
     Calls,
     ComparedRequest,
     Finding,
+    Turn,
     changed_endings,
     changed_writes,
     order_by_thread,
@@ -42,9 +44,9 @@ from replay._matching.wildcards import Wildcards
 from replay._redaction.secrets import redactor_for
 from replay._settings import Settings
 from replay._text import shorten
-from replay._trace.steps import Step, WorldRequest, read_entries
+from replay._trace.steps import LoneCall, Step, WorldRequest, read_entries
 from replay._trace.timeline import last_input
-from replay._trace.trace import entries_of
+from replay._trace.trace import callers_of, entries_of
 
 # A name, with the old cassette and the new.
 Versions = tuple[str, Cassette | None, Cassette | None]
@@ -158,7 +160,7 @@ def _compare(
     given = [text for step in (*before, *after) for text in _given_texts(step)]
     replies = ids.learn(_exchanges(old_requests), _exchanges(new_requests), given)
     replies += ids.learn(_tool_exchanges(before, rules), _tool_exchanges(after, rules), given)
-    calls = Calls(*turns, rules, ids)
+    calls = Calls([_lone_calls(old), *turns[0]], [_lone_calls(new), *turns[1]], rules, ids)
     writes = changed_writes(_renamed(old_requests, ids), _renamed(new_requests, ids))
 
     matcher = Matcher(Wildcards(old.origin.stand_ins, str))
@@ -178,6 +180,12 @@ def _compare(
         causes=tuple(dict.fromkeys(requests.complete(found, before, after))),
         answers=tuple(_changed_answers(before, after, rules)),
     )
+
+
+def _lone_calls(view: CassetteView) -> Turn:
+    """Gather the calls that no step led to, as a turn whose key no other has."""
+    lone = [step for step in callers_of(view.trace) if isinstance(step, LoneCall)]
+    return Turn(sys.maxsize, 0, "outside any step", lone)
 
 
 def _model_rules(
@@ -301,5 +309,5 @@ def _case(name: str, cassette: Cassette) -> Hashable:
 
 
 def _opening(name: str, cassette: Cassette) -> str | None:
-    steps = (entry for entry in read_entries(cassette.interactions) if isinstance(entry, Step))
+    steps = (entry for entry in read_entries(cassette.interactions) if type(entry) is Step)
     return next(map(last_input, steps), None)

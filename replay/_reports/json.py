@@ -9,6 +9,7 @@ from replay._cassette.last_run import SuiteStatus
 from replay._diff.causes import Cause
 from replay._diff.compare import CassetteDiff
 from replay._diff.grouping import shared_causes
+from replay._reports.event_details import full_text, reasoning_of, timing_of
 from replay._trace.steps import ToolCall, WorldRequest
 from replay._trace.timeline import TimelineEvent
 from replay._trace.trace import Trace, events_of
@@ -108,6 +109,10 @@ def _event(event: TimelineEvent) -> Document:
     document: Document = {"kind": event.kind}
     if event.step:
         document |= {"conversation": event.step.conversation, "step": event.step.number}
+    if reasoning := reasoning_of(event):
+        document["reasoning"] = reasoning
+    if timing := timing_of(event):
+        document["duration_ms"] = timing.duration_ms
     if event.request:
         return document | _request(event.request)
     if event.call:
@@ -117,4 +122,4 @@ def _event(event: TimelineEvent) -> Document:
         return document | {"args": event.call.args}
     if event.kind == "context":
         return document | {"messages": event.earlier}
-    return document | {"text": event.text}
+    return document | {"text": full_text(event)}
