@@ -29,6 +29,7 @@ from replay._run.use import pytest_command
 from replay._settings import resolve_config
 from replay._text import shorten
 from replay._trace.steps import Step, read_entries, total_usage
+from replay._trace.trace import callers_of
 from replay._user_code import is_user_file
 
 _DIFF_SETTINGS = ("reads", "ignore", "ignore_text", "match_headers", "hosts", "model_urls")
@@ -188,7 +189,7 @@ class CaseRun:
 
     @cached_property
     def _final_steps(self) -> list[Step]:
-        return self.case.run.trace.steps
+        return callers_of(self.case.run.trace)
 
     def _save_or_keep(self) -> Saved:
         case = self.case
