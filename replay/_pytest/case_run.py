@@ -161,6 +161,8 @@ class CaseRun:
         case = self.case
         result = CaseResult(self._item.nodeid, cassette=str(case.path))
         result.replayed = self._has_started and case.policy.is_offline and case.cassette is not None
+        problem = self._problem(finished=self._all_phases_passed)
+        result.is_stale = case.cassette is not None and isinstance(problem, Mismatch)
         result.remarks = _remarks(case)
         result.sources.append(late_source(case.name))
         self.add_spending(result)

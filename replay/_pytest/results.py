@@ -133,6 +133,8 @@ class CaseResult:
     """What such sources were seen to do during this test, whichever tests they serve."""
     replayed: bool = False
     """Whether the case ran against its cassette with no live lane."""
+    is_stale: bool = False
+    """Whether the agent's requests were not those of the cassette."""
     notes: list[str] = field(default_factory=list)
     """Warnings for the closing summary."""
     remarks: list[str] = field(default_factory=list)

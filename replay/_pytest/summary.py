@@ -188,7 +188,7 @@ def _run_lines(results: Results, diffs: Sequence["CassetteDiff"], root: Path) ->
     # A block's cassette outside the project is a temporary one, which nobody will look for.
     listed = [run for run in runs if run.is_case or Path(run.cassette or "").is_relative_to(root)]
     kept = [run.saving for run in listed if run.saving.kept_take]
-    yield from (f"  wrote {_display(run.cassette)}" for run in listed if run.saving.written)
+    yield from _written_lines([run.cassette for run in listed if run.saving.written])
     yield from (f"  kept {_display(saving.kept_take)}{_flaw(saving)}" for saving in kept)
     yield from _escape_lines(escapes)
     if diffs:
@@ -206,6 +206,15 @@ def _run_lines(results: Results, diffs: Sequence["CassetteDiff"], root: Path) ->
     if warnings:
         yield ""
         yield from warnings
+
+
+def _written_lines(cassettes: Sequence[str | None]) -> Iterator[str]:
+    named = cassettes
+    if len(cassettes) > _MOST_TESTS_NAMED + 1:
+        named = cassettes[:_MOST_TESTS_NAMED]
+    yield from (f"  wrote {_display(cassette)}" for cassette in named)
+    if len(named) < len(cassettes):
+        yield f"  and {len(cassettes) - len(named):,} more"
 
 
 def _flaw(saving: Saving) -> str:

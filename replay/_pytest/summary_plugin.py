@@ -3,6 +3,7 @@
 They run in every project, so `summary` is imported only if there is something to say.
 """
 
+import time
 from typing import TYPE_CHECKING
 
 import pytest
@@ -30,6 +31,7 @@ class SummaryPlugin:
         self._options = options
         self._collection = collection
         self._results = Results()
+        self._started_ns = time.time_ns()
         self._lines: list[Line] = []
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -45,11 +47,15 @@ class SummaryPlugin:
         has_flag = options.gate or options.prune or options.report or options.experiment
         has_cassettes = (options.root / paths.CASSETTES_FOLDER).is_dir()
         if has_flag or has_cassettes or self._results.by_test:
+            from replay._pytest import run_record
             from replay._pytest.summary import Summary
 
-            summary = Summary(session, options, self._results, self._collection.collected)
+            collected = self._collection.collected
+            summary = Summary(session, options, self._results, collected)
             stop = self._experiments.stop_sentence() if self._experiments else None
             self._lines = summary.finish_session(stop)
+            if not options.experiment:  # Its outcomes do not say whether the tests pass.
+                run_record.save(session, self._results, collected, self._started_ns)
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self._lines:
