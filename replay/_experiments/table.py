@@ -28,4 +28,10 @@ class Experiment:
         return cast("Logic", import_module(self.module))
 
 
-EXPERIMENTS: list[Experiment] = []
+EXPERIMENTS: list[Experiment] = [
+    Experiment(
+        "bisect",
+        "replay._experiments.bisect",
+        "find the edit to a prompt, a tool or a parameter that makes a case fail",
+    ),
+]
