@@ -15,8 +15,11 @@ from typing import Any
 
 import pytest
 
+from replay._errors import ReplayError
 from replay._interaction.messages import Interaction
 from replay._redaction.scanner import MARKER
+from replay._redaction.secrets import redactor_for
+from replay._settings import resolve_config
 from replay._user_code import is_user_file
 
 _Redact = Callable[[str], str]
@@ -39,6 +42,7 @@ def redact_report(
 ) -> None:
     """Redact the arguments, compared values and captured output that pytest prints."""
     sources = {*_texts_of_traffic(traffic), *_texts_of_errors(errors), *os.environ.values()}
+    sources.add(report.longreprtext)  # One line may have whole what another has cut.
     pieces = _SecretPieces(secret for text in sources for secret in _secrets_in(text, redact))
 
     def clean(text: str) -> str:
@@ -52,6 +56,12 @@ def redact_report(
             crash.message = clean(crash.message)
         for entry in frames.reprentries:
             _redact_traceback_entry(entry, clean)
+
+
+def redact_for_page(report: pytest.TestReport, errors: Iterable[BaseException]) -> None:
+    """Redact a failure that the HTML report will show, though its test may have had no run."""
+    with suppress(ReplayError):  # With bad settings no page is written.
+        redact_report(report, redactor_for(resolve_config().settings).text, (), errors)
 
 
 def _redact_traceback_entry(entry: Any, redact: _Redact) -> None:

@@ -143,6 +143,11 @@ class RunnerPlugin:
             self._case_run.add_report(report, raised)
             self._was_refused |= self._case_run.missed_in_setup
         self._surroundings.add_report(item, report, raised)
+        if report.failed and self._options.report:
+            from replay._pytest.case_run import error_chain
+            from replay._pytest.report_secrets import redact_for_page
+
+            redact_for_page(report, list(error_chain(raised)))
         if report.when == "teardown":
             self._finish_test(item, report)
         return report
