@@ -34,11 +34,18 @@ class Budget(Protocol):
 class SessionBudget:
     """The one `Budget` of a session, which xdist's workers share. It is safe for several threads.
 
-    `flag` names the experiment in the lines that go to `say`.
+    `flag` names the experiment in the lines that go to `say`, and `limit_flag` its limit.
     """
 
-    def __init__(self, flag: str, max_calls: int | None, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        flag: str,
+        max_calls: int | None,
+        say: Callable[[str], None],
+        limit_flag: str = "--replay-max-calls",
+    ) -> None:
         self._flag = flag
+        self._limit_flag = limit_flag
         self._max_calls = max_calls
         self._say = say
         self._calls = 0
@@ -55,7 +62,7 @@ class SessionBudget:
         if self._max_calls is not None:
             line += f" (at most {self._max_calls:,})"
         elif calls:
-            line += " (--replay-max-calls=N sets a limit)"
+            line += f" ({self._limit_flag}=N sets a limit)"
         self._say(line)
 
     def take_call(self) -> bool:
@@ -90,6 +97,6 @@ class SessionBudget:
             return None
         cause = "by Ctrl-C"
         if self._stop_reason == "max calls":
-            cause = f"at --replay-max-calls={self._max_calls}"
+            cause = f"at {self._limit_flag}={self._max_calls}"
         spent = f"{plural(self._runs, 'whole run')} and {plural(self._calls, 'model call')}"
         return f"Stopped {cause}, after {spent}. The results are incomplete."

@@ -23,13 +23,14 @@ experiment must yield the failure of a run that had no reason to fail. A case th
 expected to fail or has no cassette takes no part, and runs as usual.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from replay._cassette.cassette import Cassette
 from replay._engine.engine import RunResult
 from replay._experiments.report import Report
+from replay._interaction.messages import Interaction
 from replay._playback.player import Decision
 from replay._playback.policy import POLICIES, LanePolicy
 from replay._settings import Settings
@@ -69,6 +70,8 @@ class Outcome:
     """The engine's own reason to fail the run, such as a miss."""
     trace: Trace
     result: RunResult
+    as_stored: Callable[[], Sequence[Interaction]]
+    """Returns the run's traffic with the cassette's stand-ins in place of their values."""
     redact: Callable[[str], str]
     """Removes secrets. Use it before text is shortened, since half a secret is not recognized."""
 
@@ -80,6 +83,10 @@ class Subject(Protocol):
     """The test's id, as the command line takes it."""
     cassette: Cassette
     settings: Settings
+    function: Callable[..., Any] | None
+    """The test's function, if it is written in Python."""
+    parameters: Mapping[str, Any]
+    """The test's own, if it is parametrized."""
 
     def run(self, variation: Variation) -> Outcome:
         """Run the test with fresh function fixtures. Raise `Stopped` if it may not, or was cut."""

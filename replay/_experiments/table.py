@@ -18,6 +18,8 @@ class Experiment:
     """The flag's help, or `None` for a flag that only one of our own commands passes."""
     calls_model: bool = True
     """False if the model is never live, so that dummy API keys will do."""
+    command: str | None = None
+    """Our command that runs it, whose own plugin collects the cases and announces their cost."""
 
     @property
     def flag(self) -> str:
@@ -34,4 +36,5 @@ EXPERIMENTS: list[Experiment] = [
         "replay._experiments.bisect",
         "find the edit to a prompt, a tool or a parameter that makes a case fail",
     ),
+    Experiment("trial", "replay._experiments.trial", help=None, command="replay trial"),
 ]

@@ -64,8 +64,11 @@ class ExperimentSession:
         self._config = config
         self._options = options
         self._own_budget = SessionBudget(options.experiment_flag, options.max_calls, self._say)
-        self.budget: Budget = self._own_budget
         self._announces = True
+        if options.experiment and (command := options.experiment.command):
+            self._own_budget = SessionBudget(command, options.max_calls, self._say, "--max-calls")
+            self._announces = False
+        self.budget: Budget = self._own_budget
         if worker_input := getattr(config, "workerinput", None):
             self.budget = _WorkerBudget(worker_input[_CHANNEL])
             self._announces = worker_input[_ANNOUNCES]

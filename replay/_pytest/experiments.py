@@ -4,7 +4,7 @@
 experiment.py` says how to add an experiment.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, cast
 
@@ -143,6 +143,10 @@ class _Subject:
         self.test = collection.command_line_id(runs.item)
         self.cassette = cassette
         self.settings = settings
+        self.function: Callable[..., Any] | None = getattr(runs.item, "function", None)
+        self.parameters: Mapping[str, Any] = {}
+        if callspec := getattr(runs.item, "callspec", None):
+            self.parameters = callspec.params
         self.last: CaseRun | None = None
         self._runs = runs
 
@@ -160,6 +164,7 @@ class _Subject:
             problem=run.case.engine.problem(finished=False),
             trace=run.case.run.trace,
             result=run.case.result,
+            as_stored=lambda: run.case.engine.bindings.for_storage(run.case.result.interactions),
             redact=run.case.engine.redact,
         )
 

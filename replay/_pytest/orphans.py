@@ -19,6 +19,7 @@ from replay._pytest.results import Results
 _PARTIAL_RUN_OPTIONS = (
     "lf",
     "stepwise",
+    "replay_trial",
     "collectonly",
     "setuponly",
     "showfixtures",
