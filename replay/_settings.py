@@ -74,6 +74,8 @@ class SettingArguments(TypedDict, total=False):
     """The `module:function` that a promoted test calls."""
     bug: str | int
     """The ticket that the case guards against."""
+    base: str | os.PathLike[str]
+    """The recording that a new case starts from: a cassette's path, or a test's name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +102,7 @@ class Settings:
     model_urls: tuple[str, ...] = ()
     agent: str | None = None
     bug: str | None = None
+    base: str | None = None
 
 
 def validate_settings(values: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -203,6 +206,12 @@ def _turn(value: Any) -> int:
     return value
 
 
+def _path_or_name(value: Any) -> str:
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    return _text(value).strip()
+
+
 def _ticket(value: Any) -> str:
     if type(value) is int:
         return str(value)
@@ -231,6 +240,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "model_urls": _list_of(_text),
     "agent": _function,
     "bug": _ticket,
+    "base": _path_or_name,
 }
 
 

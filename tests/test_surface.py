@@ -74,6 +74,7 @@ SETTINGS = {
     "bug": None,
     "allow_children": (),
     "from_turn": 1,
+    "base": None,
     "not_secret": (),
 }
 FLAGS = [

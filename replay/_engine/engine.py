@@ -21,6 +21,7 @@ from replay._interaction.messages import Branch, Failure, Interaction, Request, 
 from replay._matching import classify
 from replay._playback import stubs
 from replay._playback.misses import MissExplainer, RerunHint
+from replay._playback.model_stubs import ModelStubs
 from replay._playback.player import (
     CachedDownload,
     Decision,
@@ -69,6 +70,8 @@ class RunResult:
     take: Sequence[Interaction] | None
     # What the user should know of how it was run, though nothing is wrong.
     remarks: Sequence[str] = ()
+    # What is probably a mistake in the test, though the run does not fail for it.
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,11 +104,10 @@ class _Entry:
 
 
 @dataclass(frozen=True, slots=True)
-class _Resend:
-    """A live request that the engine sends itself, since it differs from the client's."""
+class _Slow:
+    """An answer that waits for the network, and so is made outside the lock and the event loop."""
 
-    request: Request
-    tap: RecordingTap
+    answer: Callable[[], Answer]
 
 
 class _ThreadMismatch(Mismatch, Exception):
@@ -157,7 +159,9 @@ class Engine:
         self._in_bare_thread = in_bare_thread
         self._find_caller = find_caller
         self._send = send
+        self.model_stubs = ModelStubs()
         self._log: list[_Entry] = []
+        self._sent_meanwhile: list[Interaction] = []
         self._problems: list[BaseException] = []
         self._trace_uses: set[Use] = set()
         self._entries_learned = 0
@@ -167,8 +171,8 @@ class Engine:
     def begin(self, request: Request) -> Answer | Tap | None:
         """Answer a request, or let it go live. Raise `Mismatch` if it may do neither."""
         outcome = self._decide(request)
-        if isinstance(outcome, _Resend):
-            return self._resend(outcome)
+        if isinstance(outcome, _Slow):
+            return outcome.answer()
         if not isinstance(outcome, UseStub):
             return outcome
         try:
@@ -181,10 +185,10 @@ class Engine:
     async def abegin(self, request: Request) -> Answer | Tap | None:
         """Do what `begin` does, awaiting a stub's handler if it is async."""
         outcome = self._decide(request)
-        if isinstance(outcome, _Resend):
+        if isinstance(outcome, _Slow):
             from anyio.to_thread import run_sync
 
-            return await run_sync(self._resend, outcome)
+            return await run_sync(outcome.answer)
         if not isinstance(outcome, UseStub):
             return outcome
         try:
@@ -247,6 +251,8 @@ class Engine:
         """Return what fails the run. One that has not `finished` may leave recordings unplayed."""
         if self._problems:
             return self._problems[0]
+        if finished and self.model_stubs.waiting:
+            return self.model_stubs.unused_error(self._interactions())
         if not finished or not self._policy.is_offline or self._settings.allow_unplayed:
             return None
         with self._lock:
@@ -267,12 +273,18 @@ class Engine:
                 take = assemble(self._traffic(), self._player.spares())
             return RunResult(
                 interactions=self._interactions(),
-                live=live,
+                live=[*live, *self._sent_meanwhile],
                 problems=tuple(self._problems),
                 network=self.watcher.use(),
                 trace_uses=frozenset(self._trace_uses),
                 take=take,
                 remarks=self._remarks(),
+                warnings=[
+                    f"the world's stub for {self.redact(stub)} matches a model request, which it "
+                    "does not answer. To fail a model request, use model.stub(step=1, status=500). "
+                    "Otherwise narrow the stub's URL."
+                    for stub in sorted(self._player.ignored_stubs)
+                ],
             )
 
     def _remarks(self) -> list[str]:
@@ -296,7 +308,7 @@ class Engine:
         asides = sum(each.aside for each in interactions)
         return asides, sorted(self.redact(f"{call.url} {call.text}") for call in calls)
 
-    def _decide(self, request: Request) -> Answer | Tap | UseStub | _Resend | None:
+    def _decide(self, request: Request) -> Answer | Tap | UseStub | _Slow | None:
         """Carry out the player's decision, except for a stub's handler, which runs unlocked."""
         with self._lock:
             if request.is_tool_call:
@@ -306,12 +318,16 @@ class Engine:
                 return tap
             if self._is_closed:
                 return self._answer_after_close(request)
+            if self.model_stubs.waiting and (failed := self._fail_step(decode_request(request))):
+                return failed
             decision = self._player.decide(decode_request(request))
             if self.vary:
                 decision = self.vary(decision)
             match decision:
-                case Replay(interaction):
+                case Replay(interaction, meanwhile=meanwhile):
                     self._note(interaction)
+                    if meanwhile:
+                        return _Slow(partial(self._answer_after, meanwhile, interaction))
                     return self._answer_recorded(interaction)
                 case GoLive(decoded, lane, send_instead):
                     self._refuse_dummy_key(request)
@@ -320,7 +336,7 @@ class Engine:
                     tap = RecordingTap(decoded, lane)
                     self._note(tap)
                     if send_instead:
-                        return _Resend(send_instead, tap)
+                        return _Slow(partial(self._resend, send_instead, tap))
                     return tap
                 case UseStub(stub=stub) as use if stub.handler:
                     return use
@@ -341,11 +357,28 @@ class Engine:
     def _note(self, traffic: Interaction | RecordingTap | Stubbed) -> None:
         self._log.append(_Entry(traffic, self._find_caller()))
 
-    def _resend(self, resend: _Resend) -> Answer:
+    def _fail_step(self, request: Request) -> Answer | None:
+        if self._find_caller().aside or self._player.normalizer.lane(request) != "model":
+            return None
+        failed = self.model_stubs.take(request, self._interactions())
+        if failed is None:
+            return None
+        self._note(Stubbed(failed, ()))
+        return Answer(failed.response, failed.error)
+
+    def _resend(self, request: Request, tap: RecordingTap) -> Answer:
+        """Send a live request ourselves, since it differs from the client's."""
         assert self._send
-        self._send(resend.request, resend.tap)
-        sent = resend.tap.interaction()
+        self._send(request, tap)
+        sent = tap.interaction()
         return Answer(sent.response, sent.error)
+
+    def _answer_after(
+        self, meanwhile: Callable[[], Interaction | None], replayed: Interaction
+    ) -> Answer:
+        if sent := meanwhile():
+            self._sent_meanwhile.append(sent)
+        return self._answer_recorded(replayed)
 
     def _answer_recorded(self, interaction: Interaction) -> Answer:
         response = interaction.response

@@ -32,6 +32,10 @@ class Replay:
     """Answer from the cassette. `interaction` has this run's request and the recorded outcome."""
 
     interaction: Interaction
+    # The recording as the cassette holds it, with its stand-ins.
+    recorded: Interaction | None = None
+    # Runs unlocked before the agent gets its answer. It returns what it sent live, if anything.
+    meanwhile: Callable[[], Interaction | None] | None = None
 
 
 @dataclass(slots=True)
@@ -115,6 +119,8 @@ class Player:
         self.recordings = Recordings(recorded, self.normalizer, self.matcher, self._messages)
         self.bindings = Bindings(self.matcher.variables, recorded)
         self._stubs: list[Stub] = []
+        # The world's stubs that have matched a model request, as their method and URL.
+        self.ignored_stubs: set[str] = set()
         self._is_offline = policy.is_offline
         self._model_is_live = policy.model == "live"
         self._has_repeated = False
@@ -175,6 +181,8 @@ class Player:
         return bool(self.unplayed())
 
     def _decide_model(self, request: Request) -> Decision:
+        ignored = (stub for stub in self._stubs if stub.match(request) is not None)
+        self.ignored_stubs.update(f"{stub.method} {stub.url.source}" for stub in ignored)
         if self.policy.is_all_live:
             return GoLive(request, "model")
         live = self.normalizer.normalize(request)
@@ -350,7 +358,8 @@ class Player:
         lane = recorded.lane
         if self.settings.model_urls:  # The file may be older than the setting.
             lane = self.normalizer.lane(request)
-        return Replay(Interaction(request, recorded.response, recorded.error, lane))
+        replayed = Interaction(request, recorded.response, recorded.error, lane)
+        return Replay(replayed, self.recordings.interactions[index])
 
     def _replay_once(self, live: NormalizedRequest) -> Replay | Miss:
         index = self.recordings.find(live, self._is_not_spare)
@@ -366,7 +375,8 @@ class Player:
         response = recorded.response
         if response and live.lane == "world":
             response = mcp.with_live_ids(response, recorded.request, live.request)
-        return Replay(Interaction(live.request, response, recorded.error, live.lane))
+        replayed = Interaction(live.request, response, recorded.error, live.lane)
+        return Replay(replayed, self.recordings.interactions[index])
 
     def _is_not_spare(self, index: int) -> bool:
         return not self.recordings.interactions[index].spare

@@ -32,6 +32,7 @@ from replay._playback.misses import RerunHint
 from replay._playback.policy import POLICIES, LanePolicy, policy_for
 from replay._proxy.launch import following_children
 from replay._redaction.secret_variables import count_secrets
+from replay._run import bases
 from replay._run.environment import (
     activate,
     bare_thread_check,
@@ -109,6 +110,7 @@ class Case:
     `command` words the command that runs the case again in another mode. `run_name` is what the
     test calls its run. `named` is whether the user picked this very case, and so may replace a
     capture from production. `policy` takes the place of the one that the settings ask for.
+    `find_base` gives the file that the setting `base` names.
     """
 
     def __init__(
@@ -120,6 +122,7 @@ class Case:
         run_name: str = "run",
         named: bool = False,
         policy: LanePolicy | None = None,
+        find_base: Callable[[str], Path] = paths.absolute,
     ) -> None:
         files.check_suffix(path)
         self.path = path
@@ -134,14 +137,21 @@ class Case:
         self.policy = policy or self._choose_policy(named)
         if self._conflict and self.policy.is_offline:
             self.cassette = conflicts.chosen_side(self._conflict, self.name, pinned=config.pinned)
+        self._base: Cassette | None = None
+        played = self.name
+        if self.settings.base and (self.cassette is None or self.policy.is_all_live):
+            base = find_base(self.settings.base)
+            self._base = bases.load(base, path)
+            self.policy = bases.policy_from_base(self.policy, self.settings.record)
+            played = f"{paths.display_path(base)} (the base of this case)"
         self._started_at = local_now()
         self._agent_time = self._choose_agent_time()
         self._downloads = Downloads(paths.project_folder(path, self._root))
         self.engine = Engine(
-            self.cassette,
+            self._recording,
             self.settings,
             self.policy,
-            RerunHint(self.name, run_name, command, config.pinned),
+            RerunHint(played, run_name, command, config.pinned),
             downloads=self._downloads,
             mismatch=current_host().mismatch,
             in_bare_thread=bare_thread_check(),
@@ -177,7 +187,9 @@ class Case:
         interactions = self.result.take
         if interactions is None and self._conflict and self.cassette and self.policy.may_save:
             interactions = self.cassette.interactions
-        if interactions is None or (not interactions and self.cassette is None):
+        if interactions is None and self._base and self.policy.may_save:
+            interactions = self._base.interactions
+        if interactions is None or (not interactions and self._recording is None):
             return None
         interactions = list(map(without_timing, interactions))  # The old file may be a capture.
         redactor = self.engine.redactor
@@ -216,8 +228,13 @@ class Case:
 
     def notes(self, saved: Saved) -> list[str]:
         """Return what the user should hear of, though the run does not fail for it."""
-        notes = (*self._notes, *self.result.network.notes(), *saved.notes)
+        notes = (*self._notes, *self.result.warnings, *self.result.network.notes(), *saved.notes)
         return [f"{self.name}: {note}" for note in notes]
+
+    @property
+    def _recording(self) -> Cassette | None:
+        """The cassette that answers the run."""
+        return self._base or self.cassette
 
     def _load(self) -> None:
         with live():  # git may be asked, and is no child of a run that is open around this one.
@@ -249,17 +266,17 @@ class Case:
         if not self.settings.clock:
             return self._started_at
         require_clock_extra()
-        if self.cassette is None or self.policy.is_all_live:
+        if self._recording is None or self.policy.is_all_live:
             return self._started_at
-        if self.cassette.origin.recorded_at is None:
+        if self._recording.origin.recorded_at is None:
             raise ReplayError(
                 f"{self.name} does not say when it was recorded, which clock=True needs. "
                 'Re-record it with record="all".'
             )
-        return self.cassette.origin.recorded_at
+        return self._recording.origin.recorded_at
 
     def _origin(self) -> Origin:
-        old = self.cassette.origin if self.cassette else Origin()
+        old = self._recording.origin if self._recording else Origin()
         bug = self.settings.bug or old.bug
         if self.policy.is_all_live:
             return Origin(recorded_at=self._agent_time, bug=bug)
