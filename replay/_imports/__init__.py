@@ -1,0 +1,1 @@
+"""Turning the exports of tracing tools into captures."""
