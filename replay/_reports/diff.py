@@ -21,12 +21,12 @@ MOST_FINDINGS = 20
 MOST_EXAMPLES = 3
 MOST_LINES = 8
 _MOST_ANSWERS = 3
-# The lines that causes, and answers, may take where many cassettes changed and no behaviour did.
-# With the headings, and pytest's own lines around them, that report stays under 25 lines.
-_QUIET_CAUSE_LINES = 7
-_QUIET_ANSWER_LINES = 4
+# The lines that causes and answers may take. Where no behaviour changed, the report must stay under
+# 25 lines with its headings, and with pytest's own lines around it.
 _CAUSE_LINES = 40
 _ANSWER_LINES = 20
+_QUIET_CAUSE_LINES = 9
+_QUIET_ANSWER_LINES = 6
 
 
 def diff_lines(diffs: Sequence[CassetteDiff]) -> list[str]:
@@ -50,8 +50,9 @@ def styled_diff_lines(
     if new := [diff.name for diff in diffs if diff.status == "new"]:
         yield from _heading("New")
         yield from _listed(new, MOST_EXAMPLES)
-    yield from _causes(diffs)
-    if answers := answer_lines(diffs):
+    causes = list(_causes(diffs))
+    yield from causes
+    if answers := answer_lines(diffs, is_crowded=len(causes) > _QUIET_CAUSE_LINES):
         yield from _heading("Answers and tokens")
         for depth, text in answers:
             yield _signed(text) if depth else styled_line(f"  {text}")
@@ -98,23 +99,22 @@ def causes_need_a_place(diffs: Sequence[CassetteDiff]) -> bool:
     return len(diffs) > 1 or not any(diff.behaviour_changed or wording(diff) for diff in diffs)
 
 
-def cause_budget(diffs: Sequence[CassetteDiff]) -> int:
-    """Return how many lines the causes may take before the rest is left out or folded."""
+def fit_causes(
+    groups: Sequence[CauseGroup], diffs: Sequence[CassetteDiff], frame: int = 0
+) -> list[tuple[CauseGroup, int]]:
+    """Return the first groups that fit, each with how many lines of each sign it may show.
+
+    `frame` is the number of lines that a report puts around each.
+    """
+    room = _QUIET_CAUSE_LINES + frame
     if any(diff.behaviour_changed for diff in diffs):
-        return _CAUSE_LINES
-    if len(diffs) == 1:
-        return _QUIET_CAUSE_LINES + _QUIET_ANSWER_LINES
-    return _QUIET_CAUSE_LINES
-
-
-def fit_causes(groups: Sequence[CauseGroup], budget: int) -> list[tuple[CauseGroup, int]]:
-    """Return the first groups that fit, each with how many lines of each sign it may show."""
+        room = _CAUSE_LINES
     fitted = []
     for group in groups:
         for most in range(MOST_LINES, 0, -1):
-            if (size := 1 + len(group.causes[0].shown(most))) <= budget:
+            if (size := frame + 1 + len(group.causes[0].shown(most))) <= room:
                 fitted.append((group, most))
-                budget -= size
+                room -= size
                 break
         else:
             break
@@ -136,10 +136,11 @@ def count_cassettes(finding: SharedFinding) -> str:
     return f"in {plural(len({name for name, _ in finding.cases}), 'cassette')}"
 
 
-def answer_lines(diffs: Sequence[CassetteDiff]) -> list[tuple[int, str]]:
+def answer_lines(diffs: Sequence[CassetteDiff], *, is_crowded: bool) -> list[tuple[int, str]]:
     """Return each cassette's answers and tokens, or if those are many, totals and an example.
 
-    Each line comes with its depth: 0 for a heading, and 1 for a signed line or a remark.
+    Each line comes with its depth: 0 for a heading, and 1 for a signed line or a remark. A
+    report that `is_crowded` with causes goes without the example.
     """
     worded = [(diff, details) for diff in diffs if (details := wording(diff))]
     lines = []
@@ -147,7 +148,7 @@ def answer_lines(diffs: Sequence[CassetteDiff]) -> list[tuple[int, str]]:
         lines += [(0, diff.name), *((1, text) for text in details)]
     budget = _ANSWER_LINES
     if not any(diff.behaviour_changed for diff in diffs):
-        budget = _QUIET_ANSWER_LINES + 2
+        budget = _QUIET_ANSWER_LINES
     if len(lines) <= budget:
         return lines
     lines = [(0, f"tokens: {_tokens([diff for diff, _ in worded])}")]
@@ -155,6 +156,8 @@ def answer_lines(diffs: Sequence[CassetteDiff]) -> list[tuple[int, str]]:
         example = reworded[0]
         count = plural(len(reworded), "cassette")
         lines.append((0, f"answers changed in {count}, as in {example.name}"))
+        if is_crowded:
+            return lines
         for hunk in changed_text(*example.comparison.answers[-1], Rules())[:1]:
             opening = Change(hunk.line, hunk.removed[:1], hunk.added[:1])
             lines += [(1, text) for text in opening.shown(1)]
@@ -227,7 +230,7 @@ def _causes(diffs: Sequence[CassetteDiff]) -> Iterator[Line]:
     if not groups:
         return
     yield from _heading("Cause" if len(groups) == 1 else "Causes")
-    fitted = fit_causes(groups, cause_budget(diffs))
+    fitted = fit_causes(groups, diffs)
     is_placed = causes_need_a_place(diffs)
     is_cut = False
     for group, most in fitted:

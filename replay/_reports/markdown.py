@@ -36,7 +36,8 @@ def markdown_comment(diffs: Sequence[CassetteDiff], status: SuiteStatus | None =
         blocks += ["#### New", _bullets(list(map(_code, new)), MOST_EXAMPLES)]
     if causes:
         blocks += ["#### Causes", *causes]
-    if answers := words.answer_lines(diffs):
+    is_crowded = len(causes) > 1 or bool(folded_causes)
+    if answers := words.answer_lines(diffs, is_crowded=is_crowded):
         blocks += ["#### Answers and tokens", _fenced([text for _, text in answers])]
     folds = [
         ("Every changed line", folded_causes),
@@ -140,7 +141,7 @@ def _finding(finding: Finding) -> str:
 def _causes(diffs: Sequence[CassetteDiff]) -> tuple[list[str], list[str]]:
     """Return the blocks to show, and fences that hold whole each cause that those cut short."""
     groups = group_causes(diffs)
-    fitted = words.fit_causes(groups, words.cause_budget(diffs))
+    fitted = words.fit_causes(groups, diffs, frame=3)
     is_placed = words.causes_need_a_place(diffs)
     shown = []
     whole = set()
@@ -155,7 +156,7 @@ def _causes(diffs: Sequence[CassetteDiff]) -> tuple[list[str], list[str]]:
             whole.add(cause)
         shown.append("\n".join([title, _fenced(lines)]) if lines else title)
     if more := len(groups) - len(fitted):
-        shown.append(f"and {more:,} more, folded below")
+        shown[-1] += f"\nand {more:,} more, folded below"
     folded = []
     for index, group in enumerate(groups):
         causes = group.causes

@@ -7,7 +7,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmark import growth, proxy, versus, workflows
+from benchmark import growth, proxy, report, review, versus, workflows
 from benchmark.bench import Bench
 
 TABLES = {
@@ -16,6 +16,8 @@ TABLES = {
     "workflows": workflows.measure,
     "growth": growth.measure,
     "proxy": proxy.measure,
+    "review": review.measure,
+    "report": report.measure,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
