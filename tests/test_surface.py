@@ -89,6 +89,7 @@ COMMANDS = {
     "show": ["--json", "--textconv", "--html"],
     "diff": ["--base", "--markdown", "--json", "--html"],
     "accept": [],
+    "import": [],
     "find": [
         "--id",
         "--since",

@@ -16,6 +16,7 @@ COMMANDS = {
     "show": "cassettes",
     "diff": "cassettes",
     "accept": "cassettes",
+    "import": "imports",
     "find": "captures",
     "promote": "captures",
     "scrub": "scrub",
