@@ -168,6 +168,7 @@ class Conversations:
         written = Written()
         if reply.text and not reply.calls:
             written = read_written(reply.text)
+        node.is_in_notation = instructions.accounts_for(written)
         calls = reply.calls or instructions.tool_calls(written)
         own = tuple(call for call in calls if call.name not in self._output_tools)
         if not (reply.calls or instructions.asks_for(written)):
@@ -177,7 +178,6 @@ class Conversations:
         node.calls = own
         outputs = (call.args for call in calls if call.name in self._output_tools)
         node.outputs = (*outputs, *written.outputs)
-        node.is_in_notation = written != Written()
 
     def _grown(self, history: _History) -> tuple[StepNode, list[Message]] | None:
         """Find the step whose last message has grown into this history's, and the new result."""

@@ -21,7 +21,7 @@ _DSPY_ANSWER = "submit"
 _ACTION = re.compile(
     r"\bAction[ \d*]{0,6}:\s{0,8}([^\n]{1,200}?)\s{1,40}\**Action[ \d]{0,4}Input[ \d*]{0,6}:\**"
 )
-_ANSWER = re.compile(r"(?m)(?:^[ *]{0,8}|Final )Answer\**:")
+_ANSWER = re.compile(r"(?m)(?:^[ *]{0,8}|(Final ))Answer\**:")
 _INPUT_END = re.compile(r"\n\s{0,8}\**(?:Observation|Thought|Action|Final Answer|Answer)\b")
 _JSON_ACTION = re.compile(r"""\{\s*["'](?:action|action_input|name)["']\s*:""")
 _JSON_KEYS = (("action", "action_input"), ("name", "arguments"))
@@ -57,14 +57,16 @@ class Written:
     Attributes:
         calls: The calls that it writes out, among them any that only gives the answer.
         outputs: The arguments with which DSPy's `submit` gives the answer.
-        is_answer: Whether the text gives an answer before any call.
-        is_mixed: Whether an answer follows the call. Some frameworks then run it, and others not.
+        answer_label: The label of an answer that comes before any call, or "".
+        is_mixed: Whether a call stands beside an answer. Some frameworks run it, and others not.
+        has_more: Whether further actions follow the first, which is all that frameworks run.
     """
 
     calls: tuple[Call, ...] = ()
     outputs: tuple[Any, ...] = ()
-    is_answer: bool = False
+    answer_label: str = ""
     is_mixed: bool = False
+    has_more: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,14 @@ class Instructions:
         if not self.teaches_calls or written.is_mixed:
             return False
         return all(call.name in self.text for call in self.tool_calls(written))
+
+    def accounts_for(self, written: Written) -> bool:
+        """Whether a framework with this prompt runs nothing that `written` leaves out."""
+        if written.answer_label:
+            is_taught = written.answer_label == "Final Answer" or "Final Answer" not in self.text
+            return self.teaches_calls and is_taught
+        is_read = bool(written.calls or written.outputs) and not written.has_more
+        return is_read and self.asks_for(written)
 
     def _with_named_argument(self, call: Call) -> Call:
         """LangChain gives plain text to a tool's only parameter, which its prompt names."""
@@ -124,10 +134,15 @@ def read_written(text: str) -> Written:
         return written
     answer = _ANSWER.search(text)
     found = _find_action(text) or _find_json_action(text)
-    if found is None or (answer and answer.start() < found[0]):
-        return Written(is_answer=answer is not None)
+    label = ""
+    if answer and (found is None or answer.start() < found[0]):
+        label = f"{answer[1] or ''}Answer"
+    if found is None:
+        return Written(answer_label=label)
     call = found[1]
-    return Written((call,), is_mixed=bool(answer) and call.name.lower() not in ANSWERS)
+    is_mixed = bool(answer) and call.name.lower() not in ANSWERS
+    has_more = len(_ACTION.findall(text)) > 1 or text.count('"action_input"') > 1
+    return Written((call,), answer_label=label, is_mixed=is_mixed, has_more=has_more)
 
 
 @lru_cache(maxsize=256)

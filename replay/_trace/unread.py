@@ -102,7 +102,7 @@ def calls_in_text(
         if not step.node.is_in_notation:
             text += f"\n{step.reply.text or ''}"
         likely = _names(_LIKELY_CALLS, text).intersection(tools)
-        likely |= _names([_CODE_CALL], text) & declared[step.system]
+        likely |= _names([_CODE_CALL], text) & declared[step.system] - {"print"}
         written = _names(_SURE_CALLS, text) | (likely - called)
         written -= {call.name for call in (*step.calls, *step.hosted_calls)}
         for name in sorted(written.difference(output_tools, watched)):

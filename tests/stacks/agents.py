@@ -116,10 +116,18 @@ def dspy_react_json(job):
 
 async def _llama_index(job, kind):
     from llama_index.core.agent import workflow
+    from llama_index.core.workflow import Context
     from llama_index.llms.openai import OpenAI
 
+    status, plain_refund = job.tools()
+
+    @replay.tool
+    def refund(ctx: Context, order_id: str) -> str:
+        """Refund an order."""
+        return plain_refund(order_id)
+
     model = OpenAI(MODEL, api_base=job.model_url, api_key="test")
-    agent = getattr(workflow, kind)(tools=job.tools(), llm=model, system_prompt=job.system)
+    agent = getattr(workflow, kind)(tools=[status, refund], llm=model, system_prompt=job.system)
     return str(await agent.run(QUESTION))
 
 
