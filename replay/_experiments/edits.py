@@ -73,6 +73,15 @@ class _Parts:
     def words(self) -> frozenset[str]:
         return _words([self.setup, self.system_messages])
 
+    @property
+    def model_in_path(self) -> str | None:
+        """The model's name as the path spells it, if the path has it."""
+        if self.model is None:
+            return None
+        path = urls.split(self.request.url).path
+        spellings = (self.model, quote(self.model, safe=""))
+        return next((name for name in spellings if _as_segment(name).search(path)), None)
+
     def continues(self, earlier: "_Parts") -> bool:
         return self.dialogue[: len(earlier.dialogue)] == earlier.dialogue
 
@@ -215,12 +224,13 @@ class _Merge:
     def url(self, old: _Parts, new: _Parts) -> str:
         """Merge the name of the model, for the formats that have it in the path."""
         url = new.request.url
-        if old.model and new.model and old.model != new.model:
-            path = urls.split(url).path
-            for spell in (str, lambda name: quote(name, safe="")):
-                edit = Edit(("model", old.model, 0), "model", (old.model,), (new.model,))
-                if f"/{spell(new.model)}" in path and self._chooses_old(edit):
-                    return url.replace(f"/{spell(new.model)}", f"/{spell(old.model)}", 1)
+        was = old.model_in_path
+        now = new.model_in_path
+        if not (was and now) or old.model == new.model:
+            return url
+        edit = Edit(("model", old.model, 0), "model", _shown(old.model), _shown(new.model))
+        if self._chooses_old(edit):
+            return _as_segment(now).sub(lambda _: was, url, count=1)
         return url
 
     def messages(self, old: list[Any], new: list[Any]) -> list[Any]:
@@ -418,6 +428,10 @@ def _reworded(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
         if len(gone) == len(came):
             pairs += zip(gone, came, strict=True)
     return pairs
+
+
+def _as_segment(name: str) -> re.Pattern[str]:
+    return re.compile(f"(?<=[^/]/){re.escape(name)}(?=[/:])")
 
 
 def _tool_name(item: Any) -> str:
