@@ -19,7 +19,7 @@ from replay._engine.network_policy import NetworkUse
 from replay._errors import Mismatch, ReplayError, shows_trace
 from replay._experiments.sampling import ToolPath
 from replay._playback.policy import POLICIES, LanePolicy
-from replay._pytest import collection, dummy_keys
+from replay._pytest import bases, collection, dummy_keys
 from replay._pytest.options import Options
 from replay._pytest.report_secrets import redact_report
 from replay._pytest.results import CaseResult, Escapes, PackedCassette, Review, late_source, pack
@@ -69,6 +69,7 @@ class CaseRun:
             run_name="agent_run",
             named=config.settings.record == "all" and collection.is_named_on_command_line(item),
             policy=policy,
+            find_base=lambda base: bases.find(base, item, options.root),
         )
         self.may_save = config.settings.record != "none"
         """Whether the user asked for recording, without which a passing sample is not saved."""

@@ -102,6 +102,8 @@ class CollectedTests:
     deselected: list[str] = field(default_factory=list)
     bugs: dict[str, str] = field(default_factory=dict)
     """The `bug=` of each test whose marker has one."""
+    bases: list[str] = field(default_factory=list)
+    """The `base=` of each marker that has one, taken as a path."""
     modules: list[str] = field(default_factory=list)
     """The test files that were imported."""
     unread: list[str] = field(default_factory=list)
@@ -177,6 +179,8 @@ class CollectionPlugin:
             self.collected.cassettes[item.nodeid] = str(cassette_path(item, self._root))
             if bug := marker_arguments(item).get("bug"):
                 self.collected.bugs[item.nodeid] = str(bug)
+            if base := marker_arguments(item).get("base"):
+                self.collected.bases.append(str(paths.absolute(self._root / str(base))))
 
 
 @lru_cache(maxsize=64)

@@ -131,6 +131,7 @@ class _OrphanSearch:
 def _used_cassettes(results: Results, collected: CollectedTests) -> set[str]:
     cases = set(collected.cases)
     used = {cassette for test, cassette in collected.cassettes.items() if test in cases}
+    used.update(collected.bases)
     for result in results.by_test.values():
         used.update(result.other_cassettes)
         if result.cassette:
