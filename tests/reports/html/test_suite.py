@@ -74,6 +74,21 @@ def test_no_secret_reaches_the_page(report):
         assert "door-4711" not in text
 
 
+def test_a_test_that_is_no_case_loses_its_secrets_too(report):
+    report.project.tests("""
+        def test_cut():
+            assert {"password": "hunter2-Xy81Zq81aa"} == {}
+
+        def test_unnamed():
+            password = "".join(reversed("bb18qZ47wK-esroh"))
+            assert password == "other"
+    """)
+    text = report()
+    assert "2 failures" in text
+    assert "Xy81Zq81aa" not in text
+    assert "Kw74Zq81bb" not in text
+
+
 def test_a_run_that_fails_outside_its_cases_is_not_green(report):
     report.project.tests("""
         def test_case(agent_run): ...
