@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import click
@@ -14,27 +13,16 @@ from replay._captures import search
 from replay._captures.stores import open_store
 from replay._cli import output
 from replay._cli.scrub import replace_option
+from replay._cli.values import parse_time
 from replay._errors import ReplayError
 from replay._promote.promote import promote
 from replay._redaction.replacements import Replacement
 from replay._redaction.secrets import redactor_for
 from replay._reports import terminal
-from replay._settings import resolve_config, validate_settings
+from replay._settings import Settings, resolve_config, validate_settings
 from replay._text import plural
 
 _LONGEST_NAME = 70
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-
-
-def _parse_time(text: str) -> datetime:
-    try:
-        if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip()):
-            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
-        return datetime.fromisoformat(text.strip()).astimezone(UTC)
-    except (ValueError, OverflowError, OSError):
-        raise click.BadParameter(
-            f"{text!r} is not an age (30m, 2h, 7d) or a time (2026-01-31, 2026-01-31T09:30Z)."
-        ) from None
 
 
 def _parse_regex(text: str) -> re.Pattern[str]:
@@ -54,42 +42,63 @@ def _parse_test_name(text: str) -> str:
     return f"test_{name}"
 
 
+_FILTERS = (
+    click.option("--id", metavar="ID", help="Those of this conversation."),
+    click.option(
+        "--since",
+        metavar="WHEN",
+        type=parse_time,
+        help="An age (30min, 2h, 7 days), yesterday, or a time (2026-01-31T09:30), "
+        "local unless it has an offset.",
+    ),
+    click.option(
+        "--tag", "tags", metavar="NAME[=VALUE]", multiple=True, help="With this tag. Repeatable."
+    ),
+    click.option("--called", metavar="TOOL", multiple=True, help="That called it. Repeatable."),
+    click.option("--not-called", metavar="TOOL", multiple=True, help="That did not. Repeatable."),
+    click.option(
+        "--text",
+        metavar="REGEX",
+        type=_parse_regex,
+        help="Found in the input, a reply, a tool's arguments or result, or the exception.",
+    ),
+    click.option("--failed", is_flag=True, help="Those whose block raised."),
+)
+
+
+def filter_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options that select captures, whose values `find_captures` takes."""
+    for option in reversed(_FILTERS):
+        command = option(command)
+    return command
+
+
+def find_captures(
+    place: str, settings: Settings, id: str | None, **filters: Any
+) -> tuple[list[search.FoundCapture], list[str]]:
+    """Return the captures of a store that pass the filters, oldest first, and the remarks."""
+    if os.path.isfile(place):
+        raise ReplayError(f"{place} is a file. Give its folder, or read it with: replay show FILE")
+    finder = search.Search(open_store(place), id, search.Query(**filters), settings)
+    with progress(len(finder.paths)) as advance:
+        found = finder.run(advance)
+    return found, list(finder.remarks(len(found)))
+
+
 @click.command("find")
 @click.argument("place", metavar="STORE")
-@click.option("--id", metavar="ID", help="Those of this conversation.")
-@click.option(
-    "--since",
-    metavar="WHEN",
-    type=_parse_time,
-    help="An age (30m, 2h, 7d), or a time (2026-01-31T09:30), local unless it has an offset.",
-)
-@click.option(
-    "--tag", "tags", metavar="NAME[=VALUE]", multiple=True, help="With this tag. Repeatable."
-)
-@click.option("--called", metavar="TOOL", multiple=True, help="That called it. Repeatable.")
-@click.option("--not-called", metavar="TOOL", multiple=True, help="That did not. Repeatable.")
-@click.option(
-    "--text",
-    metavar="REGEX",
-    type=_parse_regex,
-    help="Found in the input, a reply, a tool's arguments or result, or the exception.",
-)
-@click.option("--failed", is_flag=True, help="Those whose block raised.")
+@filter_options
 @click.option("--paths", is_flag=True, help="Group them by their sequence of tool calls.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for a program.")
-def find_command(place: str, id: str | None, paths: bool, as_json: bool, **filters: Any) -> None:
+def find_command(place: str, paths: bool, as_json: bool, **filters: Any) -> None:
     """List the captures in a store, oldest first.
 
     STORE is a folder or an fsspec URL. A capture must pass every filter given.
     A damaged file is reported and skipped.
     """
-    if os.path.isfile(place):
-        raise ReplayError(f"{place} is a file. Give its folder, or read it with: replay show FILE")
     settings = resolve_config().settings
-    finder = search.Search(open_store(place), id, search.Query(**filters), settings)
+    found, remarks = find_captures(place, settings, **filters)
     redactor = redactor_for(settings)
-    with _progress(len(finder.paths)) as advance:
-        found = finder.run(advance)
     if as_json and paths:
         output.print_json(terminal.path_documents(found, redactor))
     elif as_json:
@@ -98,7 +107,7 @@ def find_command(place: str, id: str | None, paths: bool, as_json: bool, **filte
         output.print_styled(terminal.path_lines(found, redactor))
     else:
         output.print_styled(terminal.capture_lines(found, redactor))
-    for remark in finder.remarks(len(found)):
+    for remark in remarks:
         output.print_note(remark)
 
 
@@ -159,7 +168,7 @@ def promote_command(
 
 
 @contextmanager
-def _progress(total: int) -> Iterator[Callable[[], None]]:
+def progress(total: int) -> Iterator[Callable[[], None]]:
     """Show a progress bar if stderr is a terminal, and yield the function that advances it."""
     if not sys.stderr.isatty():
         yield lambda: None
