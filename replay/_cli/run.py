@@ -40,7 +40,7 @@ def run_command(
     case = Case(paths.absolute(cassette), config, partial(_rerun, cassette, command), named=True)
     case.start()
     try:
-        status = _run(command)
+        status = run_to_end(command)
     finally:
         case.stop()
     problem = case.engine.problem(finished=status == 0)
@@ -62,7 +62,7 @@ def run_command(
     context.exit(status)
 
 
-def _run(command: Sequence[str]) -> int:
+def run_to_end(command: Sequence[str], stdout: int | None = None) -> int:
     """Run the command to its end, and return its exit status as a shell would give it."""
     started: list[subprocess.Popen[bytes]] = []
     early: list[int] = []
@@ -78,7 +78,7 @@ def _run(command: Sequence[str]) -> int:
     heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, forward) for number in heeded}
     try:
-        started.append(subprocess.Popen(command, close_fds=False))
+        started.append(subprocess.Popen(command, stdout=stdout, close_fds=False))
         for number in early:
             started[0].send_signal(number)
         status = started[0].wait()
