@@ -256,7 +256,8 @@ def _blocks(finding: Finding) -> Iterator[Block]:
         yield Text("The suspect, which is not confirmed:")
         yield Code(finding.suspects, "diff")
     if finding.rates:
-        yield Table(["sent", "runs"], finding.rates)
+        yield Text("Pass rates:")
+        yield Table(["the model was sent", "runs"], finding.rates)
     if finding.culprits and finding.rest_passes is False:
         yield Text("Undoing this is not enough: today's other edits make the test fail as well.")
     elif finding.culprits and finding.rest_passes is None:

@@ -43,7 +43,7 @@ _SYSTEM_PROMPT = "system prompt"
 _TOOL_WRAPPERS = ("function", "custom", "toolSpec")
 _WORD = re.compile(r"\w+")
 # Two lines that share fewer of their words are not one line reworded.
-_ALIKE = 0.3
+_ALIKE = 0.15
 _MOST_COMPARISONS = 40_000
 
 
@@ -78,9 +78,9 @@ class _Parts:
         """The model's name as the path spells it, if the path has it."""
         if self.model is None:
             return None
-        path = urls.split(self.request.url).path
+        url = self.request.url
         spellings = (self.model, quote(self.model, safe=""))
-        return next((name for name in spellings if _as_segment(name).search(path)), None)
+        return next((name for name in spellings if _as_segment(name).search(url)), None)
 
     def continues(self, earlier: "_Parts") -> bool:
         return self.dialogue[: len(earlier.dialogue)] == earlier.dialogue

@@ -131,10 +131,12 @@ class ExperimentSession:
         cases = calls = 0
         for item in session.items:
             case = case_for_experiment(item, self._options)
-            if case is None or case.cassette is None:
+            if case is None:
                 continue
             cases += 1
-            if experiment := self._options.experiment:
+            if case.cassette is None:  # A sample needs no cassette, and asks at least once.
+                calls += self._options.samples
+            elif experiment := self._options.experiment:
                 calls += experiment.load().estimate(case.cassette, case.settings)
             else:
                 calls += self._options.samples * model_calls(case.cassette)

@@ -16,7 +16,10 @@ TODAY = [f"Rule {number}: be quick." for number in range(1, 31)]
 
 
 @pytest.fixture
-def recorded(project, shop, model):
+def recorded(project, shop, model, monkeypatch, tmp_path):
+    # Loading the usual certificates for each varied request would take most of these tests' time.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
     project.write("prompt.txt", "\n".join(OLD))
     project.tests(TEST)
     project.pytest("--replay-record=new").assert_outcomes(passed=1)
@@ -97,7 +100,6 @@ def test_says_why_it_names_no_culprit(edited, model, script, exits, words):
 
 
 def test_calls_no_model_if_nothing_was_edited(recorded, model):
-    recorded.tests(TEST)
     result = recorded.pytest("--replay-bisect")
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["*; 1 passed with no prompt changed"])
