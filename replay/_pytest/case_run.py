@@ -287,6 +287,8 @@ def summarize_block(case: Case, saved: Saved) -> CaseResult:
     """Return the result of a `replay.use` block's finished run."""
     result = CaseResult(case.name, is_case=False, cassette=str(case.path))
     result.replayed = case.policy.is_offline and case.cassette is not None
+    problem = case.engine.problem(finished=False)
+    result.is_stale = case.cassette is not None and isinstance(problem, Mismatch)
     result.remarks = _remarks(case)
     _add_live_calls(result, case)
     _add_saving(result, case, saved)

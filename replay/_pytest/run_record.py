@@ -27,7 +27,8 @@ def save(
     redact = redactor_for(resolve_config(start=root).settings).text
     failures = []
     for test in failed:
-        is_stale = test in results.by_test and results.by_test[test].is_stale
+        result = results.by_test.get(test, CaseResult(test))
+        is_stale = any(run.is_stale for run in (result, *result.other_runs))
         message = ""
         if is_stale:
             message = redact(results.failures[test])[:_LONGEST_MESSAGE]
