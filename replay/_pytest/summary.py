@@ -90,7 +90,7 @@ class Summary:
 
         cases = self._results.cases
         if options.experiment:
-            report = options.experiment.load().report(_observed(cases))
+            report = options.experiment.load().report(observed_cases(cases))
         else:
             report = pass_rate_report({case.test: case.samples for case in cases if case.samples})
         report = replace(report, stop=stop)
@@ -268,7 +268,8 @@ def _spending(runs: Sequence[CaseResult], escapes: Sequence[Escapes]) -> str:
     return ", ".join(parts) or "no live calls"
 
 
-def _observed(cases: Sequence[CaseResult]) -> list["ObservedCase"]:
+def observed_cases(cases: Sequence[CaseResult]) -> list["ObservedCase"]:
+    """Return the cases that took part in the session's experiment."""
     from replay._experiments.experiment import Observation, ObservedCase
 
     return [
