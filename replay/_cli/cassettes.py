@@ -18,6 +18,7 @@ from replay._cassette.cassette import view_of
 from replay._cassette.paths import CASSETTES_FOLDER
 from replay._cli import output
 from replay._errors import ReplayError
+from replay._redaction.secrets import redactor_for
 from replay._reports.terminal import styled_line, transcript
 from replay._settings import resolve_config
 from replay._text import plural
@@ -63,7 +64,8 @@ def _print_for_git(file: Path) -> None:
     try:
         cassette = files.loads(data, file)
     except ReplayError:
-        output.print_lines(*data.decode(errors="replace").splitlines())
+        text = redactor_for(settings).text(data.decode(errors="replace"))
+        output.print_lines(*text.splitlines())
     else:
         output.print_lines(*trace_lines(view_of(cassette, settings)))
 
