@@ -4,12 +4,15 @@ A call is a `CALL` request whose body is the arguments. The response is the resu
 200, or the exception with status 500.
 """
 
+import dataclasses
 import inspect
 import json
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from enum import Enum
 from functools import partial, wraps
 from typing import Any, TypeVar, cast, overload
 
@@ -223,11 +226,29 @@ def _noting(
 
 
 def _as_data(value: Any) -> Any:
-    """Encode a value that is never decoded again, so that one which is not data is only named."""
+    """Write a value as a model would, in plain JSON, since it is never decoded again."""
     try:
-        return json.loads(writer("")(_ARGUMENTS.encode(value)))
+        return json.loads(json.dumps(value, default=_plain), parse_constant=str)
     except Exception:
         return f"<{type(value).__name__}>"
+
+
+def _plain(value: Any) -> Any:
+    """Return what stands in JSON for a value that JSON lacks. One that is not data is named."""
+    if scalar := function_values.SCALARS.get(type(value)):
+        return scalar.write(value)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, set | frozenset):  # Its order differs from one process to the next.
+        return sorted(map(_as_data, value), key=str)
+    if isinstance(value, deque):
+        return list(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    pydantic = sys.modules.get("pydantic")
+    if pydantic and isinstance(value, pydantic.BaseModel):
+        return value.model_dump()
+    return f"<{type(value).__name__}>"
 
 
 def _finish(tap: Tap, status: int, body: bytes) -> None:

@@ -4,9 +4,13 @@ import asyncio
 import inspect
 import sqlite3
 from contextlib import closing
+from dataclasses import dataclass
+from datetime import date
+from enum import Enum
 from pathlib import Path
 
 import httpx
+import pydantic
 import pytest
 
 import replay
@@ -48,6 +52,28 @@ def test_other_calls_are_saved_by_changed_and_are_no_miss_under_none():
         with replay.use("c.json", record=mode):
             assert asyncio.run(plus(1, b=b)) == 1 + b
     assert stored_calls() == [("add", {"a": 1, "b": 3}, 4)]
+
+
+def test_values_are_plain_json_as_a_models_arguments_are():
+    class Login(pydantic.BaseModel):
+        day: date
+        word: pydantic.SecretStr
+
+    @dataclass
+    class Trip:
+        stops: set
+        cost: float
+
+    given = [Enum("Money", {"EURO": "eur"}).EURO, (1, object()), Login(day="2030-01-02", word="x")]
+    with replay.use("c.json", record="all") as run:
+        replay.tool(lambda day, more: Trip({"b", "a"}, float("nan")), name="book")(
+            date(2030, 1, 2), given
+        )
+    more = ["eur", [1, "<object>"], {"day": "2030-01-02", "word": "<SecretStr>"}]
+    assert run.trace.tool_calls[0].args == {"day": "2030-01-02", "more": more}
+    assert run.trace.tool_calls[0].result == '{"stops": ["a", "b"], "cost": "NaN"}'
+    with pytest.warns(replay.ReplayWarning, match="only in type"):
+        run.trace.assert_not_called("book", {"day": date(2030, 1, 2)})
 
 
 def test_an_exception_and_a_value_that_is_not_data_are_named():

@@ -76,16 +76,8 @@ def _smolagents(job, kind, functions):
     import smolagents
 
     def as_tool(function):
-        class Shop(smolagents.Tool):
-            name = function.__name__
-            description = function.__doc__
-            inputs = {"order_id": {"type": "string", "description": "The order."}}  # noqa: RUF012
-            output_type = "string"
-
-            def forward(self, order_id):
-                return function(order_id)
-
-        return Shop()
+        function.__doc__ += "\n\nArgs:\n    order_id: The order."
+        return smolagents.tool(function)
 
     model = smolagents.OpenAIModel(MODEL, api_base=job.model_url, api_key="test")
     tools = list(map(as_tool, functions))
