@@ -150,10 +150,12 @@ class Engine:
         self._settings = settings
         self._policy = policy
         self._recorded = cassette.interactions if cassette else []
-        self._player = Player(cassette, settings, policy, self.redact, self._interactions)
+        self._imported = cassette.origin.imported if cassette and self.is_frozen else None
+        player, explainer = _playback_classes(is_imported=bool(self._imported))
+        self._player = player(cassette, settings, policy, self.redact, self._interactions)
         self.bindings = self._player.bindings
         self.bindings.fresh_responses = self._fresh_responses
-        self._explainer = MissExplainer(self._player, hint, self.redactor)
+        self._explainer = explainer(self._player, hint, self.redactor)
         self._downloads = downloads
         self._mismatch = mismatch
         self._in_bare_thread = in_bare_thread
@@ -288,6 +290,8 @@ class Engine:
             )
 
     def _remarks(self) -> list[str]:
+        if self._imported and self._policy.is_offline:
+            return [f"the cassette was imported {self._imported}. Re-recording makes it strict."]
         earlier_turns = self._player.earlier_turns
         if earlier_turns and self._player.departs_from_cassette():
             return [earlier_turns.remark()]
@@ -464,6 +468,14 @@ class Engine:
             start = max(self._entries_learned - 1, 0)
             self.redactor.learn(self._interactions()[start:])
             self._entries_learned = len(self._log)
+
+
+def _playback_classes(*, is_imported: bool) -> tuple[type[Player], type[MissExplainer]]:
+    if not is_imported:
+        return Player, MissExplainer
+    from replay._playback.imported.player import ImportedExplainer, ImportedPlayer
+
+    return ImportedPlayer, ImportedExplainer
 
 
 def _may_end_early(request: Request, response: Response) -> bool:

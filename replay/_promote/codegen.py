@@ -243,6 +243,8 @@ def _remarks(origin: Origin) -> Iterator[str]:
 
 def _docstring(origin: Origin) -> str:
     day = f" on {origin.recorded_at.date()}" if origin.recorded_at else ""
+    if origin.imported:
+        return f"Imported from a trace of production{day}."
     if origin.source == "production":
         return f"Captured in production{day}."
     return f"Recorded{day}."

@@ -93,6 +93,8 @@ def on_backends(backends: Backends) -> Iterator[str]:
 def on_outcome(draft: Draft, cassette: Cassette, steps: Sequence[Step]) -> Iterator[str]:
     """Yield notes on how the conversation ended, and on the tools that the test expects."""
     origin = cassette.origin
+    if origin.imported:
+        yield f"It was imported {origin.imported}. The first re-recording makes it strict."
     if origin.exception:
         yield f"In production it raised {shorten(origin.exception)}"
     if origin.cut_short:

@@ -277,6 +277,7 @@ class Case:
 
     def _origin(self) -> Origin:
         old = self._recording.origin if self._recording else Origin()
+        old = replace(old, imported=None)  # A take holds whole requests.
         bug = self.settings.bug or old.bug
         if self.policy.is_all_live:
             return Origin(recorded_at=self._agent_time, bug=bug)
