@@ -49,7 +49,7 @@ def trial(setting, seed):
 
     search = Search(passes, lambda: EDITS)
     search.run()
-    runs = sum(tally.total for tally in search.tallies.values())
+    runs = search.runs
     if set(search.culprits) == planted:
         return "right", runs
     return ("no answer" if set(search.culprits) <= planted else "wrong"), runs

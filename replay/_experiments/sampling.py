@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import sqrt
 
-from replay._experiments.report import Code, Report, Section
+from replay._experiments.report import Report, Section, Text
 from replay._text import plural
 
 ToolPath = tuple[str, ...]
@@ -76,8 +76,8 @@ def pass_rate_report(rates: Mapping[str, Samples]) -> Report:
         if not samples.holds:
             heading += f", below min_pass_rate={samples.min_pass_rate:g}"
         lines = [
-            f"{count} x {' -> '.join(path) or '(no tool calls)'}  ({passed} passed)"
+            Text(f"{count:>3} x {' -> '.join(path) or '(no tool calls)'}  ({passed} passed)")
             for path, count, passed in samples.paths
         ]
-        sections.append(Section(heading, [Code(lines)], "good" if samples.holds else "bad"))
+        sections.append(Section(heading, lines, "good" if samples.holds else "bad"))
     return Report(f"pass rates of {plural(len(rates), 'case')}", sections)

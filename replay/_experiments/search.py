@@ -13,6 +13,7 @@ One run proves nothing, so each stage samples until its evidence is enough, or i
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from math import comb, exp, lgamma, log
@@ -29,6 +30,7 @@ _SIGNIFICANT = 0.005
 # Fresh runs need less, since they add to the evidence of the two stages before.
 _CONFIRMING = 0.02
 _MOST_PAIRS = 40
+_MOST_RUNS = 500
 # After so many runs with one outcome, today's prompt passes or the old one fails.
 _UNANIMOUS = 12
 _SURE = 0.99
@@ -68,6 +70,10 @@ class Tally:
         return as_extreme / comb(self.total + other.total, passes) <= level
 
 
+class _OutOfRuns(Exception):
+    """The search has made as many runs as any may."""
+
+
 class Search:
     """One search. Its attributes hold what is known so far, should `passes` raise.
 
@@ -87,6 +93,7 @@ class Search:
         """The edits outside `culprits`, once there are culprits."""
         self.rest_passes: bool | None = None
         """Whether today's prompt is mended without the culprits, if the runs could tell."""
+        self.runs = 0
         self._passes = passes
         self._count_edits = count_edits
 
@@ -94,7 +101,11 @@ class Search:
         """Search, and return how it ended."""
         if verdict := self._compare_old_with_today():
             return verdict
-        edits = list(range(self._count_edits()))
+        with suppress(_OutOfRuns):
+            self._find_all(list(range(self._count_edits())))
+        return "found" if self.culprits else "unconfirmed"
+
+    def _find_all(self, edits: Sequence[int]) -> None:
         while len(self.culprits) < _MOST_SETS and self._find_and_confirm(edits):
             edits = [edit for edit in edits if edit not in self.culprits[-1]]
             self.rest = frozenset(edits)
@@ -102,10 +113,12 @@ class Search:
             self.rest_passes = self._is_mended(self.rest)
             if self.rest_passes is not False:
                 break
-        return "found" if self.culprits else "unconfirmed"
 
     def _sample(self, kept: Kept | None) -> Tally:
+        if self.runs == _MOST_RUNS:
+            raise _OutOfRuns
         passed = self._passes(kept)
+        self.runs += 1
         outcome = Tally(int(passed), int(not passed))
         self.tallies[kept] += outcome
         return outcome
