@@ -1,0 +1,77 @@
+"""What `replay trial` tells its pytest session, and what the session tells it back."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from replay._captures import search
+from replay._captures.stores import Store
+from replay._cassette.cassette import Cassette
+from replay._cassette.paths import CASSETTES_FOLDER
+from replay._errors import ReplayError
+from replay._experiments.experiment import model_calls
+from replay._interaction import urls
+from replay._interaction.messages import Interaction
+from replay._promote import marker
+from replay._promote.project import Project
+from replay._settings import Settings
+
+# The two files of a trial's temporary folder.
+PLAN_FILE = "plan.json"
+RESULT_FILE = "result.json"
+
+_MOST_ROUTES = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """A trial, as JSON values only, since it goes to each of xdist's workers."""
+
+    store: str
+    """The store's URL, or its absolute path."""
+    shown_store: str
+    """The store as the user's commands name it."""
+    paths: list[str]
+    agent: str
+    control: bool
+    marker: dict[str, Any]
+    """The settings that the captures need beyond the project's."""
+    model_calls: int
+    """About how many it takes if every first request has changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """The end of a trial's session."""
+
+    document: dict[str, Any]
+    """What `--json` prints."""
+    faults: list[str]
+    """What went wrong outside the runs, such as an agent that cannot be imported."""
+    interrupted: bool
+
+
+def survey(
+    store: Store, paths: Sequence[str], project: Project, settings: Settings
+) -> tuple[dict[str, Any], int]:
+    """Return the settings that the captures need, and the number of their model calls."""
+    calls = 0
+    routes: dict[str, Interaction] = {}
+    output_tools: dict[str, None] = {}
+    for _, capture in search.read_each(store, paths, search.load_capture):
+        if isinstance(capture, ReplayError) or capture.origin.cut_short:
+            continue  # Its own case reports it.
+        calls += model_calls(capture)
+        output_tools |= dict.fromkeys(capture.output_tools)
+        for interaction in capture.interactions:
+            request = interaction.request
+            url = urls.split(request.url)
+            shape = re.sub(r"[^/]*\d[^/]*", "*", url.path)
+            route = f"{interaction.lane} {request.method} {url.host} {shape}"
+            if len(routes) < _MOST_ROUTES and route not in routes and not request.is_tool_call:
+                routes[route] = replace(interaction, response=None)
+    sample = Cassette(list(routes.values()), output_tools=tuple(output_tools))
+    known = marker.cassettes_in(project.rootdir / CASSETTES_FOLDER)
+    aliases = marker.match_backends(sample, known, settings).aliases
+    return marker.marker_settings(sample, aliases, settings, None), calls
