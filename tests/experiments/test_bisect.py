@@ -149,3 +149,42 @@ def test_a_secret_in_the_culprit_is_not_shown(recorded, model):
 )
 def test_flags_that_contradict_each_other_are_refused(project, flags):
     assert project.pytest(*flags).ret == pytest.ExitCode.USAGE_ERROR
+
+
+STREAMING = """
+import asyncio, json, openai
+
+async def ask(description, folder):
+    tools = [{"type": "function", "function": {"name": "status", "description": description}}]
+    messages = [
+        {"role": "system", "content": f"Keep notes in {folder}.\\n{os.environ['TONE']}"},
+        {"role": "user", "content": "Where is order 1?"},
+    ]
+    async with openai.AsyncOpenAI(base_url=os.environ["MODEL_URL"], api_key="k") as client:
+        stream = await client.chat.completions.create(
+            model="m", messages=messages, tools=tools, stream=True
+        )
+        return [chunk async for chunk in stream]
+
+def test_status(agent_run, tmp_path):
+    asyncio.run(ask(os.environ["DESCRIPTION"], tmp_path))
+    agent_run.trace.assert_called("status")
+"""
+
+
+def test_names_a_tools_description_in_an_async_sdks_stream(recorded, model, monkeypatch):
+    def script(request):
+        is_slow = "slow" in request["tools"][0]["function"]["description"]
+        return "Paid, I guess." if is_slow else call("status", order_id="1")
+
+    model.script = script
+    recorded.tests(STREAMING, "tests/test_b.py")
+    monkeypatch.setenv("TONE", "Be kind.")
+    monkeypatch.setenv("DESCRIPTION", "Looks up an order.")
+    recorded.pytest("tests/test_b.py", "--replay-record=new").assert_outcomes(passed=1)
+    monkeypatch.setenv("TONE", "Be warm.")
+    monkeypatch.setenv("DESCRIPTION", "Is slow.")
+    recorded.pytest("tests/test_b.py", "--replay-bisect").stdout.fnmatch_lines(
+        ["*: 1 of 2 edits makes the test fail", "    tool status, description", "    - Looks up*"]
+    )
+    assert not any(b"__BOUND" in seen.body for seen in model.seen)
