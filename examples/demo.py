@@ -1,11 +1,11 @@
-"""The three workflows, with real commands. Run it with scripts/demo."""
+"""The workflows, with real commands. Run it with scripts/demo."""
 
 from examples.stage import act
 
 PREFACE = """\
 Each command really runs, in a temporary copy of examples/, and its key lines of output follow it.
 The cassettes of part 1 are a real model's (SmolLM2-135M), except that of test_two_questions.
-In parts 2 and 3 a script stands in for the model, so that no key and no network are needed."""
+In the other parts a script stands in for the model, so that no key and no network are needed."""
 BUG = "cassettes/examples/invented_status.json"
 CAUGHT = "AssertionError: check_refund_status was never called"
 
@@ -84,10 +84,28 @@ def prompt_change(stage):
     )
 
 
+def bisect_edits(stage):
+    stage.say("Several edits at once break a test. Bisecting undoes subsets of them in flight.")
+    prompt = "examples/prompts/fixed.toml"
+    stage.edit(prompt, "Be thorough and formal.", "Be brief.\nNever promise a date.")
+    stage.edit("examples/agent.py", "temperature=0.8", "temperature=0.5")
+    with stage.live_model():
+        stage.run(
+            "pytest examples/test_refunds.py::test_two_questions --replay-bisect",
+            exits=1,
+            quote=[
+                r"test_two_questions: 1 of 3 edits .*\n.*\n.*\n.*\+ Be brief",
+                r"today's prompt .*\n.*without the culprit",
+                "It took",
+            ],
+        )
+
+
 ACTS = {
     "1. Replay offline, and assert on the trace": replay_offline,
     "2. Turn a production bug into a test": bug_to_test,
     "3. Re-record after a prompt change": prompt_change,
+    "4. Find the edit that broke a test": bisect_edits,
 }
 
 

@@ -12,6 +12,7 @@ SLOW = """
     cassette/test_vcr_exchange.py
     cli/test_output.py
     diff/test_scale.py
+    experiments/test_bisect.py experiments/test_runner.py
     matching/test_background.py
     promote/test_promote.py
     providers/test_against_sdks.py
