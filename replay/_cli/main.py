@@ -19,6 +19,7 @@ COMMANDS = {
     "import": "imports",
     "find": "captures",
     "promote": "captures",
+    "trial": "trial",
     "scrub": "scrub",
     "convert": "cassettes",
     "check": "cassettes",

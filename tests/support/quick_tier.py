@@ -10,7 +10,7 @@ SLOW = """
     captures/test_processes.py captures/test_s3.py captures/test_workflow.py
     cassette/test_atomic.py cassette/test_damage.py cassette/test_fuzz.py cassette/test_limits.py
     cassette/test_vcr_exchange.py
-    cli/test_output.py
+    cli/test_output.py cli/test_trial.py
     diff/test_scale.py
     experiments/test_bisect.py experiments/test_runner.py
     matching/test_background.py
