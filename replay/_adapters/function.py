@@ -18,11 +18,13 @@ from typing import Any, TypeVar, cast, overload
 
 from replay._adapters import function_values, routing
 from replay._adapters.function_values import Decoder, Encoder, Unsupported
+from replay._adapters.imported_results import read_result
 from replay._adapters.routing import CallHandler, RunHandler
 from replay._engine.handler import Answer, Tap, is_live, live
 from replay._errors import ReplayError, did_you_mean
 from replay._interaction.json_body import writer
 from replay._interaction.messages import Request, Response, usual_phrase
+from replay._playback.imported import RESULT_TYPE
 from replay._trace.declared_tools import declare
 
 __tracebackhide__ = True
@@ -399,6 +401,8 @@ class _FrozenFunction:
     def _read(self, response: Response) -> Any:
         if response.media_type == "application/json":
             outcome = Decoder(self._function).decode(response.json())
+        elif response.media_type == RESULT_TYPE:
+            outcome = read_result(self._function, response.text)
         elif response.media_type:  # A stub's text, or what its handler returned.
             outcome = response.text
         else:
