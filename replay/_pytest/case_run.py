@@ -220,8 +220,9 @@ class CaseRun:
     def _add_saved(self, result: CaseResult, saved: Saved) -> None:
         case = self.case
         versions = result.versions
-        notes = filter(None, (*case.notes(saved), saved.redacted))
-        result.notes += [note for note in notes if note not in result.notes]
+        result.notes += [note for note in case.notes(saved) if note not in result.notes]
+        if saved.redacted:
+            result.remarks.append(saved.redacted)
         _add_saving(result, case, saved)
         if saved.what == "written" and case.cassette:
             versions.written = pack(case.take)
