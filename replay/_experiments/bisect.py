@@ -226,6 +226,11 @@ def investigate(subject: Subject) -> Iterator[Observation]:
 
 def report(cases: Sequence[ObservedCase]) -> Report:
     """Word each case's finding. Those whose prompts are unchanged are only counted."""
+    if not cases:
+        return Report(
+            "bisect: no case took part. It needs a test with agent_run or @pytest.mark.replay that "
+            "has a cassette, and is neither pinned nor marked xfail."
+        )
     findings = [(case.test, Finding(**seen.facts)) for case in cases for seen in case.observations]
     sections = [
         Section(f"{test}: {finding.sentence}", list(_blocks(finding)), finding.tone)

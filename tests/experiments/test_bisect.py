@@ -188,3 +188,11 @@ def test_names_a_tools_description_in_an_async_sdks_stream(recorded, model, monk
         ["*: 1 of 2 edits makes the test fail", "    tool status, description", "    - Looks up*"]
     )
     assert not any(b"__BOUND" in seen.body for seen in model.seen)
+
+
+def test_a_pinned_case_is_only_replayed(edited, model):
+    edited.tests('@pytest.mark.replay(record="none")' + TEST)
+    result = edited.pytest("--replay-bisect")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*no longer matches*", "bisect: no case took part.*"])
+    assert model.seen == []
