@@ -31,6 +31,12 @@ class OneLine(dict[str, list[int]]):
     """Lists of numbers by name, which nobody reviews, and so share one line."""
 
 
+class SharedLine(dict[str, Any]):
+    """An object whose last `count` entries, which nobody reviews, share one line."""
+
+    count = 0
+
+
 class Row(list[str]):
     """Strings that go on one line, however many."""
 
@@ -178,6 +184,8 @@ def _write_object(value: dict[str, Any], margin: str, taken: int) -> str:
             value = {f"${key}": value[key]}
     inner = margin + "  "
     items = [f"{_quote(key)}: {_write(item, inner, len(key) + 4)}" for key, item in value.items()]
+    if isinstance(value, SharedLine) and value.count:
+        items[-value.count :] = [", ".join(items[-value.count :])]
     return _enclose("{", items, "}", margin, taken)
 
 

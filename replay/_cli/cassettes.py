@@ -4,9 +4,8 @@
 """
 
 import os
-import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +16,7 @@ from replay._cassette import convert, files
 from replay._cassette.cassette import view_of
 from replay._cassette.paths import CASSETTES_FOLDER
 from replay._cli import output
+from replay._cli.values import parse_age, parse_size
 from replay._errors import ReplayError
 from replay._redaction.secrets import redactor_for
 from replay._reports.terminal import styled_line, transcript
@@ -25,9 +25,6 @@ from replay._text import plural
 
 if TYPE_CHECKING:
     from replay._diff.compare import Versions
-
-_DAYS = {"": 1, "d": 1, "w": 7}
-_BYTES = {"": 1, "b": 1, "k": 2**10, "kb": 2**10, "m": 2**20, "mb": 2**20}
 
 
 @click.command("show")
@@ -220,34 +217,11 @@ def _print_conversion(source: Path, target: Path, conversion: convert.Conversion
         output.print_lines(f"  vcrpy's format cannot hold, and so lacks: {lost}")
 
 
-def _parse_amount(text: str, units: Mapping[str, int]) -> float | None:
-    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([a-z]*)", text.strip().lower())
-    if not found or found[2] not in units:
-        return None
-    return float(found[1]) * units[found[2]]
-
-
-def _parse_age(text: str) -> timedelta:
-    days = _parse_amount(text, _DAYS)
-    if days is None:
-        raise click.BadParameter(f"{text!r} is not an age. Give days or weeks: 30, 30d, 4w.")
-    if days < 1:
-        raise click.BadParameter("the least is one day: re-recording renews no younger date.")
-    return timedelta(days=min(days, timedelta.max.days))
-
-
-def _parse_size(text: str) -> int:
-    size = _parse_amount(str(text), _BYTES)
-    if not size:
-        raise click.BadParameter(f"{text!r} is not a size such as 500000, 500kB or 2MB.")
-    return int(size)
-
-
 @click.command("check")
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path))
-@click.option("--max-age", metavar="AGE", type=_parse_age, help="Days or weeks: 30, 30d, 4w.")
+@click.option("--max-age", metavar="AGE", type=parse_age, help="Such as 30 (days), 4w or 6 months.")
 @click.option(
-    "--max-size", metavar="SIZE", type=_parse_size, help="Bytes, kB or MB.  [default: 1MB]"
+    "--max-size", metavar="SIZE", type=parse_size, help="Such as 500kB or 2MiB.  [default: 1MB]"
 )
 def check_command(paths: Sequence[Path], max_age: timedelta | None, max_size: int | None) -> None:
     """Find cassettes that should not be committed.
