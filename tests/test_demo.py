@@ -32,7 +32,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in files}
 
 
-def test_the_demo_tells_three_stories_and_leaves_the_checkout_alone(checkout, monkeypatch):
+def test_the_demo_tells_its_stories_and_leaves_the_checkout_alone(checkout, monkeypatch):
     monkeypatch.setenv("REPLAY_RECORD", "all")  # The user's settings must not reach its commands.
     before = contents(checkout)
 
@@ -44,7 +44,8 @@ def test_the_demo_tells_three_stories_and_leaves_the_checkout_alone(checkout, mo
     assert "def test_skipped_check(agent_run):" in demo.stdout
     assert demo.stdout.count("# Scripted: ") == 2
     assert "check_return_policy is now called before check_refund_status" in demo.stdout
-    assert len(demo.stdout.splitlines()) <= 100
+    assert "1 of 3 edits makes the test fail" in demo.stdout
+    assert len(demo.stdout.splitlines()) <= 140
     assert contents(checkout) == before
 
 

@@ -8,6 +8,8 @@ LIGHT_MODULES = {
     "replay._cassette",
     "replay._cassette.paths",
     "replay._errors",
+    "replay._experiments",
+    "replay._experiments.table",
     "replay._interaction",
     "replay._interaction.jsonpath",
     "replay._pytest",
@@ -21,6 +23,7 @@ LIGHT_MODULES = {
     "replay._pytest.summary_plugin",
     "replay._pytest.surroundings",
     "replay._run",
+    "replay._run.folders",
     "replay._run.host",
     "replay._settings",
 }
