@@ -98,6 +98,11 @@ def provider_name(step: Step) -> str:
     return provider.name if provider else ""
 
 
+def is_imported(step: Step) -> bool:
+    """Whether a step is from `replay import`, which knows no wire format and only some fields."""
+    return step.interaction.request.url.startswith("imported:")
+
+
 def in_value(kind: Kind, subject: str, difference: Difference) -> Iterator[Cause]:
     """Yield the causes that show one difference: changed lines for texts, or else both values."""
     subject = shorten(subject, 160)
@@ -139,7 +144,8 @@ def _in_conversation(old: Steps, new: Steps, rules: Rules) -> Iterator[Cause]:
     # Most steps are set up as the one before, which need not be compared again.
     for old_step, new_step in zip(old, new, strict=False):
         providers = provider_name(old_step), provider_name(new_step)
-        if providers[0] != providers[1]:
+        imported = [step for step in (old_step, new_step) if is_imported(step)]
+        if providers[0] != providers[1] and not imported:
             yield Cause("provider", "provider", providers[:1], providers[1:])
         systems = old_step.system, new_step.system
         if systems != last_systems:
@@ -147,8 +153,10 @@ def _in_conversation(old: Steps, new: Steps, rules: Rules) -> Iterator[Cause]:
         setups = _setup(old_step), _setup(new_step)
         if setups != last_setups:
             was, now = (_normalize_setup(setup, rules) for setup in setups)
-            if providers[0] != providers[1]:
+            if providers[0] != providers[1] or imported:
                 was, now = _portable(was, now), _portable(now, was)
+            if any("tools" not in step.interaction.request.fields for step in imported):
+                was["tools"] = now["tools"] = {}
             yield from _in_setup(was, now)
         last_systems = systems
         last_setups = setups

@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from replay._align import pair
-from replay._diff.causes import Cause, Kind, in_value, paired_conversations
+from replay._diff.causes import Cause, Kind, in_value, is_imported, paired_conversations
 from replay._interaction import jsonpath
 from replay._interaction.messages import Interaction
 from replay._matching.compare import Matcher
@@ -98,6 +98,8 @@ class RequestDiff:
             before = self._old.steps[old_step]
             after = self._new.steps[new_step]
             if before.provider is not after.provider:  # Every field would differ.
+                continue
+            if is_imported(old_step) or is_imported(new_step):
                 continue
             self._compare_setup(before, after)
 
