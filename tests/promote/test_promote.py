@@ -309,9 +309,9 @@ def test_an_assertion_that_proves_nothing_is_pointed_out(project):
     project.model.script = lambda request: STATUS if len(request["messages"]) == 2 else "Paid."
     project.converse("Where is order 1?", "And order 2?")
 
-    assert "passes as it is. If one more turn should have called it, add times=2" in (
-        promote("store", "--id", "chat")
-    )
+    printed = promote("store", "--id", "chat")
+    assert "passes as it is. If one more turn should have called it, promote with" in printed
+    assert "--turn N, or add times=2" in printed
     assert "Did you mean 'status'?" in promote("store", "--id", "chat", name="typo", expect="staus")
     assert project.outcomes()["bug"] == "passed"
 
