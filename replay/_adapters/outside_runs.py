@@ -80,7 +80,8 @@ class Observed:
     def _note(self, request: Request) -> None:
         url = urls.split(request.url)
         port = url.port or urls.DEFAULT_PORTS.get(url.scheme)
-        self._watcher.live_traffic("HTTP", f"{url.host}:{port}" if port else url.host)
+        peer = f"{url.host}:{port}" if port else url.host
+        self._watcher.live_traffic("WebSocket" if request.is_websocket else "HTTP", peer)
 
 
 def current_watcher(outlived: str | None) -> NetworkPolicy | None:

@@ -22,6 +22,7 @@ from replay._adapters import function_values
 from replay._engine.handler import RecordingTap
 from replay._errors import ReplayError
 from replay._interaction.messages import Failure, Headers, Request, Timing
+from replay._interaction.websocket import Message
 
 _log = logging.getLogger("replay")
 _SECONDS_BETWEEN_WARNINGS = 60
@@ -195,12 +196,13 @@ class Capture:
 class BoundedTap(RecordingTap):
     """A tap that records one exchange for as long as its capture is unsealed and has room."""
 
-    __slots__ = ("_heard_at", "_sent_at", "capture", "is_lost", "is_over", "upload")
+    __slots__ = ("_exchanges", "_heard_at", "_sent_at", "capture", "is_lost", "is_over", "upload")
 
     def __init__(self, request: Request, capture: Capture) -> None:
         super().__init__(request, "world")
         self.capture: Capture | None = capture
         self.upload: list[bytes] = []
+        self._exchanges = len(capture.exchanges) + 1
         self.is_over = self.is_lost = False
         self._sent_at = time.perf_counter()
         # SDKs stop reading at a stream's closing event, so the last piece counts, and not `end`.
@@ -223,6 +225,7 @@ class BoundedTap(RecordingTap):
 
     def chunk(self, data: bytes) -> None:
         if self._fits(len(data)):
+            self._note_other_requests()
             super().chunk(bytes(data))
             self._heard_at = time.perf_counter()
 
@@ -236,6 +239,15 @@ class BoundedTap(RecordingTap):
             super().fail(failure)
             self._heard_at = time.perf_counter()
             self.is_over = True
+
+    def _note_other_requests(self) -> None:
+        """Mark where in a WebSocket's messages the capture's other requests fall."""
+        capture = self.capture
+        if capture and self.request.is_websocket and self._head and self._head[0] == 101:
+            others = len(capture.exchanges) - self._exchanges
+            if others:
+                super().chunk(Message("meanwhile", str(others)).as_chunk())
+                self._exchanges += others
 
     def _fits(self, size: int) -> bool:
         if (capture := self.capture) is None:

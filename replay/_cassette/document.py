@@ -30,6 +30,8 @@ from replay._cassette.validation import (
     read_field,
     strings,
 )
+from replay._errors import ReplayError
+from replay._interaction import websocket
 from replay._interaction.json_body import Json, MessageCache
 from replay._interaction.messages import (
     Branch,
@@ -248,6 +250,11 @@ class _Reader:
             read_field(stored, "reason", str) if "reason" in stored else None,
             "abandoned" in stored and read_field(stored, "abandoned", bool),
         )
+        if websocket.is_conversation(response):
+            try:
+                websocket.read(body)
+            except ReplayError as error:
+                raise FormatError(str(error), "events") from None
         return _check_head(response)
 
     def _after(self, stored: dict[str, Any]) -> tuple[Request, ...]:

@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Literal, Protocol
 
 from replay._engine.network_policy import WireProtocol
-from replay._interaction import bodies, streams
+from replay._interaction import bodies, streams, websocket
 from replay._interaction.messages import (
     Failure,
     Headers,
@@ -28,11 +28,56 @@ from replay._interaction.messages import (
     Response,
     usual_phrase,
 )
+from replay._interaction.websocket import Message
 
 # Not empty while traffic is being let through. See `live`.
 LIVE: ContextVar[Sized] = ContextVar("replay.live", default=())
 # Not empty inside `run.aside()`. See `aside`.
 ASIDE: ContextVar[Sized] = ContextVar("replay.aside", default=())
+
+
+@dataclass(frozen=True, slots=True)
+class SocketTurn:
+    """The messages to pass on over a WebSocket, and what becomes of it.
+
+    "go live" comes before the messages, and asks for a connection to the real server.
+    """
+
+    to_client: tuple[Message, ...] = ()
+    to_server: tuple[Message, ...] = ()
+    then: Literal["go on", "break", "miss", "go live"] = "go on"
+
+
+class SocketPeer(Protocol):
+    """What stands behind the server's end of a WebSocket. No method raises."""
+
+    request: Request
+
+    def watch(self, settle: Callable[[], None]) -> None:
+        """`settle` waits until `from_client` has been told all that the client has sent."""
+
+    def poll(self) -> SocketTurn:
+        """What is due without a message: call it at the start, and whenever nothing comes."""
+
+    def from_client(self, message: Message) -> SocketTurn: ...
+
+    def from_server(self, message: Message) -> SocketTurn: ...
+
+    def patience(self) -> float | None:
+        """The seconds for which both sides may wait, or `None` for any time."""
+
+    def progress(self) -> int:
+        """A number that changes whenever the run has any traffic."""
+
+    def is_run_waiting(self) -> bool:
+        """Whether a live request of the run is under way."""
+
+    def stall(self) -> SocketTurn: ...
+
+    def fail(self, reason: str) -> None:
+        """The socket could not go live."""
+
+    def ended(self, is_clean: bool) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +88,8 @@ class Answer:
     error: Failure | None = None
     # Called if the caller reads to the end of the body. Raises if the recording stopped sooner.
     at_end: Callable[[], None] | None = None
+    # Plays the server, if the response accepts a WebSocket.
+    socket: SocketPeer | None = None
 
     @property
     def is_open_ended(self) -> bool:
@@ -86,7 +133,10 @@ class Tap(Protocol):
     def head(self, status: int, headers: Headers, reason: str) -> None: ...
 
     def chunk(self, data: bytes) -> None:
-        """A piece of the body, still in the content encoding that the headers name."""
+        """A piece of the body, still in the content encoding that the headers name.
+
+        On a WebSocket it is one `Message`, and a run may raise a miss to keep that from being sent.
+        """
 
     def end(self) -> None: ...
 
@@ -175,6 +225,15 @@ class RecordingTap:
         self._error: Failure | None = None
         self._done: Interaction | None = None
 
+    @property
+    def is_live(self) -> bool:
+        """Whether the exchange reached a real server. A replayed WebSocket has a tap too."""
+        return True
+
+    def for_take(self) -> Interaction:
+        """Return the exchange as it is to be stored."""
+        return self.interaction()
+
     def sent(self, chunk: bytes) -> None:
         """A run reads an upload before it is sent, so it has this already."""
 
@@ -208,12 +267,14 @@ class RecordingTap:
         if self._head:
             status, headers, reason = self._head
             body = b"".join(self._chunks)
-            if self.request.method != "HEAD":  # Its headers describe a body that is not here.
+            if status == websocket.SWITCHING_PROTOCOLS and self.request.is_websocket:
+                headers, body = websocket.stored(headers, websocket.read_chunks(body))
+            elif self.request.method != "HEAD":  # Its headers describe a body that is not here.
                 headers, body = bodies.decode_content(headers, body)
             unusual = reason if reason != usual_phrase(status) else None
             response = Response(status, headers, body, unusual, abandoned=not is_over)
         interaction = Interaction(self.request, response, self._error, self.lane)
-        if is_over:
+        if is_over and not self.request.is_websocket:  # A note may follow a socket's end.
             self._done = interaction
             self._chunks = []
         return interaction

@@ -42,7 +42,9 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus} | {
 }
 
 # Headers that say what is asked for, as a path does. GetItem and DeleteItem differ in nothing else.
-ALWAYS_MATCHED = frozenset({"x-amz-target", "soapaction", "x-http-method-override", "range"})
+ALWAYS_MATCHED = frozenset(
+    {"x-amz-target", "soapaction", "x-http-method-override", "range", "sec-websocket-protocol"}
+)
 
 # Headers that differ on every call, or describe the connection.
 _NOISE = re.compile(
@@ -148,6 +150,11 @@ class Request(_Message):
     def is_tool_call(self) -> bool:
         """Whether the request is a call under `replay.tool`, which is noted and never answered."""
         return self.method == CALL and self.url.startswith(_TOOL)
+
+    @property
+    def is_websocket(self) -> bool:
+        """Whether the request is the handshake of a WebSocket."""
+        return self.url.startswith(("ws://", "wss://")) and self.method == "GET"
 
     @property
     def function_name(self) -> str:

@@ -12,7 +12,7 @@ from replay._interaction.messages import FUNCTION
 
 _URL = re.compile(r"(?:([a-zA-Z][\w+.-]*)://([^/?#]*))?([^?#]*)(?:\?([^#]*))?", re.DOTALL)
 _AUTHORITY = re.compile(r"(?:.*@)?(?:\[(.*)\]|(.*?))(?::(\d*))?", re.DOTALL)
-DEFAULT_PORTS = {"http": "80", "https": "443"}
+DEFAULT_PORTS = {"http": "80", "https": "443", "ws": "80", "wss": "443"}
 _LOCALHOST = frozenset({"localhost", "127.0.0.1", "::1"})
 _ESCAPES = re.compile(r"(?:%(?!2[fF5])[0-9a-fA-F]{2})+")
 _WILDCARD = re.compile(r"(\{[A-Za-z_]\w*\}|\*)")

@@ -150,7 +150,7 @@ class Reads:
 
     def includes(self, request: Request) -> bool:
         """Whether `request` is a read."""
-        if request.method in SAFE_METHODS:
+        if request.method in SAFE_METHODS and not request.is_websocket:
             return True
         if request.is_function_call:
             name = request.function_name

@@ -11,6 +11,7 @@ from typing import Literal
 from replay._cassette.cassette import Cassette
 from replay._interaction.json_body import MessageCache
 from replay._interaction.messages import FROM_BACKEND, Interaction, Lane, Request, Response
+from replay._interaction.websocket import is_conversation
 from replay._matching import classify, mcp
 from replay._matching.classify import BackgroundKind, Reads
 from replay._matching.compare import Matcher
@@ -36,6 +37,8 @@ class Replay:
     recorded: Interaction | None = None
     # Runs unlocked before the agent gets its answer. It returns what it sent live, if anything.
     meanwhile: Callable[[], Interaction | None] | None = None
+    # For a WebSocket, the index of its recording, which is played message by message.
+    socket: int | None = None
 
 
 @dataclass(slots=True)
@@ -143,7 +146,7 @@ class Player:
 
     def decide(self, request: Request) -> Decision:
         """Decide what becomes of `request`, and mark what that plays."""
-        if self._is_offline and not self._stubs:
+        if self._is_offline and not self._stubs and not request.is_websocket:
             index = self.recordings.next_if_identical(request)
             if index is not None:
                 return self._replay_identical(index, request)
@@ -260,14 +263,15 @@ class Player:
     def _decide_by_state(self, live: NormalizedRequest) -> Decision:
         request = live.request
         index = self.world.find(live)
-        if index is None and not self._may_reach_world(request):
+        if index is None and not self.may_reach_world(request):
             return Miss(live)
         self.world.advance(request)
         if index is None:
             return GoLive(request, "world")
         return self._replay(index, live)
 
-    def _may_reach_world(self, request: Request) -> bool:
+    def may_reach_world(self, request: Request) -> bool:
+        """Whether `live_world` lets through a request that the cassette cannot answer."""
         if self.settings.live_world == "reads":
             return self.reads.includes(request)
         return self.settings.live_world == "all"
@@ -371,7 +375,11 @@ class Player:
         if self.recordings.played[index] and not classify.background_kind(live.request):
             self._has_repeated = True
         self.recordings.played[index] = True
-        recorded = self.bindings.replayed(live.request, self.recordings.interactions[index])
+        recorded = self.recordings.interactions[index]
+        if is_conversation(recorded.response):
+            opening = Interaction(live.request, recorded.response, None, live.lane)
+            return Replay(opening, socket=index)
+        recorded = self.bindings.replayed(live.request, recorded)
         response = recorded.response
         if response and live.lane == "world":
             response = mcp.with_live_ids(response, recorded.request, live.request)

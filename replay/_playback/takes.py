@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from replay._interaction import websocket
 from replay._interaction.json_body import parse
 from replay._interaction.messages import Interaction
 from replay._matching import classify, mcp
@@ -22,11 +23,20 @@ def assemble(
 ) -> list[Interaction]:
     """Return the interactions to store. Each names the writes before it only if order does not."""
     used = []
-    for interaction, implied in with_writes_before(_with_actual_writes(traffic)):
+    for interaction, implied in with_writes_before(_with_actual_writes(_recounted(list(traffic)))):
         if interaction.after == implied or _is_background(interaction):
             interaction = replace(interaction, after=None)
         used.append(interaction)
     return [*_with_plain_branches(_with_model_tokens(used)), *spares]
+
+
+def _recounted(traffic: list[Interaction | Stubbed]) -> Iterator[Interaction | Stubbed]:
+    """Make each socket's count of the requests beside it a count of those that are stored."""
+    for index, item in enumerate(traffic):
+        if isinstance(item, Interaction) and item.lane == "model" and item.request.is_websocket:
+            kept = (len(list(_with_actual_writes([each]))) for each in traffic[index + 1 :])
+            item = websocket.with_requests_recounted(item, kept)
+        yield item
 
 
 def _with_actual_writes(traffic: Iterable[Interaction | Stubbed]) -> Iterator[Interaction]:

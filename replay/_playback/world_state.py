@@ -22,6 +22,8 @@ Writes = tuple[Request, ...]
 
 def may_write(request: Request) -> bool:
     """Whether the request may be a write. It ignores `reads`, which can change after recording."""
+    if request.is_websocket:
+        return True
     if request.method in SAFE_METHODS or request.is_tool_call:
         return False
     return classify.background_kind(request) is None
