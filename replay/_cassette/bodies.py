@@ -97,6 +97,7 @@ def _write_templates(events: list[str], budget: Budget) -> dict[str, Any]:
     stored["events"] = Column(stored["events"])
     for name in stored.get("pieces", ()):  # A re-recording changes all of a reply's lines at once.
         stored["values"][name] = Line(stored["values"][name])
+    stored["values"] = event_templates.fresh_last(stored["values"])
     if "pieces" in stored:
         stored["pieces"] = OneLine(stored["pieces"])
     return stored

@@ -22,6 +22,7 @@ from itertools import accumulate, chain, groupby, pairwise, repeat
 from json.encoder import encode_basestring, encode_basestring_ascii
 from typing import Any
 
+from replay._cassette.encodings import SharedLine
 from replay._cassette.validation import (
     Budget,
     FormatError,
@@ -41,8 +42,12 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 # Keys whose pieces belong together even in events of different shapes.
 _TEXT_KEYS = frozenset({"arguments", "content", "delta", "input", "text", "thinking"})
 # Keys whose values are new in each recording. With them taken out, the templates stay the same.
-_FRESH_KEY = re.compile(r"id|\w+(_id|Id)|created\w*|createTime|system_fingerprint")
+_FRESH_KEY = re.compile(
+    r"(id|\w+(_id|Id|_tokens|Tokens|TokenCount)|created\w*|createTime|system_fingerprint"
+    r"|obfuscation)(_\d+)?"
+)
 _LONG_TEXT = 40
+_SHORTEST_ID = 8
 _RUN = re.compile(r"([0-9]{1,9})(?:\*([0-9]{1,9}))?")
 
 _write_html = writer("html")
@@ -282,20 +287,32 @@ def _take_out_channel(
 def _take_out_repeats(
     events: Sequence[_Event], values: dict[str, Any], pieces: dict[str, list[int]]
 ) -> None:
-    """Take out ids, times and long texts that come again, and each copy of a streamed text."""
+    """Take out fresh values, long texts that come again, and each copy of a streamed text."""
     left = [each for event in events for each in event.fields if not each.text.startswith("${")]
     counts = Counter(each.text for each in left)
     streamed = {values[name]: name for name in pieces if values[name]}
     names: dict[str, str] = {}
     for each in left:
-        is_worth_naming = len(each.text) > _LONG_TEXT or _FRESH_KEY.fullmatch(each.key)
+        is_long_repeat = len(each.text) > _LONG_TEXT and counts[each.text] > 1
+        is_worth_naming = is_long_repeat or _FRESH_KEY.fullmatch(each.key)
+        same = each.text
+        if len(same) < _SHORTEST_ID:  # Two counts are equal only by chance.
+            same = f"{each.key} {same}"
         if each.value in streamed:
-            names[each.text] = streamed[each.value]
-        elif each.text not in names and counts[each.text] > 1 and is_worth_naming:
-            names[each.text] = _new_name(each.key, values)
-            values[names[each.text]] = each.value
-        if each.text in names:
-            each.text = f"${{{names[each.text]}}}"
+            names[same] = streamed[each.value]
+        elif same not in names and is_worth_naming:
+            names[same] = _new_name(each.key, values)
+            values[names[same]] = each.value
+        if same in names:
+            each.text = f"${{{names[same]}}}"
+
+
+def fresh_last(values: dict[str, Any]) -> SharedLine:
+    """Put the values that every recording changes on one line, to keep a diff short."""
+    fresh = {name: value for name, value in values.items() if _FRESH_KEY.fullmatch(name)}
+    arranged = SharedLine({name: values[name] for name in values if name not in fresh} | fresh)
+    arranged.count = len(fresh)
+    return arranged
 
 
 def _new_name(key: str, taken: dict[str, Any]) -> str:
