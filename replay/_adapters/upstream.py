@@ -15,7 +15,7 @@ READ_SECONDS = 600
 CONNECT_SECONDS = 30
 
 
-def send(request: Request, tap: Tap) -> None:
+def send(request: Request, tap: Tap, *, read_seconds: float = READ_SECONDS) -> None:
     """Send `request`, and tell `tap` its response or its failure."""
     import httpx
 
@@ -24,7 +24,7 @@ def send(request: Request, tap: Tap) -> None:
         for name, value in request.headers
         if name not in _OWN_HEADERS
     ]
-    timeout = httpx.Timeout(READ_SECONDS, connect=CONNECT_SECONDS)
+    timeout = httpx.Timeout(read_seconds, connect=CONNECT_SECONDS)
     try:
         with (
             live(),
