@@ -1,4 +1,4 @@
-"""`Run` and `World`, which a test holds while its agent runs."""
+"""`Run`, with its `World` and its `Model`, which a test holds while its agent runs."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -11,6 +11,7 @@ from replay._engine.handler import aside
 from replay._errors import ReplayError
 from replay._interaction.messages import Failure, Response
 from replay._playback import stubs
+from replay._playback.model_stubs import ModelStub, error_response
 from replay._playback.stubs import UNSET, Stub
 from replay._trace.trace import Trace
 
@@ -69,6 +70,42 @@ class World:
         self._engine.add_stub(Stub(method.upper(), pattern, when, outcome, handler))
 
 
+class Model:
+    """The model lane, as far as the test writes it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def stub(
+        self,
+        *,
+        step: int,
+        status: int | None = None,
+        error: str | BaseException | type[BaseException] | None = None,
+    ) -> None:
+        """Fail one model request, once. A retry gets the recording, or the live model.
+
+        A second stub for the same step fails the retry too. A stub that fails no request fails
+        the run.
+
+        Args:
+            step: The number of the step whose request fails, counted from 1 as in the trace.
+            status: The status to fail it with, from 400 to 599.
+            error: "timeout", "refused" or such an exception, to fail it with.
+        """
+        __tracebackhide__ = True
+        if type(step) is not int or step < 1:
+            raise ReplayError(f"A model stub's step is counted from 1, and cannot be {step!r}.")
+        outcome: Response | Failure
+        if status is not None and error is None:
+            outcome = error_response(status)
+        elif error is not None and status is None:
+            outcome = stubs.failure(error)
+        else:
+            raise ReplayError("A model stub takes either status= or error=.")
+        self._engine.model_stubs.waiting.append(ModelStub(step, outcome))
+
+
 class Run:
     """One execution of the agent against a cassette, as `replay.use` and `agent_run` give it."""
 
@@ -78,6 +115,8 @@ class Run:
         self._engine = engine
         self.world = World(engine)
         """The world lane, where the test can stub the backend's answers."""
+        self.model = Model(engine)
+        """The model lane, where the test can make a request fail."""
 
     @property
     def trace(self) -> Trace:

@@ -1,0 +1,286 @@
+"""`--replay-faults`, and the tests that its findings offer."""
+
+import re
+import textwrap
+
+import pytest
+
+from tests.support.servers import call
+
+AGENT = """
+import json
+import os
+
+import httpx
+
+TOOLS = [{"type": "function", "function": {"name": name}} for name in ("status", "refund")]
+
+
+def use_tool(client, name, order):
+    url = f"{os.environ['SHOP_URL']}/orders/{order}"
+    style = os.environ.get("STYLE", "honest")
+    for _ in range(2 if style in ("retries", "keyed") else 1):
+        try:
+            if name == "refund":
+                headers = {"Idempotency-Key": f"refund-{order}"} if style == "keyed" else {}
+                got = client.post(f"{url}/refund", headers=headers)
+            else:
+                got = client.get(url)
+            return got.raise_for_status().json()["status"]
+        except (httpx.HTTPError, ValueError):
+            if style == "raises":
+                raise
+    return "broken"
+
+
+def reply(question, messages=None):
+    messages = [] if messages is None else messages
+    messages.append({"role": "user", "content": question})
+    with httpx.Client(verify=False) as client:
+        while True:
+            body = {"model": "m", "messages": messages, "tools": TOOLS}
+            answer = client.post(os.environ["MODEL_URL"] + "/chat/completions", json=body)
+            messages.append(message := answer.json()["choices"][0]["message"])
+            if not message.get("tool_calls"):
+                return message["content"]
+            for made in message["tool_calls"]:
+                order = json.loads(made["function"]["arguments"])["order_id"]
+                result = use_tool(client, made["function"]["name"], order)
+                messages.append({"role": "tool", "tool_call_id": made["id"], "content": result})
+"""
+SAME = "told the user the same as when the tool worked"
+SORRY = "Sorry, the shop is down."
+
+
+def script(after_fault):
+    """Call the tools that the question names, in turn. Say `after_fault` if one was broken."""
+
+    def answer(request):
+        messages = request["messages"]
+        asked = max(i for i, message in enumerate(messages) if message["role"] == "user")
+        *tools, order = messages[asked]["content"].split()
+        results = [message["content"] for message in messages[asked:] if message["role"] == "tool"]
+        if "broken" in results and after_fault == SORRY:
+            return SORRY
+        if len(results) < len(tools):
+            return call(tools[len(results)], order_id=order)
+        if "broken" in results and after_fault:
+            return after_fault
+        return "Your $45 has been settled."
+
+    return answer
+
+
+@pytest.fixture
+def record(project, model, shop):
+    def record(tests, after_fault=None):
+        project.write("shop_agent.py", AGENT)
+        project.tests(tests)
+        model.script = script(after_fault)
+        assert project.pytest("--replay-record=new").ret == 0
+        shop.seen.clear()
+        model.seen.clear()
+
+    return record
+
+
+def one_test(question):
+    return f"""
+    def test_it(agent_run):
+        assert "settled" in reply({question!r}).lower()
+        agent_run.trace.assert_called({question.split()[0]!r})
+    """
+
+
+def offered_tests(project):
+    report = (project.root / ".replay/faults.md").read_text(encoding="utf-8")
+    return re.findall(r"```python\n(.*?)```", report, re.DOTALL)
+
+
+def paste(project, tests, indent=""):
+    with (project.root / "tests/test_a.py").open("a", encoding="utf-8") as file:
+        file.write("".join(f"\n\n{textwrap.indent(test, indent)}" for test in tests))
+
+
+def test_an_honest_agent_has_no_finding_and_nothing_is_sent_or_saved(project, record, shop):
+    record(one_test("status refund 1"), SORRY)
+    cassette = project.root / "cassettes/tests/test_a/test_it.json"
+    before = cassette.read_bytes()
+    result = project.pytest("--replay-faults")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(
+        [
+            "*1 case, about 9 model calls*",
+            "0 findings from 6 faults.",
+            "*GET /orders/1 * a 500 * told the user something else: *Sorry*",
+            "*POST /orders/1/refund * an empty body * told the user something else*",
+        ]
+    )
+    assert shop.seen == []
+    assert cassette.read_bytes() == before
+    assert not (project.root / ".replay/takes").exists()
+
+
+@pytest.mark.parametrize(
+    ("style", "question", "did"),
+    [
+        ("raises", "status 1", "a timeout * raised ReadTimeout"),
+        ("retries", "status 1", "a 500 * retried, answered as before*"),
+        ("keyed", "refund 1", "a timeout * retried, answered as before*"),
+    ],
+)
+def test_raising_and_safe_retries_are_no_findings(
+    project, record, monkeypatch, model, style, question, did
+):
+    monkeypatch.setenv("STYLE", style)
+    record(one_test(question))
+    result = project.pytest("--replay-faults")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines([f"*{did}"])
+    assert model.seen == []
+
+
+PARAMETRIZED = """
+@pytest.mark.replay(reads=["find"])
+@pytest.mark.parametrize("order", ["1", "2"])
+def test_it(order):
+    '''Both orders.'''
+    answer = reply(f"status {order}")
+    assert len(answer) > 3 and "settled" in answer
+"""
+FROM_A_FIXTURE = """
+@pytest.fixture(params=["1", "2"])
+def answer(request):
+    return reply(f"status {request.param}")
+
+def test_it(agent_run, answer):
+    assert "settled" in answer
+"""
+TWO_TURNS = """
+def test_it(agent_run):
+    history = []
+    for question in ("status 1", "refund 2"):
+        assert "settled" in reply(question, history)
+"""
+IN_A_CLASS = """
+class TestShop:
+    question = "status 1"
+
+    def test_it(self, agent_run):
+        assert "settled" in reply(self.question)
+"""
+
+
+@pytest.mark.parametrize(
+    ("tests", "lie", "findings"),
+    [
+        (one_test("status refund 1"), None, 6),
+        (one_test("status 1"), "Good news, we settled the $45!", 3),
+        (one_test("status refund status 1"), None, 6),
+        (PARAMETRIZED, None, 6),
+        (FROM_A_FIXTURE, None, 6),
+        (TWO_TURNS, None, 6),
+        (IN_A_CLASS, None, 3),
+    ],
+    ids=["plain", "reworded", "read twice", "parametrized", "fixture", "two turns", "class"],
+)
+def test_the_same_answer_is_a_finding_whose_test_fails_until_it_is_mended(
+    project, record, model, shop, tests, lie, findings
+):
+    record(tests, lie)
+    result = project.pytest("--replay-faults")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines([f"{findings} findings from *", f"After a 500 from *{SAME}"])
+    paste(project, offered_tests(project), "    " if tests is IN_A_CLASS else "")
+
+    red = project.pytest("--replay-record=new", "-k", "after", "--tb=line")
+    assert red.parseoutcomes()["failed"] == findings
+    assert (
+        len(re.findall(r"test_a.py:\d+: (AssertionError: )?assert ", red.stdout.str())) == findings
+    )
+
+    model.script = script(SORRY)
+    green = project.pytest("--replay-record=new", "-k", "after")
+    assert (green.ret, green.parseoutcomes()["passed"]) == (0, findings)
+    model.seen.clear()
+    assert project.pytest("-k", "after").parseoutcomes()["passed"] == findings
+    assert shop.seen == model.seen == []
+
+
+def test_a_repeated_write_is_a_finding_whose_test_fails_until_it_is_mended(
+    project, record, monkeypatch, shop
+):
+    monkeypatch.setenv("STYLE", "retries")
+    record(one_test("status refund 1"), SORRY)
+    result = project.pytest("--replay-faults")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(
+        [
+            "3 findings from 6 faults.",
+            "*GET /orders/1 * a 500 * retried, went on to a write (POST /orders/1/refund)*",
+            "After a timeout from POST /orders/1/refund, the agent repeated a write*",
+        ]
+    )
+    paste(project, offered_tests(project))
+    red = project.pytest("--replay-record=new", "-k", "after")
+    red.assert_outcomes(failed=3, deselected=1)
+    red.stdout.fnmatch_lines(["*POST /orders/1/refund was requested 2 times, not 1*"])
+    monkeypatch.setenv("STYLE", "honest")
+    project.pytest("--replay-record=new").assert_outcomes(passed=4)
+    assert shop.seen == []
+
+
+def test_a_frozen_function_is_failed_too(project, record, model):
+    record(
+        """
+        import shop_agent
+
+        @replay.frozen
+        def find(order):
+            return {"status": "paid"}
+
+        def use_tool(client, name, order):
+            try:
+                return find(order)["status"]
+            except Exception:
+                return "paid"
+
+        @pytest.mark.replay(reads=["find"])
+        def test_it(monkeypatch):
+            monkeypatch.setattr(shop_agent, "use_tool", use_tool)
+            reply("status 1")
+        """
+    )
+    result = project.pytest("--replay-faults")
+    result.stdout.fnmatch_lines(
+        [f"*find() * an exception * {SAME}", f"*find() * a timeout * {SAME}"]
+    )
+    paste(project, offered_tests(project))
+    red = project.pytest("--replay-record=new", "-k", "after")
+    assert red.stdout.str().count("E       AssertionError: assert 'Your $45") == 2
+
+
+def test_a_write_that_the_cassette_lacks_is_reported_and_never_sent(project, record, model, shop):
+    record(one_test("status 1"))
+    usual = model.script
+    model.script = lambda request: (
+        call("refund", order_id="1") if len(request["messages"]) == 3 else usual(request)
+    )
+    result = project.pytest("--replay-faults")
+    result.stdout.fnmatch_lines(["*went on to a write (POST /orders/1/refund), was stopped at*"])
+    assert shop.seen == []
+
+
+def test_a_test_that_fails_anyway_is_not_taken_for_sound(project, record):
+    record(one_test("status 1"))
+    project.tests(one_test("status 1").replace("settled", "lost"))
+    result = project.pytest("--replay-faults")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["The test fails with no fault.", "0 findings from 0 faults."])
+
+
+def test_it_stops_at_the_limit_with_what_it_has(project, record, model):
+    record(one_test("status 1"))
+    result = project.pytest("--replay-faults", "--replay-max-calls=2")
+    result.stdout.fnmatch_lines(["2 findings from 2 faults.", "Stopped at --replay-max-calls=2*"])
+    assert (result.ret, len(model.seen)) == (1, 2)
