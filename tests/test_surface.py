@@ -82,6 +82,8 @@ FLAGS = [
     "--replay-live-world",
     "--replay-samples",
     "--replay-bisect",
+    "--replay-faults",
+    "--replay-verify",
     "--replay-trial",
     "--replay-max-calls",
     "--replay-gate",
@@ -154,7 +156,9 @@ def test_attributes():
     with replay.use("c.json") as run:
         methods = {name.removeprefix("Trace.") for name in SIGNATURES if name.startswith("Trace.")}
         assert public(run.trace) == {*methods, *FACTS.split()}
-        assert public(run) == {"aside", "bind", "trace", "world"}
+        assert public(run) == {"aside", "bind", "model", "trace", "world"}
+        assert public(run.model) == {"stub"}
+        assert signature(run.model.stub) == "(*, step, status=None, error=None)"
         assert public(run.world) == {"stub"}
         assert signature(run.world.stub) == STUB
     recorder = replay.Recorder("captures")

@@ -13,6 +13,7 @@ SLOW = """
     cli/test_output.py cli/test_trial.py
     diff/test_scale.py
     experiments/test_bisect.py experiments/test_runner.py
+    experiments/test_faults.py experiments/test_verify.py
     matching/test_background.py
     promote/test_promote.py
     providers/test_against_sdks.py
