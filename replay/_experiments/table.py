@@ -36,5 +36,16 @@ EXPERIMENTS: list[Experiment] = [
         "replay._experiments.bisect",
         "find the edit to a prompt, a tool or a parameter that makes a case fail",
     ),
+    Experiment(
+        "faults",
+        "replay._experiments.faults",
+        "fail each recorded world request in turn, and report what the agent does",
+    ),
+    Experiment(
+        "verify",
+        "replay._experiments.verify",
+        "send each replayed read to the real backend too, and report what has drifted",
+        calls_model=False,
+    ),
     Experiment("trial", "replay._experiments.trial", help=None, command="replay trial"),
 ]
