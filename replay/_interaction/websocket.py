@@ -204,6 +204,14 @@ def with_requests_recounted(socket: Interaction, weights: Iterator[int]) -> Inte
     return replace(socket, response=replace(socket.response, body=body))
 
 
+def stored_audio_size(interaction: Interaction) -> int:
+    """Return how many bytes of a socket's body are audio."""
+    if not (interaction.response and is_conversation(interaction.response)):
+        return 0
+    audio = interaction.response.body.partition(b"\n\nevent: audio\ndata: ")[2]
+    return max(audio.find(b"\n"), 0)
+
+
 def digest_of(audio: bytes) -> str:
     """Return what a recording keeps of the client's audio."""
     return sha256(audio).hexdigest()[:16]
