@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 from replay._interaction.messages import Interaction, without_noise
 from replay._matching.normalize import Normalizer
 from replay._providers import registry
+from replay._providers.socket_turns import with_socket_turns
 from replay._redaction.secrets import Redactor, redactor_for
 from replay._settings import Settings
 from replay._trace.steps import is_in_trace
@@ -215,7 +216,7 @@ def view_of(
     unshown = [each for each in cassette.interactions if not (each.spare or is_in_trace(each))]
     return CassetteView(
         trace=cassette.trace,
-        interactions=list(filter(is_in_trace, cassette.interactions)),
+        interactions=list(filter(is_in_trace, with_socket_turns(cassette.interactions))),
         origin=cassette.origin,
         revision=cassette.revision,
         spares=sum(interaction.spare for interaction in cassette.interactions),

@@ -15,6 +15,7 @@ from typing import Any, Literal
 from replay._cassette import files, formats
 from replay._cassette.cassette import Cassette, in_lanes, redact_cassette
 from replay._errors import ReplayError
+from replay._interaction import websocket
 from replay._interaction.messages import Interaction, Request, Response
 from replay._providers import registry
 from replay._redaction.key_patterns import find_known_keys
@@ -73,7 +74,7 @@ def check_file(
     except ReplayError as error:
         findings.append(Finding("damage", str(error).removeprefix(f"{path} ").replace("\n", " ")))
     findings += _check_leaks(data, str(path), cassette, redactor)
-    findings += _check_size(len(data), path, max_size or files.LARGE_BYTES)
+    findings += _check_size(len(data), path, max_size or _usual_limit(cassette))
     if cassette is not None:
         findings += _check_recording(cassette, settings, max_age)
     redacted = [replace(finding, message=redactor.text(finding.message)) for finding in findings]
@@ -90,7 +91,7 @@ def check_saved(cassette: Cassette, path: Path, settings: Settings) -> list[Find
     if _origin_leaks(cassette, redactor_for(settings)):
         message = "holds a credential (origin). Remove it, and revoke it if the file was shared."
         findings.append(Finding("leak", message))
-    findings += _check_size(path.stat().st_size, path, files.LARGE_BYTES)
+    findings += _check_size(path.stat().st_size, path, _usual_limit(cassette))
     findings += _check_recording(cassette, settings, None)
     return findings
 
@@ -139,6 +140,12 @@ def _check_leaks(
     yield Finding(
         "leak", f"holds a credential ({listed}). {remedy}, and revoke it if the file was shared."
     )
+
+
+def _usual_limit(cassette: Cassette | None) -> int:
+    """Return the size past which a file is large. A socket's audio is one line, and is excused."""
+    interactions = cassette.interactions if cassette else []
+    return files.LARGE_BYTES + sum(map(websocket.stored_audio_size, interactions))
 
 
 def _check_size(size: int, path: Path, limit: int) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from replay._cassette.cassette import Cassette
 from replay._engine.handler import Answer, RecordingTap, Tap, decode_request
@@ -37,9 +37,13 @@ from replay._playback.stubs import Stub
 from replay._playback.takes import Stubbed, assemble
 from replay._providers import registry
 from replay._providers.conventions import without_backoff
+from replay._providers.socket_turns import with_socket_turns
 from replay._redaction.secrets import redactor_for
 from replay._settings import Settings
 from replay._trace.trace import Trace, Use
+
+if TYPE_CHECKING:
+    from replay._engine.sockets import Sockets
 
 __tracebackhide__ = True
 
@@ -89,12 +93,20 @@ class _Entry:
     traffic: Interaction | RecordingTap | Stubbed
     caller: Caller
 
-    def so_far(self) -> Interaction | Stubbed:
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the answer came from a server or a stub, and not from the cassette."""
+        if isinstance(self.traffic, RecordingTap):
+            return self.traffic.is_live
+        return isinstance(self.traffic, Stubbed)
+
+    def so_far(self, *, for_take: bool) -> Interaction | Stubbed:
         """Return the request with what has come of it, marked with its caller's place."""
         if isinstance(self.traffic, Stubbed):
             return replace(self.traffic, interaction=self._marked(self.traffic.interaction))
         if isinstance(self.traffic, RecordingTap):
-            return self._marked(self.traffic.interaction())
+            tap = self.traffic
+            return self._marked(tap.for_take() if for_take else tap.interaction())
         return self._marked(self.traffic)
 
     def _marked(self, interaction: Interaction) -> Interaction:
@@ -162,6 +174,8 @@ class Engine:
         self._find_caller = find_caller
         self._send = send
         self.model_stubs = ModelStubs()
+        self._hint = hint
+        self._sockets: Sockets | None = None
         self._log: list[_Entry] = []
         self._sent_meanwhile: list[Interaction] = []
         self._problems: list[BaseException] = []
@@ -231,6 +245,7 @@ class Engine:
 
     def trace(self) -> Trace:
         """Read the trace of the run so far."""
+        self._settle()
         return Trace(
             self._interactions(),
             output_tools=self._settings.output_tools,
@@ -247,6 +262,7 @@ class Engine:
 
     def close(self) -> None:
         """End the run. Later requests are refused."""
+        self._settle()
         self._is_closed = True
 
     def problem(self, *, finished: bool) -> BaseException | None:
@@ -259,6 +275,8 @@ class Engine:
             return None
         with self._lock:
             unplayed = self._player.unplayed()
+            if self._sockets and (missing := self._sockets.unfinished()):
+                return self._mismatch(missing)
             if not unplayed:
                 return None
             self._learn_secrets()
@@ -268,14 +286,14 @@ class Engine:
         """Return what the run has done so far."""
         with self._lock:
             logged = (entry.traffic for entry in self._log)
-            taps = (tap for tap in logged if isinstance(tap, RecordingTap))
+            taps = (tap for tap in logged if isinstance(tap, RecordingTap) and tap.is_live)
             live = [tap.interaction() for tap in taps if not tap.request.is_tool_call]
             take = None
             if self._policy.may_save and self._has_new_take(live):
-                take = assemble(self._traffic(), self._player.spares())
+                take = assemble(self._traffic(for_take=True), self._player.spares())
             return RunResult(
                 interactions=self._interactions(),
-                live=[*live, *self._sent_meanwhile],
+                live=[*_as_calls(live), *self._sent_meanwhile],
                 problems=tuple(self._problems),
                 network=self.watcher.use(),
                 trace_uses=frozenset(self._trace_uses),
@@ -302,6 +320,8 @@ class Engine:
         went_live = any(not classify.background_kind(sent.request) for sent in live)
         if self._policy.is_all_live or went_live or self._player.departs_from_cassette():
             return True
+        if self._sockets and self._sockets.unfinished():
+            return True
         if self._local_facts(self._interactions()) == self._local_facts(self._recorded):
             return False
         return bool(self._log)
@@ -325,18 +345,25 @@ class Engine:
             if self.model_stubs.waiting and (failed := self._fail_step(decode_request(request))):
                 return failed
             decision = self._player.decide(decode_request(request))
-            if self.vary:
+            if self.vary and not request.is_websocket:
                 decision = self.vary(decision)
             match decision:
+                case Replay(interaction, socket=int(index)):
+                    socket = self._open_sockets().replay(interaction, index)
+                    self._note(socket.tap)
+                    return Answer(socket.response, socket=socket)
+                case GoLive(decoded, lane) if request.is_websocket:
+                    self._admit_live(request)
+                    socket_tap = self._open_sockets().record(decoded, lane)
+                    self._note(socket_tap)
+                    return socket_tap
                 case Replay(interaction, meanwhile=meanwhile):
                     self._note(interaction)
                     if meanwhile:
                         return _Slow(partial(self._answer_after, meanwhile, interaction))
                     return self._answer_recorded(interaction)
                 case GoLive(decoded, lane, send_instead):
-                    self._refuse_dummy_key(request)
-                    if self.on_live:
-                        self.on_live(request)
+                    self._admit_live(request)
                     tap = RecordingTap(decoded, lane)
                     self._note(tap)
                     if send_instead:
@@ -357,6 +384,32 @@ class Engine:
                     self._learn_secrets()
                     asked = sum(earlier.lane == "model" for earlier in self._interactions())
                     raise self.refuse(self._explainer.explain(miss, asked + 1))
+
+    def _admit_live(self, request: Request) -> None:
+        self._refuse_dummy_key(request)
+        if self.on_live:
+            self.on_live(request)
+
+    def _open_sockets(self) -> "Sockets":
+        from replay._engine.sockets import SocketRun, Sockets
+
+        if self._sockets is None:
+            run = SocketRun(
+                player=self._player,
+                hint=self._hint,
+                redactor=self.redactor,
+                lock=self._lock,
+                refuse=self.refuse,
+                admit_live=self._admit_live,
+                count_requests=self._log.__len__,
+                is_closed=lambda: self._is_closed,
+            )
+            self._sockets = Sockets(run)
+        return self._sockets
+
+    def _settle(self) -> None:
+        if self._sockets:
+            self._sockets.settle()
 
     def _note(self, traffic: Interaction | RecordingTap | Stubbed) -> None:
         self._log.append(_Entry(traffic, self._find_caller()))
@@ -446,9 +499,9 @@ class Engine:
             self._learn_secrets()
             raise self.refuse(self._explainer.read_past_end(request))
 
-    def _traffic(self) -> list[Interaction | Stubbed]:
+    def _traffic(self, *, for_take: bool = False) -> list[Interaction | Stubbed]:
         with self._lock:
-            return [entry.so_far() for entry in self._log]
+            return [entry.so_far(for_take=for_take) for entry in self._log]
 
     def _interactions(self) -> list[Interaction]:
         return [
@@ -458,7 +511,7 @@ class Engine:
     def _fresh_responses(self) -> list[Response]:
         """Return the responses that came from a server or a stub, and not from the cassette."""
         pairs = zip(self._log, self._interactions(), strict=True)
-        fresh = (each for entry, each in pairs if not isinstance(entry.traffic, Interaction))
+        fresh = (each for entry, each in pairs if entry.is_fresh)
         return [each.response for each in fresh if each.response]
 
     def _learn_secrets(self) -> None:
@@ -476,6 +529,11 @@ def _playback_classes(*, is_imported: bool) -> tuple[type[Player], type[MissExpl
     from replay._playback.imported.player import ImportedExplainer, ImportedPlayer
 
     return ImportedPlayer, ImportedExplainer
+
+
+def _as_calls(live: Sequence[Interaction]) -> list[Interaction]:
+    """Count each turn on a model's socket as a call, and a socket without any as one."""
+    return [call for sent in live for call in with_socket_turns([sent]) or [sent]]
 
 
 def _may_end_early(request: Request, response: Response) -> bool:
