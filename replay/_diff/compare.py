@@ -44,7 +44,7 @@ from replay._matching.wildcards import Wildcards
 from replay._redaction.secrets import redactor_for
 from replay._settings import Settings
 from replay._text import shorten
-from replay._trace.steps import LoneCall, Step, WorldRequest, read_entries
+from replay._trace.steps import LoneCall, Step, WorldRequest
 from replay._trace.timeline import last_input
 from replay._trace.trace import callers_of, entries_of
 
@@ -309,5 +309,5 @@ def _case(name: str, cassette: Cassette) -> Hashable:
 
 
 def _opening(name: str, cassette: Cassette) -> str | None:
-    steps = (entry for entry in read_entries(cassette.interactions) if type(entry) is Step)
+    steps = (entry for entry in entries_of(cassette.trace) if type(entry) is Step)
     return next(map(last_input, steps), None)
