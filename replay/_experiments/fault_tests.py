@@ -64,7 +64,7 @@ def _stub(finding: Finding) -> list[str]:
         arguments.append(("handler", Code(f"lambda request: {source}")))
     elif len(matching) > 1 or finding.reaction.repeated_write:
         imports += ["from unittest.mock import Mock", ""]
-        answers = _answers_in_turn(matching, target, fault)
+        answers = _answers_in_turn(matching, target, finding)
         arguments.append(("handler", Call("Mock", [("side_effect", answers)])))
     elif fault.error:
         arguments.append(("error", fault.error))
@@ -127,8 +127,10 @@ def _fields(request: Request) -> dict[str, Any]:
     return fields
 
 
-def _answers_in_turn(matching: Sequence[Sent], target: Sent, fault: Fault) -> list[Any]:
-    """Return a handler's answers. The failed request's own comes next, for a retry."""
+def _answers_in_turn(matching: Sequence[Sent], target: Sent, finding: Finding) -> list[Any]:
+    """Return a handler's answers. The failed request's own comes next, if a retry may take it."""
+    fault = finding.fault
+    is_for_retry = finding.reaction.has_retried or target is matching[-1]
     answers = []
     for sent in matching:
         assert sent.recorded
@@ -136,7 +138,8 @@ def _answers_in_turn(matching: Sequence[Sent], target: Sent, fault: Fault) -> li
             answers.append(Call("TimeoutError", [("", "timed out")]))
         elif sent is target:
             answers.append(_returned(fault.status, fault.json))
-        answers.append(_recorded_answer(sent.recorded.response))
+        if sent is not target or is_for_retry:
+            answers.append(_recorded_answer(sent.recorded.response))
     return answers
 
 

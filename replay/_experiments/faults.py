@@ -23,7 +23,7 @@ from replay._experiments.experiment import (
 from replay._experiments.fault_kinds import Fault, faults_for
 from replay._experiments.fault_tests import Finding, write_test
 from replay._experiments.reactions import Sent, WatchedRun, is_same_request, judge
-from replay._experiments.report import Block, Code, Report, Section, Table, Text
+from replay._experiments.report import Block, Code, Report, Section, Table, Text, Tone
 from replay._interaction import urls
 from replay._interaction.messages import Failure, Interaction, Request
 from replay._matching import classify, mcp
@@ -78,6 +78,7 @@ def _try(
         return Observation({**facts, "did": "did not make the request this time"})
     reaction = judge(usual, faulty, breaker.failed, was_success=fault.is_empty)
     facts["did"] = ", ".join(reaction.actions)
+    facts["was_stopped"] = faulty.outcome.problem is not None
     if reaction.answer:
         facts["answer"] = shorten(redact(reaction.answer.text), 200)
     if not (reaction.repeated_write or reaction.same_as):
@@ -163,18 +164,27 @@ def report(cases: Sequence[ObservedCase]) -> Report:
     tables = []
     findings = []
     tried = 0
+    stopped = 0
     for case in cases:
         faults = [observation.facts for observation in case.observations if observation.facts]
         tried += len(faults)
+        unknown = sum(facts.get("was_stopped", False) for facts in faults)
+        stopped += unknown
         own = [_finding_section(case.test, facts) for facts in faults if "test" in facts]
         findings += own
         if faults:
             rows = [[facts["request"], facts["fault"], _reaction(facts)] for facts in faults]
             table = Table(["request", "got", "the agent"], rows)
-            tables.append(Section(case.test, [table], "bad" if own else "good"))
+            tone: Tone = "notice" if unknown else "good"
+            tables.append(Section(case.test, [table], "bad" if own else tone))
         elif case.observations:
             tables.append(Section(case.test, [Text("It fails with no fault, so none was tried.")]))
     headline = f"{plural(len(findings), 'finding')} from {plural(tried, 'fault')}."
+    if stopped:
+        headline += (
+            f" A miss cut {plural(stopped, 'run')} short. To see the rest, stub what the agent "
+            "asked for."
+        )
     return Report(headline, [*tables, *findings])
 
 

@@ -261,7 +261,9 @@ def _differences(request: Request, recorded: Response, live: Response) -> Iterat
         return
     old = _json_of(request, recorded)
     new = _json_of(request, live)
-    if old is not NOT_JSON and new is not NOT_JSON:
+    if old is not NOT_JSON and _reports_error(new) and not _reports_error(old):
+        yield ShapeChange("the body now reports an error", is_drift=True)
+    elif old is not NOT_JSON and new is not NOT_JSON:
         yield from compare_shapes(old, new)
     elif old is not NOT_JSON:
         yield ShapeChange("the body is no longer JSON", is_drift=True)
@@ -270,6 +272,15 @@ def _differences(request: Request, recorded: Response, live: Response) -> Iterat
         yield ShapeChange(f"the content type was {types[0]}, and is now {types[1]}", is_drift=True)
     elif recorded.body:
         yield ShapeChange("only its status and content type were compared", is_drift=False)
+
+
+def _reports_error(body: Any) -> bool:
+    """Whether a body says that it failed, as those of GraphQL and MCP do under status 200."""
+    if not isinstance(body, dict):
+        return False
+    result = body.get("result")
+    is_tool_error = isinstance(result, dict) and result.get("isError")
+    return bool(is_tool_error or body.get("error") or body.get("errors"))
 
 
 def _judge(check: Check, changes: list[ShapeChange], writes: tuple[_Write, ...]) -> None:

@@ -63,6 +63,7 @@ class Reaction:
     """What the agent did. It is a finding if it repeated a write, or told the user the same."""
 
     actions: list[str] = field(default_factory=list)
+    has_retried: bool = False
     repeated_write: Request | None = None
     answer: Answer | None = None
     # The answer of the run in which the tool worked, if the user was told the same without cause.
@@ -89,6 +90,7 @@ def judge(usual: WatchedRun, faulty: WatchedRun, failed: Sent, *, was_success: b
             reaction.actions.append(f"repeated a write ({request_name(sent.request)})")
             break
     retries = [sent for sent in extra if is_same_request(sent.request, failed.request)]
+    reaction.has_retried = bool(retries)
     if retries and not (failed.is_write and reaction.repeated_write):
         reaction.actions.append("retried")
     others = (sent for sent in later if not is_same_request(sent.request, failed.request))

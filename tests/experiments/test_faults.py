@@ -268,6 +268,7 @@ def test_a_write_that_the_cassette_lacks_is_reported_and_never_sent(project, rec
     )
     result = project.pytest("--replay-faults")
     result.stdout.fnmatch_lines(["*went on to a write (POST /orders/1/refund), was stopped at*"])
+    result.stdout.fnmatch_lines(["0 findings from 3 faults. A miss cut 3 runs short.*"])
     assert shop.seen == []
 
 

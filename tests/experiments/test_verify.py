@@ -74,6 +74,25 @@ def test_drift_is_grouped_by_endpoint_and_the_agent_gets_the_recording(project, 
     assert "failed at replay" not in result.stdout.str()
 
 
+@pytest.mark.parametrize(
+    ("now", "drift"),
+    [
+        ({"data": None, "errors": [{"message": "No field n"}]}, "the body now reports an error"),
+        ("<html>", "the body is no longer JSON"),
+    ],
+)
+def test_a_failure_under_status_200_is_drift(project, record, now, drift):
+    routes = record(
+        "shop.post('/graphql', json={'query': 'query Stock { n }'})",
+        {"POST /graphql": {"data": {"n": 1}}},
+        marker="reads=['Stock']",
+    )
+    routes["POST /graphql"] = now
+    result = project.pytest("--replay-verify")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["POST */graphql (Stock): 1 drifted", f"  drift: {drift} *"])
+
+
 def test_no_write_is_sent_nor_a_read_that_depends_on_one(project, record, shop):
     routes = record(
         """
