@@ -122,13 +122,15 @@ def _try(
     subject: Subject, policy: LanePolicy, undoer: Undoer | None = None
 ) -> tuple[Verdict, bool]:
     """Run the turn once. Return how it went, and whether the model was asked."""
-    unknown: list[Request] = []
+    misses: list[Miss] = []
     restored: list[Request] = []
 
     def vary(decision: Decision) -> Decision:
         match decision:
             case Miss(live, "unanswered") if live.lane == "world":
-                unknown.append(live.request)
+                misses.append(decision)
+            case GoLive() if misses:  # The turn is over, even if the agent caught the miss.
+                return misses[0]
             case Replay(interaction) if undoer and interaction.lane == "model":
                 undoer.skip(interaction.request)
             case GoLive(request, "model", instead) if undoer:
@@ -139,13 +141,14 @@ def _try(
 
     outcome = subject.run(Variation(policy, vary))
     went_live = any(sent.lane == "model" for sent in outcome.result.live)
+    unknown = misses[0].live.request if misses else None
     obstacle = _obstacle(outcome, has_unknown_request=bool(unknown))
     if undoer and policy is LIVE_FROM_CHANGE and not restored:
         obstacle = "What has changed is not in the prompt, or the old one is another provider's."
     if obstacle:
         lines = outcome.redact(obstacle).strip().splitlines()[:_MOST_DETAILS]
         return Verdict("error", "could not be tried", [shorten(x, 300) for x in lines]), went_live
-    return _judge(subject, outcome, next(iter(unknown), None)), went_live
+    return _judge(subject, outcome, unknown), went_live
 
 
 def _obstacle(outcome: Outcome, *, has_unknown_request: bool) -> str | None:

@@ -24,12 +24,13 @@ from replay._cassette import files, paths
 from replay._cassette.cassette import Cassette
 from replay._errors import ReplayError
 from replay._experiments import trial_report
+from replay._experiments.experiment import ObservedCase
 from replay._experiments.trial import PARAMETER, AgentRaised, TrialTurn
 from replay._experiments.trial_plan import PLAN_FILE, RESULT_FILE, Plan, Result
 from replay._promote import calling, history
 from replay._promote.project import Agent, describe_agent
 from replay._pytest.experiment_session import ExperimentSession
-from replay._pytest.results import Results
+from replay._pytest.results import CaseResult
 from replay._pytest.summary import observed_cases
 from replay._user_code import is_user_file
 
@@ -51,7 +52,7 @@ def pytest_configure(config: pytest.Config) -> None:
     else:
         folder = config.option.replay_trial_folder
         plan = Plan(**json.loads((folder / PLAN_FILE).read_bytes()))
-        config.pluginmanager.register(_Gatherer(plan, folder / RESULT_FILE))
+        config.pluginmanager.register(_Gatherer(config, plan, folder / RESULT_FILE))
     # The command names the folder of tests first, and the user may have named another since.
     config.args = config.args[-1:]
     tests = paths.absolute(config.invocation_params.dir / config.args[0])
@@ -204,10 +205,13 @@ class _Cases:
 class _Gatherer:
     """Hooks that announce the trial, and write its result for the command."""
 
-    def __init__(self, plan: Plan, file: Path) -> None:
+    def __init__(self, config: pytest.Config, plan: Plan, file: Path) -> None:
+        self._config = config
         self._plan = plan
         self._file = file
-        self._results = Results()
+        self._cases: list[ObservedCase] = []
+        self._model_calls = 0
+        self._failures: dict[str, str] = {}
         self._faults: list[str] = []
 
     @pytest.hookimpl(optionalhook=True)
@@ -223,7 +227,19 @@ class _Gatherer:
             self._faults.append(report.longreprtext)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._results.add(report)
+        if report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            message = crash.message if crash else report.longreprtext
+            self._failures.setdefault(report.nodeid, message)
+        if result := CaseResult.from_report(report):
+            self._cases += observed_cases([result])
+            self._model_calls += result.spending.model_calls
+
+    def pytest_runtest_logfinish(self) -> None:
+        """Drop the setups and teardowns that passed, which pytest keeps to the session's end."""
+        terminal = self._config.pluginmanager.getplugin("terminalreporter")
+        if isinstance(terminal, pytest.TerminalReporter):
+            terminal.stats.pop("", None)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_report_teststatus(self) -> Generator[None, Any, Any]:
@@ -231,15 +247,13 @@ class _Gatherer:
         return category, "", word  # The budget's lines show the progress.
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        results = self._results
-        cases = observed_cases(results.cases)
+        cases = sorted(self._cases, key=lambda case: case.test)
         explained = {c.test for c in cases if any(each.failure for each in c.observations)}
-        for test in sorted(results.failures.keys() - explained):
-            self._faults.append(results.messages[test] or results.failures[test])
+        self._faults += [text for test, text in self._failures.items() if test not in explained]
         experiments = _experiments(session)
         document = {
             "captures": len(self._plan.paths),
-            "model_calls": sum(case.spending.model_calls for case in results.cases),
+            "model_calls": self._model_calls,
             "stopped": experiments.stop_sentence(),
             **trial_report.document(cases),
         }
