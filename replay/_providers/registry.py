@@ -17,6 +17,7 @@ from replay._providers import (
     ollama,
     openai_chat,
     openai_responses,
+    socket_events,
 )
 from replay._providers.base import Provider
 from replay._providers.fields import string
@@ -103,6 +104,10 @@ ENDPOINTS = (
     _endpoint(rf"{_BEDROCK}.+/invoke(?:-with-response-stream)?"),
     _endpoint(r"/publishers/[^/]+/models/[^/]+:(?:rawPredict|streamRawPredict)"),
     _endpoint(r"/v1/moderations", _is_moderation),
+    # WebSockets, whose turns are read from their messages
+    _endpoint(
+        socket_events.PATHS, lambda request: bool(socket_events.protocol_of(request)), methods="GET"
+    ),
     # State that OpenAI keeps
     _endpoint(r"/responses/compact", _with_model_and("input", "previous_response_id")),
     _endpoint(r"/responses/resp_[0-9a-f]{32,}(?:/input_items)?", methods="GET"),

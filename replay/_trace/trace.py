@@ -12,6 +12,7 @@ from replay._errors import ReplayError, ReplayWarning, assertion_with_trace
 from replay._interaction.messages import Interaction
 from replay._interaction.urls import Hosts, without_loopback_port
 from replay._providers.base import Message, Usage
+from replay._providers.socket_turns import with_socket_turns
 from replay._text import plural
 from replay._trace.assertions import Checks, Expected, Regex
 from replay._trace.delegation import Delegation
@@ -81,6 +82,7 @@ class Trace:
         hosts: Hosts | None = None,
         on_use: Callable[[Use], None] = lambda use: None,
     ) -> None:
+        interactions = with_socket_turns(interactions)
         self._sent = [sent for sent in interactions if not (sent.spare or sent.aside)]
         self._entries = read_entries(filter(is_in_trace, self._sent), output_tools)
         self._whole = _WholeRun(self._sent, self._entries)

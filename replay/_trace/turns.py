@@ -230,4 +230,6 @@ def _quotes(text: str, words: str, earlier_words: str) -> bool:
 
 def _is_read(interaction: Interaction) -> bool:
     request = interaction.request
+    if request.is_websocket:
+        return False
     return request.method in SAFE_METHODS or registry.is_pure(request)

@@ -8,8 +8,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from replay._interaction import urls
 from replay._interaction.messages import Interaction, Request, Response
+from replay._interaction.websocket import messages_of
 from replay._providers import payloads, registry
 from replay._providers.fields import Object, first, obj, objs, string
+from replay._providers.socket_events import guess_protocol
 from replay._trace.declared_tools import watched_names
 from replay._trace.steps import Entry, FailedStep, Step, WorldRequest, provider_for
 from replay._trace.text_calls import ANSWERS
@@ -177,6 +179,8 @@ def _calls_a_model(interaction: Interaction) -> bool:
     """Whether a world request plainly asked an LLM for a turn, and got one."""
     request = interaction.request
     response = interaction.response
+    if request.is_websocket:
+        return guess_protocol(messages_of(interaction)) is not None
     if request.method not in ("POST", "CALL") or response is None:
         return False
     if response.status != 200 or not response.body or _gives_no_turn(request):
