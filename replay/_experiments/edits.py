@@ -308,6 +308,8 @@ class _Merge:
             added = new[came.start : came.stop]
             if removed or added:
                 title = place_of([*added, *removed][0]).title
+                if len(removed) + len(added) > 1:
+                    title += " and what follows it"
                 anchor = fingerprint(old[max(gone.start - 1, 0) : gone.stop])
                 edit = self._edit(title, anchor, _texts(removed), _texts(added))
                 merged += self._restored(removed, added) if self._chooses_old(edit) else added
