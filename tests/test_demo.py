@@ -44,6 +44,7 @@ def test_the_demo_tells_its_stories_and_leaves_the_checkout_alone(checkout, monk
     assert "def test_skipped_check(agent_run):" in demo.stdout
     assert demo.stdout.count("# Scripted: ") == 2
     assert "check_return_policy is now called before check_refund_status" in demo.stdout
+    assert "trial of 20 captures: 16 the same; 4 now call check_refund_status" in demo.stdout
     assert "1 of 3 edits makes the test fail" in demo.stdout
     assert len(demo.stdout.splitlines()) <= 140
     assert contents(checkout) == before
