@@ -42,11 +42,18 @@ def bug_to_test(stage):
     stage.run(f"cat {test}", quote=[r"(?s:@pytest.*\))"])
     stage.run(f"pytest {test}", exits=1, quote=[CAUGHT])
 
-    stage.say("Fix the prompt and re-record. The scripted model is live; the world stays frozen.")
+    stage.say("Fix the prompt, and try it on all twenty. The model is live; the world is frozen.")
     call = 'call = { tool = "check_refund_status", order_id = "2293" }'
     stage.edit("examples/prompts/loose.toml", 'order 2293?"', f'order 2293?"\n{call}')
     rerecord = f"pytest {test} --replay-record=changed"
     with stage.live_model():
+        stage.run(
+            "replay trial captures --agent examples.agent:reply",
+            exits=1,
+            quote=["0 live world calls", "16 the same; 4 now call check_refund_status"],
+        )
+
+        stage.say("Only the four that skipped the check have changed. Re-record the test.")
         stage.run(rerecord, exits=1, quote=["cannot answer GET", r"agent_run\.world\.stub"])
 
         stage.say("Production never made that request, so the test says what the shop answers.")
