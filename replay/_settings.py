@@ -27,6 +27,7 @@ Regexes = Collection[str | re.Pattern[str]]
 
 _PREFIX = "REPLAY_"
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_VCR_MODES = {"once": "new", "new_episodes": "changed", "rewrite": "all"}
 # A nearer setting takes the place of a farther one, but none may undo redaction.
 _ADDED_UP = ("redact", "redact_text")
 
@@ -120,12 +121,13 @@ def validate_settings(values: Mapping[str, Any], where: str) -> dict[str, Any]:
 
 def _one_of(*choices: str) -> Callable[[Any], str]:
     def read(value: Any) -> str:
-        if value not in choices:
-            listed = ", ".join(map(repr, choices))
-            raise ValueError(
-                f"must be one of {listed}, not {value!r}.{did_you_mean(str(value), choices)}"
-            )
-        return str(value)
+        word = str(value).strip().lower()
+        if isinstance(value, str) and word in choices:
+            return word
+        hint = did_you_mean(word, choices)
+        if _VCR_MODES.get(word) in choices:
+            hint = f" For vcrpy's {word!r}, use {_VCR_MODES[word]!r}."
+        raise ValueError(f"must be one of {', '.join(map(repr, choices))}, not {value!r}.{hint}")
 
     return read
 

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import httpx
 import pytest
 
 import replay
@@ -82,3 +83,19 @@ def test_errors_name_the_file_or_the_variable(monkeypatch):
 def test_a_file_that_windows_saved(encoding):
     Path("pyproject.toml").write_bytes('[tool.replay]\r\nredact = ["é"]\r\n'.encode(encoding))
     assert settings().redact == ("é",)
+
+
+def test_a_mode_is_taken_in_any_case_and_vcrpys_points_to_ours():
+    assert settings(record=" Changed", live_world="READS") == settings(
+        record="changed", live_world="reads"
+    )
+    assert resolve_config({"record": "None"}, flags={"record": "all"}).settings.record == "none"
+    with pytest.raises(ReplayError, match="For vcrpy's 'once', use 'new'"):
+        settings(record="once")
+
+
+def test_a_cassettes_path_may_start_at_the_home_folder(monkeypatch, tmp_path, server):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    with replay.use("~/c.json", record="all"):
+        httpx.get(server.url)
+    assert (tmp_path / "home/c.json").exists()

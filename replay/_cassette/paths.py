@@ -37,8 +37,8 @@ def ignore_in_git(take: Path) -> None:
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
-    """Return the absolute path, without resolving symlinks."""
-    return Path(os.path.abspath(path))
+    """Return the absolute path, with `~` expanded and symlinks left as they are."""
+    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def display_path(path: Path) -> str:
