@@ -25,7 +25,7 @@ from replay._experiments.experiment import (
     Variation,
     model_calls,
 )
-from replay._experiments.trial_plan import Plan
+from replay._experiments.trial_plan import Plan, exception_class, is_incomplete
 from replay._experiments.trial_report import SAME, TriedTurn, Verdict, report
 from replay._interaction import urls
 from replay._interaction.json_body import to_text
@@ -88,9 +88,9 @@ def investigate(subject: Subject) -> Iterator[Observation]:
     """Yield what became of the turn, and then its control's outcome if one was asked for."""
     turn: TrialTurn = subject.parameters[PARAMETER]
     capture = subject.cassette
-    verdict = Verdict("left out", "were cut short in production, and left out")
+    verdict = Verdict("left out", "cut short in production, and left out")
     went_live = False
-    if not capture.origin.cut_short:
+    if not is_incomplete(capture):
         verdict, went_live = _try(subject, LIVE_FROM_CHANGE)
     called = search.calls_of(search.steps_of(capture, subject.settings))
     question = redactor_for(subject.settings).value(capture.origin.input) or ""
@@ -177,7 +177,9 @@ def _judge(subject: Subject, outcome: Outcome, unknown: Request | None) -> Verdi
     raised = None
     if isinstance(outcome.error, AgentRaised) and outcome.error.__cause__ and not unknown:
         raised = outcome.redact(snapshot_exception(outcome.error.__cause__))
-    raises_anew = bool(raised) and _class_of(raised) != _class_of(capture.origin.exception)
+    raises_anew = bool(raised) and exception_class(raised) != exception_class(
+        capture.origin.exception
+    )
     findings = list(comparison.behaviour)
     if unknown or raises_anew:
         findings = [finding for finding in findings if finding.kind not in _NEED_THE_END]
@@ -185,16 +187,16 @@ def _judge(subject: Subject, outcome: Outcome, unknown: Request | None) -> Verdi
     phrases = _phrases(findings, _OF_CALLS) or _phrases(findings, _OF_THE_REST)
     details = [outcome.redact(str(finding)) for finding in findings[:_MOST_DETAILS]]
     if unknown and capture.origin.imported and not phrases:
-        return Verdict("left out", "were imported without their tools' traffic, and need stubs")
+        return Verdict("left out", "imported without tool traffic, and left out")
     if unknown:
         shown = replace(unknown, url=outcome.redact(unknown.url))
         phrases = phrases or [f"now make a new request, {_endpoint(shown)}"]
         details += _about_unknown(shown, capture)
     elif raised and raises_anew:
-        phrases.append(f"now raise {_class_of(raised)}")
+        phrases.append(f"now raise {exception_class(raised)}")
         details.append(shorten(raised, 300))
     elif capture.origin.exception and not raised:
-        phrases.append(f"no longer raise {_class_of(capture.origin.exception)}")
+        phrases.append(f"no longer raise {exception_class(capture.origin.exception)}")
     if not phrases:
         return SAME
     return Verdict("changed", " and ".join(phrases), details)
@@ -242,8 +244,3 @@ def _about_unknown(request: Request, capture: Cassette) -> Sequence[str]:
             setting = f'hosts = {{ "{theirs}" = "{host}" }}'
             return [*lines, f"If these hosts are one service, set {setting} under [tool.replay]."]
     return lines
-
-
-def _class_of(exception: str | None) -> str:
-    """Return the class's own name, which stays the same if its module moves or is `__main__`."""
-    return (exception or "").partition(":")[0].rpartition(".")[2]

@@ -22,6 +22,8 @@ PLAN_FILE = "plan.json"
 RESULT_FILE = "result.json"
 
 _MOST_ROUTES = 500
+# These end a turn from outside, as when the customer hangs up.
+_INTERRUPTIONS = ("CancelledError", "GeneratorExit", "KeyboardInterrupt", "SystemExit")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,17 @@ class Result:
     interrupted: bool
 
 
+def exception_class(exception: str | None) -> str:
+    """Return the class's own name, which stays the same if its module moves or is `__main__`."""
+    return (exception or "").partition(":")[0].rpartition(".")[2]
+
+
+def is_incomplete(capture: Cassette) -> bool:
+    """Whether the agent would go further than the capture does, even if nothing had changed."""
+    origin = capture.origin
+    return bool(origin.cut_short) or exception_class(origin.exception) in _INTERRUPTIONS
+
+
 def survey(
     store: Store, paths: Sequence[str], project: Project, settings: Settings
 ) -> tuple[dict[str, Any], int]:
@@ -60,7 +73,7 @@ def survey(
     routes: dict[str, Interaction] = {}
     output_tools: dict[str, None] = {}
     for _, capture in search.read_each(store, paths, search.load_capture):
-        if isinstance(capture, ReplayError) or capture.origin.cut_short:
+        if isinstance(capture, ReplayError) or is_incomplete(capture):
             continue  # Its own case reports it.
         calls += model_calls(capture)
         output_tools |= dict.fromkeys(capture.output_tools)

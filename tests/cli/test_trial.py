@@ -8,6 +8,7 @@ import shlex
 import signal
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 from subprocess import PIPE, Popen
 
@@ -46,9 +47,9 @@ def capture(project, model, shop, monkeypatch):
     """Captures a turn for each question, and then forgets the servers' traffic."""
     monkeypatch.syspath_prepend(project.root)
 
-    def capture(*questions, **options):
+    def capture(*questions):
         agent = importlib.import_module("shop_agent")
-        recorder = replay.Recorder(STORE, **options)
+        recorder = replay.Recorder(STORE)
         for question in questions:
             with recorder.capture(f"chat-{QUESTIONS.index(question)}", input=question):
                 agent.reply(question)
@@ -94,13 +95,17 @@ def outcomes(document):
 
 def test_with_nothing_changed_nothing_is_live_and_no_other_test_runs(capture, project, model, shop):
     capture(*QUESTIONS)
+    recorder = replay.Recorder(STORE)
+    with pytest.raises(asyncio.CancelledError), recorder.capture("gone", input="Hi"):
+        raise asyncio.CancelledError
+    assert recorder.flush(PATIENCE)
     project.tests("def test_other():\n    open('ran', 'w').close()")
     project.write("cassettes/tests/test_gone/test_gone.json", '{"format": 2, "interactions": []}')
 
     code, out, err = trial(AGENT)
 
     assert code == 0, out + err
-    assert "trial of 5 captures: 5 the same\n" in out
+    assert "trial of 6 captures: 5 the same; 1 cut short in production" in out
     assert "no live calls" in out
     assert "orphans" not in out
     assert (model.seen, shop.seen) == ([], [])
@@ -229,12 +234,15 @@ def test_what_the_agent_raises_or_newly_requests_is_a_finding(capture, project):
     project.write(
         "new_agent.py",
         """
-        import os, httpx
+        import os, httpx, shop_agent
 
         def reply(question):
             if question == "Hi":
                 raise KeyError("name")
-            httpx.get(os.environ["SHOP_URL"] + "/customers/77")
+            try:
+                httpx.get(os.environ["SHOP_URL"] + "/customers/77")
+            except BaseException:
+                shop_agent.reply("Hi")
         """,
     )
 
@@ -245,6 +253,28 @@ def test_what_the_agent_raises_or_newly_requests_is_a_finding(capture, project):
         "now raise KeyError": 1,
         "now make a new request, GET /customers/*": 1,
     }
+    assert document["model_calls"] == 0
+
+
+def test_a_store_at_a_url_and_another_host_than_productions(capture, project):
+    pytest.importorskip("fsspec")
+    capture("My order?")
+    with replay.use("cassettes/known.json", record="all"):
+        importlib.import_module("shop_agent").reply()
+    [file] = STORE.glob("*.msgpack")
+    made = replay.load(file)
+    moved = [
+        replace(each, request=replace(each.request, url="https://shop.test/orders/1"))
+        if each.lane == "world"
+        else each
+        for each in made.interactions
+    ]
+    replace(made, interactions=moved).save(file)
+
+    done = spawn("trial", f"local://{STORE.resolve()}", AGENT, *ONLY_OUR_PLUGIN)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert b"replay promote local://" in done.stdout
 
 
 def test_a_model_that_is_down_is_an_error_and_no_change(changed, model):
