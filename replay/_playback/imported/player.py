@@ -5,7 +5,6 @@ take is an ordinary cassette.
 """
 
 import hashlib
-import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -36,7 +35,7 @@ from replay._providers import gemini, openai_chat, registry
 from replay._providers.base import Reply
 from replay._providers.fields import Object, obj, objs
 from replay._settings import Settings
-from replay._trace.trace import Trace
+from replay._text import shorten
 
 _CALL_ID = re.compile(r"[\w-]{1,40}", re.ASCII)  # What every provider takes back.
 
@@ -63,8 +62,9 @@ class ImportedPlayer(Player):
             self.earlier_turns = _EarlierTurns(
                 self.recordings, self.matcher, settings.from_turn, settings.output_tools
             )
-        trace = Trace(cassette.interactions, redact=redact)
-        self.results = ToolResults(trace, self.reads, settings.reads, self.matcher.variables.filled)
+        self.results = ToolResults(
+            cassette.interactions, self.reads, settings.reads, self.matcher.variables.filled
+        )
 
     def departs_from_cassette(self) -> bool:
         """Always true, so that the first re-recording makes the cassette an ordinary one."""
@@ -85,7 +85,7 @@ class ImportedPlayer(Player):
         inner = unwrapped(value)
         if inner is value or next(filter(None, formats), None) is not gemini.PROVIDER:
             return result.text
-        return inner if isinstance(inner, str) else to_text(inner)
+        return tool_results.as_text(inner)
 
     def _replay(self, index: int, live: NormalizedRequest) -> Replay:
         recorded = self.recordings.interactions[index]
@@ -185,22 +185,21 @@ class ImportedExplainer(MissExplainer):
         request = live.request
         player = self._player
         name, _ = tool_results.called(request)
-        if name is not None:
-            recorded = [_call(each) for each in player.results.all if each.name == name]
-            known = "; ".join(dict.fromkeys(recorded)) or f"no tool named {name}"
-            return ["", self._redactor.text(f"  Its source kept results for: {known}"), *lead, stub]
+        if recorded := [_call(each) for each in player.results.all if each.name == name]:
+            known = self._redactor.text("; ".join(dict.fromkeys(recorded)))
+            return ["", f"  The source kept results for: {shorten(known, 300)}", *lead, stub]
         result = player.results.likeliest(request, player.latest_reply().calls)
         if result is None or "jsonrpc" in request.fields:
             return [*lead, stub]
         text = self._redactor.text(player.result_text(result))
         value = parsed(text)
-        body = f"text={json.dumps(text, ensure_ascii=False)}"
+        body = f"text={text!r}"
         if isinstance(value, dict | list):
             body = f"json={value!r}"
         return [
             "",
-            f"The source kept no HTTP, only what {self._redactor.text(_call(result))} gave the "
-            "model. If the tool passes its response on as it is, add this to the test:",
+            f"The source kept only what {self._redactor.text(_call(result))} gave the model.",
+            "If the tool passes this answer on as it is, add to the test:",
             f"{stub.removesuffix('json={...})')}{body})",
         ]
 

@@ -5,14 +5,14 @@ that the model was then sent, so those are matched by the tool's name and argume
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
 from urllib.parse import unquote_plus
 
 from replay._interaction.json_body import to_text
-from replay._interaction.messages import Request, Response
+from replay._interaction.messages import Interaction, Request, Response
 from replay._matching.classify import Reads
 from replay._playback.imported import RESULT_TYPE
 from replay._playback.imported.common_form import parsed
@@ -40,13 +40,13 @@ class ToolResults:
     """The results of one run's cassette. `fill` gives a text's variables their values."""
 
     def __init__(
-        self, trace: Trace, reads: Reads, named_reads: Collection[str], fill: Callable[[str], str]
+        self,
+        interactions: Sequence[Interaction],
+        reads: Reads,
+        named_reads: Collection[str],
+        fill: Callable[[str], str],
     ) -> None:
-        self.all = [
-            ToolResult(call.name, obj(call.args), call.result, call.step)
-            for call in trace.tool_calls
-            if call.result is not None
-        ]
+        self.all = list(_results_in(interactions))
         self._reads = reads
         self._read_tools = {name.rpartition(".")[2] for name in named_reads}
         self._fill = fill
@@ -73,7 +73,7 @@ class ToolResults:
         self._has_other_write = True
 
     def likeliest(self, request: Request, asked: Sequence[Call]) -> ToolResult | None:
-        """Guess which of the model's latest calls an HTTP request serves, and return its result."""
+        """Guess which of the model's latest calls another request serves, and return its result."""
         words = set(_words(unquote_plus(f"{request.url.split('/', 3)[-1]} {request.text}")))
 
         def likeness(result: ToolResult) -> tuple[float, int]:
@@ -109,6 +109,24 @@ class ToolResults:
             each.step == read.step or each.is_used == (each.step < read.step) for each in writes
         )
         return not self._has_other_write and all(same)
+
+
+def _results_in(interactions: Sequence[Interaction]) -> Iterator[ToolResult]:
+    """Yield each call's result: the one that the model was sent, or else the tool's own."""
+    own = [each for each in interactions if each.request.is_tool_call]
+    for call in Trace(interactions, redact=str).tool_calls:
+        text = call.result
+        for each in own:
+            is_same = (each.request.function_name, each.request.fields) == (call.name, call.args)
+            if text is None and is_same and each.response:
+                text = as_text(each.response.json())
+        if text is not None:
+            yield ToolResult(call.name, obj(call.args), text, call.step)
+
+
+def as_text(result: Any) -> str:
+    """Return a result as a model is sent it."""
+    return result if isinstance(result, str) else to_text(result)
 
 
 def called(request: Request) -> tuple[str | None, Object]:
