@@ -64,8 +64,13 @@ _FLAG_IN_LIST = Regex(r"""(["'])--([\w-]{1,100}+)\1\s*+,\s*+(?=["'][^-])""")
 # The field of a record that holds its name, and the one that holds its value.
 _LABEL_FIELD = Regex(
     r"(?i)\w*(?:name|key)|field|label|id|type|selector|setting|property|variable|header"
+    r"|element|locator|placeholder|title|param(?:eter)?|option|attribute"
 )
 _VALUE_FIELD = Regex(r"(?i)\w*value|val")
+# Fields that hold a record's value in some records, and a description in others.
+_TEXT_FIELD = Regex(r"(?i)text|content|data|default|input|answer")
+# The names of fields that hold a public fact about a credential.
+_PUBLIC_FIELD = Regex(r"(?i).*(?:id|name|user|arn|ref|account|address|fingerprint|public.*)")
 # A member that says that its record's value is secret, whatever the record's name.
 _SECRET_FLAG = Regex(r"""(?i)(?:type["']\s*+:\s*+["']securestring|sensitive["']\s*+:\s*+true)""")
 # The fields of an object under a secret name, as in {"password": {"value": ...}}.
@@ -178,11 +183,11 @@ class SecretFields:
                 yield from self.in_pairs(text, at, pairs.end())
         elif label := self._label_of_record(name, text, at):
             for member, start in _members(text, _start_of_object(text, at)):
-                if _VALUE_FIELD.compiled.fullmatch(member) or (name, member) == (
-                    "selector",
-                    "text",
-                ):
+                is_typed_in = name == "selector" and member == "text"
+                if is_typed_in or _VALUE_FIELD.compiled.fullmatch(member):
                     yield from self._in_named(label, text, start)
+                elif _TEXT_FIELD.compiled.fullmatch(member) and text.startswith(('"', "'"), start):
+                    yield from self.in_quotes(label, text, start, Secrecy.IF_RANDOM)
         yield from self._in_named(name, text, at)
 
     def in_arguments(self, text: str, start: int, end: int) -> Iterator[Edit]:
@@ -204,14 +209,16 @@ class SecretFields:
             if (is_setting and is_one_word and not is_name) or looks_random(value):
                 yield from self.in_quotes(name, text, pair.end())
 
-    def in_quotes(self, name: str, text: str, at: int) -> Iterator[Edit]:
+    def in_quotes(
+        self, name: str, text: str, at: int, at_most: Secrecy = Secrecy.SECRET
+    ) -> Iterator[Edit]:
         """Find the edits of the value whose opening quote is at `at`."""
         match = _QUOTED.compiled.match(text, at)
         assert match
         inner = Unescaped.json_string(match[1] or match[2] or "")
         around = text[max(at - 60, 0) : match.end() + 60]
         if not self._is_model_token(name, around):
-            edits = self.in_value(name, inner.text, "field")
+            edits = self.in_value(name, inner.text, "field", at_most)
             yield from shifted(map(inner.restore, edits), at + 1)
 
     def learn(self, secret: str) -> None:
@@ -244,7 +251,13 @@ class SecretFields:
         if not _LABEL_FIELD.compiled.fullmatch(name[-40:]):
             return ""
         label = _peek(_STRING, text, at)[1:-1]
-        return label if self._names.secrecy(label, "field") else ""
+        if self._names.secrecy(label, "field"):
+            return label
+        if name == "name" and _SESSION_COOKIE.compiled.search(label):
+            members = {member for member, _ in _members(text, _start_of_object(text, at))}
+            if "domain" in members:  # A cookie, as browsers and their drivers export it.
+                return "cookie"
+        return ""
 
     def _in_named(self, name: str, text: str, at: int) -> Iterator[Edit]:
         """Find the edits of a value of any type, by its name alone."""
@@ -264,10 +277,17 @@ class SecretFields:
             for member, start in _members(text, at):
                 holds_value = _INNER_FIELD.compiled.fullmatch(member)
                 is_entry = is_collection and not _SCHEMA_KEYWORD.compiled.fullmatch(member)
-                if (holds_value or is_entry) and text.startswith(('"', "'"), start):
+                if not text.startswith(('"', "'"), start):
+                    continue
+                if holds_value or is_entry:
                     yield from self.in_quotes(name, text, start)
-        elif text[at : at + 1].isdigit() and _NUMERIC_PASSWORD.compiled.search(name):
-            yield from self._in_non_string(text, at)
+                elif secrecy >= Secrecy.IF_RANDOM and not _PUBLIC_FIELD.compiled.fullmatch(member):
+                    yield from self.in_quotes(name, text, start, Secrecy.IF_GENERATED)
+        elif text[at : at + 1].isdigit():
+            # In password_min_length, only the last word says what the number is.
+            telling = name if secrecy is Secrecy.SECRET else words_of(name)[-1]
+            if _NUMERIC_PASSWORD.compiled.search(telling):
+                yield from self._in_non_string(text, at)
 
     def _is_model_token(self, name: str, around: str) -> bool:
         """Whether a field named just `token` holds a piece of a model's text."""
@@ -324,6 +344,8 @@ class FreeTextSecrets:
         if mention.is_loose:
             if not looks_random(value) or is_expression(value):
                 return
+            if value.lower().rstrip("0123456789") == mention.name.lower().rstrip("0123456789"):
+                return  # The next in a list of fields: password1, password2.
             at_most = Secrecy.IF_RANDOM
         elif not mention.is_quoted and not self._may_be_literal(value):
             at_most = Secrecy.IF_GENERATED

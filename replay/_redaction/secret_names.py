@@ -2,6 +2,7 @@
 
 A name is read as words, so `X-API-Key`, `apiKey` and `API_KEY` are alike. Its last word decides,
 with the word before it. Words such as `confirmation` and `2` are first taken off the end.
+A plain name with other words after it, as in `API_KEY_OPENAI`, is a doubtful one.
 """
 
 from collections.abc import Iterable
@@ -21,6 +22,13 @@ _QUALIFIERS = _words(
     "confirmation confirm confirmed conf again repeat repeated retype verify verification check "
     "new old current value val text string str plain plaintext raw hash digest base b hex data "
     "prod production dev staging test live"
+)
+# Words after a secret's name that make it the name of a fact about the secret.
+_ATTRIBUTES = _words(
+    "id ids uid uuid name names arn ref url uri path file dir type kind format version by at "
+    "prefix suffix last hint fingerprint thumbprint policy algorithm algo method scheme encoding "
+    "address mint contract owner user username label field header env var selector request "
+    "ticket"
 )
 # First words that make a name a question or an action: is_secret, forgot_password.
 _VERBS = _words(
@@ -86,11 +94,13 @@ _AUTHENTICATING = ("auth", "cookie", "api_key", "apikey", "subscription_key", "_
 # For the cheap look, in lower case. A text that holds one of these is read closely.
 _RARE_HINTS = (
     *("secret", "passw", "pw", "psw", "psk", "cred", "jwt", "cookie", "bearer", "senha", "kennw"),
-    *("wachtw", "contrase", "verifier", "totp", *COMMAND_HINTS),
+    *("wachtw", "contrase", "verifier", "totp", "api_key", "apikey", "api key"),
+    *COMMAND_HINTS,
 )
 _END_OF_NAME = (
     r"(?:[_.-]?(?:\d|id\b|va|te|st|pl|ra|ha|ba|b6|he|da|pr|de|li|ne|ol|cu|co|ag|re|ve|ch)\w{0,12}+)?"
-    r"(?:[\\\"'>\]<*`\r\n,()]|[ \t]*+[:=]| (?:is )?[\\\"'`]*+[^\s\"]{8})"
+    r"(?:[\\\"'>\]<*`\r\n,()]|[ \t]*+[:=]| (?:is )?[\\\"'`]*+[^\s\"]{8}"
+    r"|\\t|\t| [|(→-]| (?:for|of|to|was|will) )"
 )
 # These are in most traffic, so what follows must fit too. Each regex begins with its hint, which
 # makes the search as quick as that for a plain text.
@@ -109,6 +119,10 @@ _COMMON_HINTS = {
     }.items()
 }
 _WORD_OF_NAME = Regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-zñ]+|[0-9]+")
+# Two words with nothing between them, as in oldpass and authkey.
+_JOINED_WORDS = Regex(
+    f"({'|'.join(sorted(_PLAIN_BEFORE_PASS | _PLAIN_BEFORE_KEY))})(pass|pwd?|key)"
+)
 _LONGEST_NAME = 100
 
 
@@ -179,13 +193,29 @@ def _built_in_secrecy(name: str, place: ScanPosition) -> Secrecy:
     if name in ("ClientToken", "clientToken"):
         return Secrecy.NONE
     words = words_of(name)
+    if words and (joined := _JOINED_WORDS.compiled.fullmatch(words[-1])):
+        words[-1:] = joined.groups()
     secrecy = _secrecy_of_words(words, place, is_variable=name.isupper())
     while len(words) > 1 and not secrecy and (words[-1] in _QUALIFIERS or words[-1].isdigit()):
         words.pop()
         secrecy = _secrecy_of_words(words, "field", is_variable=name.isupper())
+    secrecy = secrecy or _secrecy_of_first_words(words, is_variable=name.isupper())
     if place != "header" and len(words) > 1 and words[0] in _VERBS:
         return min(secrecy, Secrecy.IF_RANDOM)
     return secrecy
+
+
+def _secrecy_of_first_words(words: list[str], *, is_variable: bool) -> Secrecy:
+    """Decide about a name whose last words may only say what the secret is for."""
+    for count in range(len(words) - 1, 0, -1):
+        if words[count] in _ATTRIBUTES:
+            break
+        secrecy = _secrecy_of_words(words[:count], "field", is_variable=False)
+        if secrecy is Secrecy.SECRET and words[count - 1].startswith("pass"):
+            return Secrecy.IF_RANDOM
+        if secrecy is Secrecy.SECRET or (is_variable and secrecy):
+            return Secrecy.IF_GENERATED
+    return Secrecy.NONE
 
 
 def _secrecy_of_words(words: list[str], place: ScanPosition, *, is_variable: bool) -> Secrecy:
@@ -203,6 +233,8 @@ def _secrecy_of_words(words: list[str], place: ScanPosition, *, is_variable: boo
         return Secrecy.SECRET
     if last in ("token", "secret", "pass", "key"):
         return _secrecy_of_ambiguous(before, last, is_variable=is_variable)
+    if last == "auth" and is_variable:
+        return Secrecy.IF_GENERATED
     if whole.endswith(_DOUBTFUL_ENDINGS) or whole in ("auth", "authorization", "secretid"):
         return Secrecy.IF_RANDOM
     if place == "query" and last in _DOUBTFUL_IN_QUERY:

@@ -18,6 +18,12 @@ _LINE_END = r"(?=[ \t]*+(?:[\r\n#]|\Z))"
 # The rest of one command, which may go on over lines that end in a backslash.
 _ARGUMENTS = r"\b(?:[^\r\n|;&]|(?<=\\)\n){0,200}?[ \t]"
 _SECRET_WORD = r"(?:password|passwd|passphrase|passcode|pwd|secret|(?:auth)?token|key)"
+_NAME_IN_WORDS = (
+    r"\b(?P<name>(?:(?:api|access|secret|private|license|page|next|public|cache|idempotency"
+    rf"|primary|foreign|partition|sort|object) )?{_SECRET_WORD})"
+)
+# A word without the punctuation that ends its sentence.
+_LOOSE_WORD = r"(?P<value>[^\s`\"'<>\\]{7,4096}[^\s`\"'<>\\.,;:)*?|])"
 _NAME_HINTS = ("pass", "pw", "secret", "token", "key", "auth")
 
 
@@ -60,6 +66,13 @@ _COMMANDS = (
     _Idiom(
         ("curl ",),
         rf"""curl{_ARGUMENTS}(?:-u|--user) ["']?(?P<value>[\w-]{{16,200}}+):(?![^\s"'])""",
+        is_loose=True,
+    ),
+    # Any program: a user's flag and then a password's, or one flag for both.
+    _Idiom((" -p ",), rf" -[uU] ?[\w.@-]{{1,100}}+{_ARGUMENTS}-[pP] {_WORD}", is_loose=True),
+    _Idiom(
+        (" -u ", " -a ", " --user", " --auth", " --cred"),
+        rf"""(?<= )(?:-[ua]|--(?:user|auth|cred)[a-z]{{0,8}}+)[ =]["']?[\w.@-]{{1,100}}+:{_WORD}""",
         is_loose=True,
     ),
     # SQL, and connection strings that are no URL
@@ -110,6 +123,23 @@ _IDIOMS = (
         r"(?:auth ?= ?|(?:Basic|Digest)Auth\(?|Credentials?\(?)[(\[]"
         rf"[^,()\r\n]{{1,100}}+, ?{_QUOTED}[)\]]",
     ),
+    _Idiom(
+        ("auth", "credential"),
+        r"(?:[aA]uth(?:enticate)?|Credentials?)\((?:[^,()\r\n]{1,100}+, ?){0,3}" rf"{_QUOTED}\)",
+        is_loose=True,
+    ),
+    # Any syntax in which only punctuation or tags part a name from its value: a table's cells, a
+    # call's arguments, an arrow, or a label on the line above.
+    _Idiom(
+        _NAME_HINTS,
+        r"(?i)(?<![\w./-])(?=[\w.-]{0,60}?(?:pass|pw|secret|token|key))"
+        r"(?P<name>(?:api |access |secret )?[\w.-]{2,100}+)"
+        r"""(?:["'`*\])]{0,3}+:?[ ]{0,40}+(?:[|\t(→]|-?->|<-|[-\u2013\u2014] |(?<=:)\r?\n)"""
+        r"""|["'],|(?<=[a-z]),(?= ["'])|:?(?:</\w{1,9}>:?\s{0,40}+){1,3}+)"""
+        r"""(?:[\s"'`*]|<\w{1,9}+(?: [^<>]{0,100}+)?>){0,40}+"""
+        rf"""(?={_LOOSE_WORD}(?![\w"']++ ?[:=]))""",
+        is_loose=True,
+    ),
     # Records of a name and a value, in YAML, HCL and XML
     _Idiom(
         ("value",),
@@ -135,10 +165,23 @@ _IDIOMS = (
     # Sentences
     _Idiom(
         _NAME_HINTS,
-        rf"(?i)\b(?P<name>(?:(?:api|access|secret|private|license|page|next|public|cache) )?"
-        rf"{_SECRET_WORD})(?:\**+:\**+| is:?| (?:was |has been )?(?:re)?set to)? [`*\"']{{0,2}}+"
-        r"(?P<value>[^\s`\"'<>\\]{7,4096}[^\s`\"'<>\\.,;:)*?])",
+        rf"(?i){_NAME_IN_WORDS}(?:\**+:\**+| is:?| (?:was |has been )?(?:re)?set to)? "
+        rf"[`*\"']{{0,2}}+{_LOOSE_WORD}",
         is_loose=True,
+    ),
+    # The name, perhaps a phrase that says whose it is, and a verb or a colon.
+    _Idiom(
+        _NAME_HINTS,
+        rf"(?i){_NAME_IN_WORDS}"
+        r"(?: (?:for|of|to|on|from|you|we)(?: [\w@.'-]{1,40}+){1,5}?| \([^()\r\n]{1,40}+\))?"
+        r"(?::| (?:is|was|will be|should be)(?: now| still)?:?"
+        r"|(?: was| has been)? (?:changed|updated|rotated) to|(?<=word) to) "
+        rf"[`*\"']{{0,2}}+{_LOOSE_WORD}",
+        is_loose=True,
+    ),
+    _Idiom(
+        ("passw", "passphrase"),
+        r"""(?i)\bpass(?:word|phrase) (?:is|to) ["'`](?P<value>[^\s"'`]{6,100}+)["'`]""",
     ),
 )
 # Every other idiom holds a secret's name, for which there is a cheap look already.

@@ -10,6 +10,11 @@ from replay._redaction.scanner import MARKER, Regex
 _SWITCH = Regex(r"[A-Za-z](?=[0-9])|[0-9](?=[A-Za-z])|[a-z](?=[A-Z](?![a-z]{2}))")
 _LONG_PIECE = Regex(r"[A-Za-z0-9]{5,}+")
 _UNPRONOUNCEABLE = Regex(r"(?i)[b-df-hj-np-tv-xz]{6}")
+# Words in capitals with numbers between them, as in the coupon SUMMER2024SALE50OFF.
+_WORDS_AND_NUMBERS = Regex(
+    r"(?=.*[G-Z])(?:(?=[A-Z]{3})(?:[B-DF-HJ-NP-TV-XZ]{0,3}+[AEIOUY]{1,2}+)++"
+    r"[B-DF-HJ-NP-TV-XZ]{0,3}+(?![A-Z])|[0-9]{2,4}+(?![0-9])|[_-])++"
+)
 _KEY_CHARACTERS = Regex(r"[A-Za-z0-9_+/=.~-]++")
 _UUID = Regex(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PUBLIC_VALUE = Regex(
@@ -58,6 +63,8 @@ def looks_generated(value: str) -> bool:
     """Whether a value is long, and random throughout, as a key that a service issues is."""
     sample = value[:_SAMPLE]
     if len(value) < 16 or not _KEY_CHARACTERS.compiled.fullmatch(sample):
+        return False
+    if _WORDS_AND_NUMBERS.compiled.fullmatch(sample):
         return False
     switches = len(_SWITCH.compiled.findall(sample))
     return switches >= max(3, len(sample) // 8) and looks_random(value)

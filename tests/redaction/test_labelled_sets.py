@@ -14,8 +14,10 @@ from tests.support.secret_traffic import OPAQUE, after, received
     [
         ("first-secrets", 302, 4),
         ("first-harmless", 309, 2),
-        ("second-secrets", 108, 8),
+        ("second-secrets", 108, 5),
         ("second-harmless", 107, 2),
+        ("third-secrets", 100, 12),
+        ("third-harmless", 100, 3),
     ],
 )
 def test_the_published_counts_hold(name, size, errors):
