@@ -148,7 +148,7 @@ class _Comparison(JsonDiff):
                 self._live.request, key, old, new
             )
         if isinstance(old, str) and PLACEHOLDER.compiled.fullmatch(old):
-            return self._same_text(old, to_text(new))
+            return new is not None and self._same_text(old, to_text(new))
         return self._variables.fit_value(old, new, self.pending)
 
     def _holds_variable(self, value: Any) -> bool:

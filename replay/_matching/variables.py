@@ -34,7 +34,7 @@ from replay._redaction.placeholders import (
     with_bare_markers,
 )
 from replay._redaction.rewriter import Rewriter
-from replay._redaction.scanner import MARKER, Regex
+from replay._redaction.scanner import MARKER, Regex, Unescaped
 from replay._redaction.secret_variables import turn_of
 
 # The values that one comparison would give to variables, by `Variables.name_of`.
@@ -48,6 +48,11 @@ _QUOTE_AT_START = Regex(r'\A\\*+"')
 _ESCAPE_AT_END = Regex(r"(?:\\[nrtbf]|\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2})\Z")
 _KINDS_WITH_A_SHAPE = ("email", "phone", "card", "iban")
 _LONGEST_PERSONAL = 320
+# The words in lower case that names and addresses have.
+_PARTICLES = frozenset(
+    {"al", "am", "bin", "da", "das", "de", "del", "della", "den", "der", "des", "di", "do", "dos"}
+    | {"du", "el", "ibn", "la", "le", "ten", "ter", "upon", "van", "von", "y", "zu"}
+)
 # An escape is at most this many characters for one.
 _LONGEST_ESCAPE = 12
 # How much of the text on each side of a variable shows where it stands in a changed text.
@@ -142,7 +147,7 @@ class Variables:
         if isinstance(recorded, str) and isinstance(live, str):
             return self.fit(recorded, live, pending)
         if isinstance(recorded, str) and PLACEHOLDER.compiled.fullmatch(recorded):
-            return self.fit(recorded, to_text(live), pending)
+            return live is not None and self.fit(recorded, to_text(live), pending)
         if type(recorded) is int and type(live) is int and str(recorded) in self.kinds:
             return self.fit(str(recorded), str(live), pending)
         return isinstance(recorded, bool) == isinstance(live, bool) and bool(recorded == live)
@@ -236,8 +241,9 @@ class Variables:
             return False
         size = len(pending)
         is_whole = stand_ins == [recorded]
-        for stand_in, value in zip(stand_ins, values, strict=True):
-            if stand_in != MARKER and not self._take(stand_in, value, pending, is_plain=is_whole):
+        for before, stand_in, value in zip(pieces, stand_ins, values, strict=False):
+            around = None if is_whole else before
+            if stand_in != MARKER and not self._take(stand_in, value, pending, around):
                 roll_back(pending, size)
                 return False
         return True
@@ -330,10 +336,14 @@ class Variables:
             if _ONE_LINE.compiled.fullmatch(live, start, end)
             and f"{stand_in} " not in live[start:end]
             and f" {stand_in}" not in live[start:end]
+            and (self.is_loose or not _runs_into_prose(live[start:end], stand_in, kind))
         )
 
-    def _take(self, stand_in: str, value: str, pending: Pending, *, is_plain: bool) -> bool:
-        """Bind a variable to `value`, unless either is already bound to something else."""
+    def _take(self, stand_in: str, value: str, pending: Pending, before: str | None) -> bool:
+        """Bind a variable to `value`, unless either is already bound to something else.
+
+        `before` is the text in front of the value, or `None` if the value is a whole text.
+        """
         name = self.name_of(stand_in)
         is_personal = name in self.kinds
         is_itself = self._is_same(name, value, name) or value == stand_in
@@ -346,14 +356,17 @@ class Variables:
             return self._has(name, known, value)
         if not is_itself and not self._is_free(name, value, pending):
             return False
-        if not (is_plain or is_personal):
-            value = _plain(value, split_spelling(stand_in)[1])
+        if before is not None and not is_personal:
+            value = _plain(value, split_spelling(stand_in)[1], before)
         pending[f"owner {self._identity(name, value)}"] = name
         pending[name] = value
         return True
 
     def _is_free(self, name: str, value: str, pending: Pending) -> bool:
         """Whether a variable with no value may take one that is not its own stand-in."""
+        if value == MARKER and name.startswith(MARKER):
+            # A capture's input has the bare marker for each of its secrets.
+            return self.may_take(name, value)
         identity = self._identity(name, value)
         if identity in self._owners or f"owner {identity}" in pending:
             return False
@@ -404,6 +417,11 @@ def roll_back(pending: Pending, size: int) -> None:
         pending.popitem()
 
 
+def holds_word_secret(text: str) -> bool:
+    """Whether `text` holds the stand-in of a secret whose copies were left in the file."""
+    return MARKER in text and any(map(_is_word_secret, PLACEHOLDER.compiled.findall(text)))
+
+
 def _split(text: str, found: Iterable[re.Match[str]]) -> tuple[list[str], list[str]]:
     """Return the pieces of `text` between the matches, and the matches."""
     pieces = []
@@ -429,11 +447,27 @@ def _up_to(limit: int, ends: Iterator[int]) -> Iterator[int]:
         yield end
 
 
-def _plain(value: str, spelling: str) -> str:
+def _plain(value: str, spelling: str, before: str) -> str:
     """Undo the escapes of a value that stood inside a longer text."""
+    quote = _QUOTE_AT_END.compiled.search(before[-_LONGEST_ESCAPE:])
+    if quote and not spelling:  # A string of JSON, in which %40 is three characters of the value.
+        for _ in range(len(quote[0]).bit_length()):  # Each layer doubles the quote's length.
+            value = Unescaped.json_string(value).text
+        return value
     if spelling == "form":
         return unescaped(value)
     return unescaped(value.replace("+", "\0")).replace("\0", "+")
+
+
+def _runs_into_prose(value: str, stand_in: str, kind: str) -> bool:
+    """Whether a value has taken in the words beside it, as in "Bob Ray and I want a refund"."""
+    words = value.split()
+    if len(words) <= len(stand_in.split()):
+        return False
+    allowed = sum(map(str.islower, stand_in.split()))
+    if kind != "name":
+        allowed += 1  # As in "12 rue de la Paix".
+    return sum(word.islower() and word not in _PARTICLES for word in words) > allowed
 
 
 def _is_word(found: re.Match[str]) -> bool:

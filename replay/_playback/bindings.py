@@ -14,6 +14,7 @@ from uuid import UUID
 from replay._errors import ReplayError
 from replay._interaction.json_body import Json, to_text
 from replay._interaction.messages import Headers, Interaction, Request, Response
+from replay._interaction.websocket import as_exchanges
 from replay._matching.variables import Pending, Variables
 from replay._redaction.placeholders import (
     BOUND,
@@ -29,6 +30,7 @@ from replay._redaction.scanner import MARKER, Edit
 
 # The folders that `tempfile` made are `temp_1`, `temp_2` and so on, as they appear in the traffic.
 _TEMPORARY = f"{BOUND}temp_"
+_LONGEST_ENTRY = 300
 
 
 class Bindings:
@@ -41,8 +43,9 @@ class Bindings:
         self.fresh_responses: Callable[[], Iterable[Response]] = tuple
         self._recorded = recorded
         self._given: dict[str, str] = {}
-        self._folders: dict[str, str] = {}
         self._temporary: list[str] = []
+        # What each folder directly under / held when it was bound, by the folder's stand-in.
+        self._shallow: dict[str, set[str]] = {}
         # The values that requests' headers have held, which bind nothing until they are needed.
         self._presented: Pending = {}
         # The recording that answered each request, by the id of the request, which is kept alive.
@@ -62,14 +65,16 @@ class Bindings:
                         f"{name}, so a recording could not tell which it holds. Bind it once."
                     )
             self._given[stand_in] = text
+            self._shallow.pop(stand_in, None)
             self._set(stand_in, text)
 
     def bind_folder(self, name: str, path: str) -> None:
         """Bind a folder that needs no setting. A name that the test has bound is left alone."""
         stand_in = f"{BOUND}{name}__"
         if stand_in not in self._given:
-            self._folders[stand_in] = path
             self._set(stand_in, path)
+            if path.count(os.sep) < 2:
+                self._shallow[stand_in] = _entries(path)
 
     def add_temporary_folder(self, path: str) -> None:
         """Note a folder that `tempfile` made during the run."""
@@ -111,6 +116,9 @@ class Bindings:
             for spelling in {path, os.path.realpath(path)}:
                 rules.add(spelling, f"{_TEMPORARY}{number}__")
         stored = Rewriter(rules).interactions(stored)
+        for stand_in, entries in self._shallow.items():
+            folder = _ShallowFolder(self.variables.values[stand_in], stand_in, entries)
+            stored = folder.replace_in(stored)
         if not any(name.startswith(_TEMPORARY) for name in (*rules.used, *self._recorded_folders)):
             return stored
         return _with_folders_in_order(stored)
@@ -152,9 +160,7 @@ class Bindings:
         names = [name for name in variables.values if name.startswith(BOUND)]
         if not variables.is_loose:
             names += [name for name in variables.values if name in variables.kinds]
-        # A folder such as /app is also how the paths of many URLs and routes start.
-        shallow = [name for name, path in self._folders.items() if path.count(os.sep) < 2]
-        names = [name for name in (*names, *self._given) if name not in shallow]
+        names = [name for name in (*names, *self._given) if name not in self._shallow]
         aliases = {variables.aliases[name]: name for name in names if name in variables.aliases}
         return aliases | {value: name for name in names if (value := variables.value_of(name))}
 
@@ -220,12 +226,41 @@ class Bindings:
         """Each of the cassette's variables, with whether it first appears in a response."""
         first: dict[str, bool] = {}
         seen: set[int] = set()
-        for interaction in self._recorded:
+        for interaction in as_exchanges(self._recorded):
             for name in self.variables.names_in(_new_text(interaction.request, seen)):
                 first.setdefault(name, False)
             for name in self.variables.names_in(self._outcome_text(interaction)):
                 first.setdefault(name, True)
         return first
+
+
+class _ShallowFolder(Substitution):
+    """Rules for a folder such as /app, which is also how many routes start.
+
+    A path counts only if it leads to something that the folder holds. The folder's path alone
+    counts only in traffic that has such a path too.
+    """
+
+    def __init__(self, path: str, stand_in: str, earlier_entries: set[str]) -> None:
+        super().__init__({path: stand_in})
+        self._entries = earlier_entries | _entries(path)
+        self._is_named = False
+
+    def replace_in(self, interactions: list[Interaction]) -> list[Interaction]:
+        """Return the interactions with the folder's stand-in where the folder is meant."""
+        replaced = Rewriter(self).interactions(interactions)
+        if not self._is_named:
+            return interactions
+        return Rewriter(self).interactions(replaced)
+
+    def in_text(self, text: str, label: str) -> Iterable[Edit]:
+        for edit in super().in_text(text, label):
+            entry = re.match(r"/([\w.-]*\w)", unescaped(text[edit.end : edit.end + _LONGEST_ENTRY]))
+            if entry and entry[1] in self._entries:
+                self._is_named = True
+                yield edit
+            elif self._is_named and not entry:
+                yield edit
 
 
 class _Texts(Substitution):
@@ -248,6 +283,13 @@ class _Texts(Substitution):
     def in_text(self, text: str, label: str) -> list[Edit]:
         self._texts.append(text)
         return []
+
+
+def _entries(folder: str) -> set[str]:
+    try:
+        return set(os.listdir(folder))
+    except OSError:
+        return set()
 
 
 def _new_text(request: Request, seen: set[int]) -> str:

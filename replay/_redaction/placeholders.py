@@ -35,6 +35,9 @@ PLACEHOLDER = Regex(f"{SECRET.source}|{BOUND}{NAME}{_SPELLING}")
 
 _IN_BYTES = re.compile(f"__(?:REDACTED__[0-9]|{BOUND[2:]})".encode())
 _WORD = Regex(r"[^\W_]++")
+# These touch a value without being a part of its word, as the flag does in -I/usr/include.
+_COLOUR_CODE = Regex(r"\x1b\[[0-9;]{0,40}+[mK]")
+_FLAG_AT_END = Regex(r"(?<![\w-])-[A-Za-z]\Z")
 _INTEGER = Regex(r"-?[1-9][0-9]*+(?![.eE])")
 _MOST_LAYERS = 4
 
@@ -71,45 +74,48 @@ def unescaped(value: str) -> str:
     return value.replace("+", " ")
 
 
-class Phrases:
+class ExactTexts:
     """Texts to find as whole words. A search costs the same however many there are.
 
-    Each phrase is filed under the rarest of its words, and a text is read word by word.
+    Each is filed under the rarest of its words, and a text is read word by word. A password or a
+    path is another value once its case or punctuation differs, so every character counts here.
+    `PhraseFinder` is for names and addresses, where none of that does.
     """
 
     def __init__(self) -> None:
-        self._phrases: set[str] = set()
+        self._exact: set[str] = set()
         self._by_word: dict[str, list[tuple[str, int]]] = {}
 
     def __len__(self) -> int:
-        return len(self._phrases)
+        return len(self._exact)
 
-    def add(self, phrase: str) -> None:
-        """Remember a phrase, unless it has no letter or digit."""
-        words = list(_WORD.compiled.finditer(phrase))
-        if phrase in self._phrases or not words:
+    def add(self, exact: str) -> None:
+        """Remember a text, unless it has no letter or digit."""
+        words = list(_WORD.compiled.finditer(exact))
+        if exact in self._exact or not words:
             return
-        self._phrases.add(phrase)
+        self._exact.add(exact)
         word = min(words, key=lambda word: (len(self._by_word.get(word[0], ())), -len(word[0])))
-        self._by_word.setdefault(word[0], []).append((phrase, word.start()))
+        self._by_word.setdefault(word[0], []).append((exact, word.start()))
 
     def may_be_in(self, text: str) -> bool:
         """Take a cheap look, which holds for every layer of escapes."""
-        if not self._phrases:
+        if not self._exact:
             return False
-        if has_escapes(text):
+        if has_escapes(text) or "\x1b" in text:
             return True
         return not self._by_word.keys().isdisjoint(_WORD.compiled.findall(text))
 
     def find(self, text: str) -> Iterator[tuple[int, int]]:
-        """Yield the span of each phrase in `text`. Spans may overlap."""
-        if not self._phrases:
+        """Yield the span of each remembered text in `text`. Spans may overlap."""
+        if not self._exact:
             return
-        for word in _WORD.compiled.finditer(text):
-            for phrase, offset in self._by_word.get(word[0], ()):
+        apart = _COLOUR_CODE.compiled.sub(lambda code: " " * len(code[0]), text)
+        for word in _WORD.compiled.finditer(apart):
+            for exact, offset in self._by_word.get(word[0], ()):
                 start = word.start() - offset
-                end = start + len(phrase)
-                if start >= 0 and text.startswith(phrase, start) and _is_whole(text, start, end):
+                end = start + len(exact)
+                if start >= 0 and text.startswith(exact, start) and _is_whole(apart, start, end):
                     yield start, end
 
 
@@ -121,7 +127,10 @@ def _is_whole(text: str, start: int, end: int) -> bool:
         return False
     if text[start] == "/":
         continues = after[:1] in ("-", "_", ".") and after[1:].isalnum()
-        return not (continues and text[end - 1] != "/") and not before[-1:].isalnum()
+        if continues and text[end - 1] != "/":
+            return False
+        follows_flag = _FLAG_AT_END.compiled.search(text, max(start - 2, 0), start)
+        return bool(follows_flag) or not before[-1:].isalnum()
     if text[start:end].isdigit():
         is_fraction = before[-1:] == "." and before[:1].isdigit()
         if is_fraction or (after[:1] == "." and after[1:].isdigit()):
@@ -143,7 +152,7 @@ class Substitution:
         for_placeholder: Callable[[str], str | None] | None = None,
     ) -> None:
         self._for_placeholder = for_placeholder
-        self._phrases = Phrases()
+        self._exact = ExactTexts()
         self._replacements: dict[str, str] = {}
         self._numbers: dict[str, str] = {}
         # The replacements that have been made.
@@ -154,17 +163,17 @@ class Substitution:
     def add(self, text: str, replacement: str) -> None:
         """Replace `text` too. A placeholder replaces it in every spelling, and says which."""
         self._replacements[text] = replacement
-        self._phrases.add(text)
+        self._exact.add(text)
         if not PLACEHOLDER.compiled.fullmatch(replacement):
             return
         if _INTEGER.compiled.fullmatch(text):
             self._numbers[text] = spelled(replacement, "number")
         for spelling, spell in SPELLINGS.items():
             self._replacements.setdefault(spell(text), spelled(replacement, spelling))
-            self._phrases.add(spell(text))
+            self._exact.add(spell(text))
 
     def may_match(self, text: str) -> bool:
-        return bool(self._for_placeholder and "__" in text) or self._phrases.may_be_in(text)
+        return bool(self._for_placeholder and "__" in text) or self._exact.may_be_in(text)
 
     def may_match_seen(self, text: str) -> bool:
         return self.may_match(text)
@@ -175,7 +184,7 @@ class Substitution:
     def in_text(self, text: str, label: str) -> Iterable[Edit]:
         placeholders = list(PLACEHOLDER.compiled.finditer(text))
         taken = {at for found in placeholders for at in range(*found.span())}
-        for start, end in self._phrases.find(text):
+        for start, end in self._exact.find(text):
             if start not in taken:
                 replacement = self._replacements[text[start:end]]
                 self.used.add(replacement)

@@ -12,11 +12,11 @@ from dataclasses import replace
 from operator import is_
 from typing import Any, NamedTuple, TypeVar
 
-from replay._interaction import bodies, streams
+from replay._interaction import bodies, streams, websocket
 from replay._interaction.json_body import Json, parse
 from replay._interaction.messages import Headers, Interaction, Request, Response
 from replay._providers.payloads import rewrap_chunk, unwrap_chunk
-from replay._redaction import streamed_text
+from replay._redaction import socket_messages, streamed_text
 from replay._redaction.scanner import Regex, Rules, apply, scan
 
 _MAX_MULTIPART_DEPTH = 4
@@ -160,7 +160,10 @@ class Rewriter:
         reason = old.reason and self._text(old.reason)
         self.place = Place(is_response=True, prompt=prompt)
         try:
-            body = rewrite_body(old, old.body, self._rules)
+            if websocket.is_conversation(old):
+                body = self._conversation(old.body, prompt)
+            else:
+                body = rewrite_body(old, old.body, self._rules)
         finally:
             self.place = Place()
         if body is not old.body:
@@ -168,6 +171,18 @@ class Rewriter:
         if headers is old.headers and reason is old.reason and body is old.body:
             return old
         return replace(old, headers=headers, body=body, reason=reason)
+
+    def _conversation(self, body: bytes, handshake: Request | None) -> bytes:
+        """Rewrite a WebSocket's messages. The client's are a request's, and a model's prompt."""
+        old = websocket.read(body)
+        new = old.copy()
+        self.place = Place()
+        socket_messages.rewrite_sent(new, self._rules)
+        sent = "\n".join(message.text for message in old if message.kind == "send")
+        prompt = handshake and replace(handshake, content=sent.encode())
+        self.place = Place(is_response=True, prompt=prompt)
+        socket_messages.rewrite_received(new, self._rules)
+        return body if all(map(is_, old, new)) else websocket.write(new)
 
     def _all_headers(self, old: Headers, *, is_response: bool) -> Headers:
         keys = [(name, value, is_response) for name, value in old]

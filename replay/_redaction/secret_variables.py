@@ -13,7 +13,7 @@ from typing import NamedTuple
 from replay._interaction.messages import Interaction, Request
 from replay._redaction.placeholders import (
     SPELLINGS,
-    Phrases,
+    ExactTexts,
     Substitution,
     spelled,
     split_spelling,
@@ -47,10 +47,11 @@ class SecretTable:
     def __init__(self, not_secret: Iterable[str] = ()) -> None:
         # Whether secrets get numbers. Messages and reports have the bare marker.
         self.is_numbering = False
-        self.copies = Phrases()
+        self.copies = ExactTexts()
         # The name of each numbered secret, by its stand-in.
         self.names: dict[str, str] = {}
-        self._spared = set(map(unescaped, not_secret))
+        self._exempt = frozenset(map(unescaped, not_secret))
+        self._spared = set(self._exempt)
         self._secrets: set[str] = set()
         self._stand_ins: dict[str, str] = {}
         self._from_responses: dict[str, str] = {}  # The word-like values, by their stand-ins.
@@ -78,11 +79,21 @@ class SecretTable:
         """Decide about a value in a model's reply, which is a secret only if it repeats one."""
         if unescaped(value) in self._secrets or self.is_spared(value):
             return
-        if _UNLIKE_A_WORD.compiled.match(value):
+        if _is_distinctive(value):
             asked = prompt.text
             if value in asked or json.dumps(value)[1:-1] in asked:
                 return
         self._spared.add(unescaped(value))
+
+    def note_presented(self, value: str) -> None:
+        """Take a value for a secret after all, since the agent has authenticated with it."""
+        if (
+            self.is_spared(value)
+            and _is_distinctive(value)
+            and unescaped(value) not in self._exempt
+        ):
+            self._spared.remove(unescaped(value))
+            self.keep(Found(value, ""))
 
     def keep(self, found: Found) -> None:
         """Remember a secret, and look for its copies if it is short but unlike a word."""
@@ -118,15 +129,16 @@ class SecretTable:
         if not self._last_number:
             return interactions
         copied = self._copied_into_requests(interactions)
-        renamed: dict[str, str] = {}
+        numbers: dict[str, dict[str, int]] = {}  # By turn, since each capture counts from 1.
 
         def rename(placeholder: str) -> str | None:
             old, spelling = split_spelling(placeholder)
             if not (parts := _NUMBER.compiled.fullmatch(old)):
                 return None
             word = "w" if old in copied else parts[3]
-            new = renamed.setdefault(old, f"{MARKER}{parts[1]}{len(renamed) + 1}{word}__")
-            return spelled(new, spelling)
+            in_turn = numbers.setdefault(parts[1], {})
+            number = in_turn.setdefault(old, len(in_turn) + 1)
+            return spelled(f"{MARKER}{parts[1]}{number}{word}__", spelling)
 
         return Rewriter(Substitution(for_placeholder=rename)).interactions(interactions)
 
@@ -136,6 +148,11 @@ class SecretTable:
         words = Substitution({value: name for name, value in self._from_responses.items()})
         Rewriter(words).learn(replace(each, response=None) for each in interactions)
         return {split_spelling(stand_in)[0] for stand_in in words.used}
+
+
+def _is_distinctive(value: str) -> bool:
+    """Whether a value is unlikely to stand in another text by chance."""
+    return len(value) > _LONGEST_WORD or bool(_UNLIKE_A_WORD.compiled.match(value))
 
 
 def _spelling_of(found: Found, plain: str) -> str:

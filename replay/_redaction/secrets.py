@@ -232,10 +232,12 @@ class CredentialRules:
         if _is_replaced(text, edit):
             return False
         place = self._place()
-        if place.is_credential_header:
-            return True
         value = text[edit.start : edit.end]
-        if place.prompt and registry.provider_of(place.prompt):
+        if place.is_credential_header:
+            for presented in (value, *self._proposed):
+                self._table.note_presented(presented)
+            return True
+        if place.prompt and (place.prompt.is_websocket or registry.provider_of(place.prompt)):
             is_listed = (
                 self._names.secrecy(_found(text, edit, label).name, "field") is Secrecy.LISTED
             )
