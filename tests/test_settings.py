@@ -90,7 +90,7 @@ def test_a_mode_is_taken_in_any_case_and_vcrpys_points_to_ours():
         record="changed", live_world="reads"
     )
     assert resolve_config({"record": "None"}, flags={"record": "all"}).settings.record == "none"
-    with pytest.raises(ReplayError, match="For vcrpy's 'once', use 'new'"):
+    with pytest.raises(replay.ReplayError, match="For vcrpy's 'once', use 'new'"):
         settings(record="once")
 
 
