@@ -11,7 +11,7 @@ from replay._interaction.messages import Interaction, Request
 from replay._matching import normalize
 from replay._matching.compare import Matcher
 from replay._matching.normalize import NormalizedRequest, Normalizer
-from replay._matching.variables import Variables
+from replay._matching.variables import Variables, holds_word_secret
 from replay._redaction.placeholders import may_hold_placeholder
 
 # A condition on the index of an interaction, which narrows a search.
@@ -29,7 +29,8 @@ class Index:
         its address                     if that much is exact
         its method and lane             otherwise
 
-    The index only proposes. The matcher decides.
+    The index only proposes. The matcher decides. A live path may hold a stand-in where the file
+    holds a short secret's copy, and then every recording is a candidate.
     """
 
     def __init__(self, requests: Sequence[NormalizedRequest], variables: Variables) -> None:
@@ -44,6 +45,8 @@ class Index:
 
     def unplayed(self, live: NormalizedRequest, played: Sequence[bool]) -> Iterator[int]:
         """Yield the unplayed candidates for `live`, in recorded order."""
+        if holds_word_secret(live.path):
+            return (index for index in range(len(self.requests)) if not played[index])
         groups = [group for key in self._sought_under(live) if (group := self._unplayed.get(key))]
         for group in groups:
             while group and played[group[-1]]:
@@ -52,6 +55,8 @@ class Index:
 
     def last_first(self, live: NormalizedRequest) -> Iterator[int]:
         """Yield all the candidates for `live`, played or not, from the last."""
+        if holds_word_secret(live.path):
+            return reversed(range(len(self.requests)))
         groups = (self._all.get(key, []) for key in self._sought_under(live))
         return iter(merge(*groups, reverse=True))
 
