@@ -80,9 +80,12 @@ class Importer:
     def write(self, advance: Callable[[int], None]) -> None:
         """Write the captures that the store lacks, oldest first."""
         keys = self._store.keys()
-        present = set()
-        if keys:  # A store that has none has never been written to, and may not exist.
-            present = set(map(_without_time, self._store.captures()))
+        present: set[str] = set()
+        try:
+            present.update(map(_without_time, self._store.captures()))
+        except ReplayError:
+            if keys:  # A store that has none has never been written to, and may not exist.
+                raise
         for trace, place, spans in self._traces():
             try:
                 for run in _runs(spans):

@@ -9,12 +9,19 @@ from replay._imports.dialects import first_of, is_message, read_messages, read_r
 from replay._imports.spans import KIND, Span, UnreadableError
 from replay._interaction.json_body import NOT_JSON, parse
 from replay._playback.imported.common_form import common_parameters, common_tools, parsed
-from replay._providers.base import Message, Reply, Result, Usage
+from replay._providers.base import Call, Message, Reply, Usage
 from replay._providers.fields import Object, count, obj, objs, result_text, seq, string
 
 _GENERATING = ("chat", "completion", "text_completion", "generate_content", "response")
 _INPUTS = ("input.value", "langfuse.observation.input", "gcp.vertex.agent.llm_request")
 _OUTPUTS = ("output.value", "langfuse.observation.output", "gcp.vertex.agent.llm_response")
+_TOOL_INPUTS = (
+    "gen_ai.tool.call.arguments",
+    "tool_arguments",
+    "gcp.vertex.agent.tool_call_args",
+    "traceloop.entity.input",
+    *_INPUTS,
+)
 _TOOL_OUTPUTS = (
     "gen_ai.tool.call.result",
     "tool_response",
@@ -77,7 +84,8 @@ def kind_of(span: Span) -> Literal["model", "tool", "other"]:
     label = string(label).lower()
     if label == "tool" or operation == "execute_tool" or "gen_ai.tool.name" in attributes:
         return "tool"
-    if "embed" in f"{label} {operation} {span.name}".lower():
+    # Langfuse's older wrappers report an embedding as a generation.
+    if string(operation).startswith("embed") or span.name.endswith("-embedding"):
         return "other"
     if label in ("llm", "generation") or operation in _GENERATING:
         return "model"
@@ -117,19 +125,23 @@ def read_model_call(span: Span) -> ModelCall:
     )
 
 
-def read_tool_result(span: Span) -> Result | None:
-    """Read a tool's span, or return `None` if it holds no result."""
+def read_tool_call(span: Span) -> Call:
+    """Read a tool's span. The call's result is `None` if the span holds none."""
     attributes = span.attributes
-    output = _shown(first_of(attributes, *_TOOL_OUTPUTS))
-    if output is None or span.error is not None:
-        return None
     name = string(first_of(attributes, "gen_ai.tool.name", "tool.name", "traceloop.entity.name"))
     id = string(first_of(attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id"))
+    args = parsed(first_of(attributes, *_TOOL_INPUTS))
+    if "kwargs" in obj(args):  # A decorator's view of a function's call
+        args = args["kwargs"]
+    call = Call(name or span.name, obj(args), id or None)
+    output = first_of(attributes, *_TOOL_OUTPUTS)
+    if output in (None, _HIDDEN) or span.error is not None:
+        return call
     if span.source == "LangSmith" and obj(output).keys() == {"output"}:
         output = output["output"]
     if is_message(parsed(output)) and (results := read_messages(parsed(output))[0].results):
-        return Result(results[0].text, id or results[0].id, name or span.name)
-    return Result(result_text(output), id or None, name or span.name)
+        return replace(call, id=call.id or results[0].id, result=results[0].text)
+    return replace(call, result=result_text(output))
 
 
 def _shown(value: Any) -> Any:

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from replay._imports.dialects import first_of
-from replay._imports.model_calls import ModelCall, kind_of, read_model_call, read_tool_result
+from replay._imports.model_calls import ModelCall, kind_of, read_model_call, read_tool_call
 from replay._imports.spans import Span, UnreadableError
 from replay._interaction.json_body import MessageCache, writer
 from replay._interaction.messages import Interaction, Request, Response, Timing
@@ -31,6 +31,8 @@ _SESSIONS = (
 )
 # How OpenAI's and Anthropic's SDKs word an error, which is all that most spans keep of its status.
 _STATUS = re.compile(r"Error code: ([45]\d\d)")
+# The name of the span that Google's ADK puts beside those of parallel calls.
+_ADK_GROUP = "(merged tools)"
 _JSON = (("content-type", "application/json"),)
 
 
@@ -165,7 +167,7 @@ def _run(id: str, calls: list[ModelCall], tree: _Tree) -> ImportedRun:
     return ImportedRun(
         id=id,
         started=started,
-        interactions=list(_interactions(calls, own_tools, started)),
+        interactions=_interactions(calls, own_tools, started),
         input=_input(root) if outer else None,
         tags={"trace": root.trace} | dict.fromkeys(map(str, seq(next(labels, None))), "true"),
         exception=next(filter(None, map(_exception, outer[:2] or [calls[-1].span])), None),
@@ -244,37 +246,51 @@ def _with_call_ids(call: ModelCall, news: Sequence[Message]) -> ModelCall:
 
 def _interactions(
     calls: Sequence[ModelCall], tools: Sequence[Span], started: float
-) -> Iterator[Interaction]:
+) -> list[Interaction]:
     cache = MessageCache()
-    reported = [(span, result) for span in tools if (result := read_tool_result(span))]
-    last_sent = {
-        result.id or result.name: number
-        for number, call in enumerate(calls)
-        for message in call.messages
-        for result in message.results
-    }
-    for number, call in enumerate(calls):
+    timed = []
+    for call in calls:
         request = Request("POST", common_form.URL, _JSON, cache.read(writer("")(_request(call))))
-        timing = _timing(call.span, started)
-        yield Interaction(request, _response(call), lane="model", timing=timing)
-        # A result that no later request holds is kept from the tool's own span.
-        for made in call.reply.calls if call.reply else ():
-            if max(last_sent.get(made.id, -1), last_sent.get(made.name, -1)) <= number:
-                yield from _tool_interaction(made, call, reported, started)
-
-
-def _tool_interaction(
-    made: Call, call: ModelCall, reported: Sequence[tuple[Span, Result]], started: float
-) -> Iterator[Interaction]:
-    later = [pair for pair in reported if pair[0].start >= call.span.start]
-    found = [pair for pair in later if made.id and pair[1].id == made.id]
-    found = found or [pair for pair in later if pair[1].name == made.name and not pair[1].id]
-    if len(found) == 1:
-        span, result = found[0]
+        timed.append((call.span, Interaction(request, _response(call), lane="model")))
+    for span, made in _unseen_tool_calls(calls, tools):
         request = Request.for_tool(made.name, writer("")(obj(made.args)))
-        yield Interaction(
-            request, json_response(parsed(result.text)), timing=_timing(span, started)
-        )
+        timed.append((span, Interaction(request, json_response(parsed(made.result)))))
+    timed.sort(key=lambda pair: pair[0].start)
+    return [replace(each, timing=_timing(span, started)) for span, each in timed]
+
+
+def _unseen_tool_calls(
+    calls: Sequence[ModelCall], tools: Sequence[Span]
+) -> Iterator[tuple[Span, Call]]:
+    """Yield the tools' spans that say more than the messages do.
+
+    Those hold a call that no reply names, as when a model writes code, or a result never sent on.
+    """
+    asked = [(call.span, made) for call in calls if call.reply for made in call.reply.calls]
+    names = {made.name for _, made in asked}
+    last_start = calls[-1].span.start
+    sent = {result.id for call in calls for each in call.messages for result in each.results}
+    unanswered = [
+        made
+        for span, made in asked
+        if span.start == last_start or (made.id and made.id not in sent)
+    ]
+    for span in tools:
+        reported = read_tool_call(span)
+        if reported.name not in names and reported.name != _ADK_GROUP:
+            yield span, reported
+        elif reported.result is not None:
+            for made in unanswered:
+                if _is_report_of(made, reported):
+                    unanswered.remove(made)
+                    yield span, replace(made, result=reported.result)
+                    break
+
+
+def _is_report_of(made: Call, reported: Call) -> bool:
+    if made.id and reported.id:
+        return made.id == reported.id
+    return (made.name, made.args) == (reported.name, reported.args)
 
 
 def _timing(span: Span, started: float) -> Timing:
