@@ -56,6 +56,17 @@ def without_per_request_fields(message: dict[str, Any]) -> dict[str, Any]:
     return _with_or_without(message, "params", params)
 
 
+def describe(request: Request) -> str | None:
+    """Name a JSON-RPC request's method with its tool or prompt, since all share one URL."""
+    fields = request.fields
+    method = fields.get("method")
+    if "jsonrpc" not in fields or not isinstance(method, str):
+        return None
+    if method in ("tools/call", "prompts/get"):
+        return f"{method} {_at(fields, 'params', 'name')}"
+    return method
+
+
 def messages_in(response: Response) -> list[Any]:
     """Return the JSON-RPC messages of a response, which is one message or a stream of them."""
     if response.media_type == streams.SSE:
