@@ -162,6 +162,8 @@ def _compare(
     replies += ids.learn(_tool_exchanges(before, rules), _tool_exchanges(after, rules), given)
     calls = Calls([_lone_calls(old), *turns[0]], [_lone_calls(new), *turns[1]], rules, ids)
     writes = changed_writes(_renamed(old_requests, ids), _renamed(new_requests, ids))
+    if old.origin.imported or new.origin.imported:  # Its writes are unknown, which is not none.
+        writes = changed_writes([], [])
 
     matcher = Matcher(Wildcards(old.origin.stand_ins, str))
     matcher.ports = ports
