@@ -8,15 +8,16 @@ the run with. Where there is a watcher and no launcher, the child is reported as
 import os
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 from types import ModuleType
 from typing import Any, Protocol
 
 import wrapt
 
+from replay._adapters import bypasses
 from replay._adapters.guard import GUARD, stack
 from replay._adapters.hooks import patch
 from replay._engine.handler import Watcher, live
@@ -29,8 +30,6 @@ _Function = Callable[..., Any]
 _HARMLESS = ("platform", "ctypes.util", "uuid")
 _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\$\([^)]*\)|\\ |\S)+""")
 _ASSIGNMENT = re.compile(r"\w+=")
-_STARTS_MORE = re.compile(r"[;|`\n]|\$\(|&&|& ")
-_ISOLATING_FLAG = re.compile(r"-[bBdiOPqsuv]*[IES]")
 # The position of `env` among the arguments of `Popen` that follow the command.
 _POPEN_ENV = 9
 
@@ -40,6 +39,9 @@ class Ticket(Protocol):
 
     def join(self, is_forked: bool = False) -> None:
         """Give this process's requests to the parent's run, from now on."""
+
+    def visit(self) -> AbstractContextManager[None]:
+        """Do what `join` does, for the length of a block."""
 
 
 class Launcher(Protocol):
@@ -117,7 +119,8 @@ def install() -> None:
     wrapt.register_post_import_hook(hook_uvloop, "uvloop")
 
 
-def _current_launcher() -> Launcher | None:
+def current_launcher() -> Launcher | None:
+    """Return what admits a process that the caller starts, if the caller is being watched."""
     watcher = GUARD.watcher()
     if watcher is None or any(frame.module in _HARMLESS for frame in stack()):
         return None
@@ -127,30 +130,31 @@ def _current_launcher() -> Launcher | None:
 
 
 def _admit(
-    launcher: Launcher, command: Any, environment: Mapping[Any, Any] | None, *, is_line: bool
+    launcher: Launcher,
+    command: Any,
+    environment: Mapping[Any, Any] | None,
+    *,
+    is_line: bool,
+    arguments: Sequence[Any] = (),
 ) -> Mapping[Any, Any] | None:
     """Return the environment to start `command` with: the given one, if it is left alone."""
     own = os.environ if environment is None else environment
     as_text = {os.fsdecode(name): os.fsdecode(value) for name, value in own.items()}
     name = _program_name(command, is_line=is_line)
     admitted = launcher.admit_program(name, as_text)
-    if admitted and is_line and _STARTS_MORE.search(os.fsdecode(command)):
-        _report_bypass("sh", "the programs in its line could bypass the proxy")
-    return admitted or environment
+    if not admitted:
+        return environment
+    if is_line:
+        line = os.fsdecode(command)
+        arguments = [word.strip("\"'") for word in _WORD.findall(line)]
+        _report_bypass("sh", bypasses.in_shell_line(line))
+    _report_bypass(name, bypasses.in_arguments(name, map(str, arguments)))
+    return admitted
 
 
-def _report_bypass(name: str, reason: str) -> None:
-    if watcher := GUARD.watcher():
+def _report_bypass(name: str, reason: str | None) -> None:
+    if reason and (watcher := GUARD.watcher()):
         watcher.child_may_bypass(name, reason)
-
-
-def _skips_preload(args: Any) -> bool:
-    """Whether the arguments start Python in a way that ignores `PYTHONPATH` or `sitecustomize`."""
-    if not (isinstance(args, list | tuple) and args):
-        return False
-    flags = takewhile(lambda word: word.startswith("-"), map(str, args[1:]))
-    is_python = _program_name(args[0], is_line=False).startswith("python")
-    return is_python and any(map(_ISOLATING_FLAG.match, flags))
 
 
 def _program_name(command: Any, *, is_line: bool) -> str:
@@ -166,20 +170,22 @@ def _program_name(command: Any, *, is_line: bool) -> str:
 
 def _popen(original: _Function) -> _Function:
     def start(process: Any, args: Any, *more: Any, **options: Any) -> Any:
-        launcher = _current_launcher()
+        launcher = current_launcher()
         if launcher is None:
             return original(process, args, *more, **options)
         command = args
+        arguments: list[Any] = []
         if isinstance(args, list | tuple) and args:
-            command = args[0]
+            command, *arguments = args
         is_line = bool(options.get("shell")) or (os.name == "nt" and isinstance(args, str))
+        if not is_line:
+            command = options.get("executable") or command
+        admit = partial(_admit, launcher, command, is_line=is_line, arguments=arguments)
         if len(more) > _POPEN_ENV:
-            environment = _admit(launcher, command, more[_POPEN_ENV], is_line=is_line)
+            environment = admit(more[_POPEN_ENV])
             more = (*more[:_POPEN_ENV], environment, *more[_POPEN_ENV + 1 :])
         else:
-            options["env"] = _admit(launcher, command, options.get("env"), is_line=is_line)
-        if _skips_preload(args) and not isinstance(launcher, _Reporter):
-            _report_bypass("python", "under -I, -E or -S it could bypass the proxy")
+            options["env"] = admit(options.get("env"))
         with live():  # `Popen` may call `posix_spawn`, which must not admit the child again.
             return original(process, args, *more, **options)
 
@@ -188,8 +194,9 @@ def _popen(original: _Function) -> _Function:
 
 def _uvloop(is_line: bool, original: _Function) -> _Function:
     def start(loop: Any, protocol_factory: Any, command: Any, *args: Any, **options: Any) -> Any:
-        if launcher := _current_launcher():
-            options["env"] = _admit(launcher, command, options.get("env"), is_line=is_line)
+        if launcher := current_launcher():
+            own = options.get("env")
+            options["env"] = _admit(launcher, command, own, is_line=is_line, arguments=args)
         return original(loop, protocol_factory, command, *args, **options)
 
     return start
@@ -200,10 +207,11 @@ def _with_environment_at(program_at: int, original: _Function) -> _Function:
     environment_at = program_at + 2
 
     def start(*args: Any, **options: Any) -> Any:
-        launcher = _current_launcher()
+        launcher = current_launcher()
         if launcher is None or len(args) <= environment_at:
             return original(*args, **options)
-        environment = _admit(launcher, args[program_at], args[environment_at], is_line=False)
+        program, arguments, own = args[program_at : environment_at + 1]
+        environment = _admit(launcher, program, own, is_line=False, arguments=arguments)
         with live():  # `spawnve` forks, and then calls `execve`.
             return original(*args[:environment_at], environment, **options)
 
@@ -214,7 +222,7 @@ def _inheriting(with_environment: str, original: _Function) -> _Function:
     """Wrap a function that takes no environment, to call its twin that takes one."""
 
     def start(*args: Any, **options: Any) -> Any:
-        if options or _current_launcher() is None:
+        if options or current_launcher() is None:
             return original(*args, **options)
         return getattr(os, with_environment)(*args, os.environ)
 
@@ -223,7 +231,7 @@ def _inheriting(with_environment: str, original: _Function) -> _Function:
 
 def _system(original: _Function) -> _Function:
     def system(command: Any) -> Any:
-        launcher = _current_launcher()
+        launcher = current_launcher()
         if launcher is None:
             return original(command)
         environment = _admit(launcher, command, None, is_line=True)
@@ -242,7 +250,7 @@ def _system(original: _Function) -> _Function:
 
 def _start_worker(original: _Function) -> _Function:
     def start(process: Any) -> Any:
-        launcher = _current_launcher()
+        launcher = current_launcher()
         if launcher is None:
             return original(process)
         ticket = launcher.admit_worker("multiprocessing")
@@ -260,7 +268,7 @@ def _start_worker(original: _Function) -> _Function:
 
 def _fork(original: _Function) -> _Function:
     def fork() -> Any:
-        launcher = _current_launcher()
+        launcher = current_launcher()
         if launcher is None:
             return original()
         admitted = getattr(_forking, "admitted", None) or [launcher.admit_worker("fork")]
