@@ -69,6 +69,7 @@ def test_each_sdk_is_answered_in_its_own_format_and_then_strictly(package, strea
     pytest.importorskip(package)
     agent, server = SDKS[package]
     path = imported("openllmetry")
+    before = commands.put("before.json", replay.load(path))
     with server(SCRIPT) as model:
         job = FrozenJob(model.base_url, NOWHERE, stream=stream)
         for mode in ("none", "changed", "none"):
@@ -80,6 +81,7 @@ def test_each_sdk_is_answered_in_its_own_format_and_then_strictly(package, strea
     cassette = replay.load(path)
     assert cassette.origin.imported is None
     assert cassette.interactions[0].request.url.startswith(model.url)
+    assert "is now sent" not in commands.run("diff", before, path).stdout
 
 
 @pytest.mark.parametrize(
