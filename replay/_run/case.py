@@ -110,7 +110,8 @@ class Case:
     `command` words the command that runs the case again in another mode. `run_name` is what the
     test calls its run. `named` is whether the user picked this very case, and so may replace a
     capture from production. `policy` takes the place of the one that the settings ask for.
-    `find_base` gives the file that the setting `base` names.
+    `find_base` gives the file that the setting `base` names. `source` is what a recording says
+    that it came from.
     """
 
     def __init__(
@@ -123,6 +124,7 @@ class Case:
         named: bool = False,
         policy: LanePolicy | None = None,
         find_base: Callable[[str], Path] = paths.absolute,
+        source: Literal["test", "command"] = "test",
     ) -> None:
         files.check_suffix(path)
         self.path = path
@@ -133,6 +135,7 @@ class Case:
         if path.exists() or path.is_symlink():
             self._load()
         self._root = config.root
+        self._source = source
         self._notes: list[str] = []
         self.policy = policy or self._choose_policy(named)
         if self._conflict and self.policy.is_offline:
@@ -280,14 +283,14 @@ class Case:
         old = replace(old, imported=None)  # A take holds whole requests.
         bug = self.settings.bug or old.bug
         if self.policy.is_all_live:
-            return Origin(recorded_at=self._agent_time, bug=bug)
+            return Origin(self._source, recorded_at=self._agent_time, bug=bug)
         if not any(interaction.lane == "model" for interaction in self.result.live):
             return replace(old, recorded_at=old.recorded_at or self._agent_time, bug=bug)
         origin = replace(old, recorded_at=self._agent_time, checked_at=None, bug=bug)
         if self._started_at != self._agent_time:
             origin = replace(origin, checked_at=self._started_at)
         if origin.source != "production":
-            origin = replace(origin, source="test")
+            origin = replace(origin, source=self._source)
         return origin
 
     def _save(self, take: Cassette) -> Saved:

@@ -62,7 +62,7 @@ outcomes = st.tuples(responses, st.none() | failures) | st.tuples(st.none(), fai
 times = st.none() | st.datetimes(timezones=st.sampled_from([UTC, timezone(timedelta(hours=-5.5))]))
 origins = st.builds(
     Origin,
-    source=st.sampled_from(["test", "production", "vcrpy"]),
+    source=st.sampled_from(["test", "command", "production", "vcrpy"]),
     recorded_at=times,
     checked_at=times,
     bug=st.none() | texts,
