@@ -184,6 +184,9 @@ class Player:
         return bool(self.unplayed())
 
     def _decide_model(self, request: Request) -> Decision:
+        may_be_stubbed = self._stubs and registry.was_the_worlds(request)
+        if may_be_stubbed and (stubbed := self._find_stub(request)):
+            return stubbed
         ignored = (stub for stub in self._stubs if stub.match(request) is not None)
         self.ignored_stubs.update(f"{stub.method} {stub.url.source}" for stub in ignored)
         if self.policy.is_all_live:

@@ -139,6 +139,12 @@ PROVIDERS = (
     openai_chat.CLOUD_PROVIDER,
     openai_chat.MISTRAL_AGENT_PROVIDER,
 )
+# Format 1 had these in the world lane, so tests may aim a world stub or `assert_requested` at them.
+_ONCE_THE_WORLDS = (
+    cohere.PROVIDER,
+    gemini_interactions.PROVIDER,
+    openai_chat.MISTRAL_AGENT_PROVIDER,
+)
 
 
 def may_be_model(request: Request) -> bool:
@@ -157,6 +163,14 @@ def provider_of(request: Request) -> Provider | None:
 def is_model(request: Request) -> bool:
     """Whether the request is in the model lane: a turn, an embedding, a count of tokens."""
     return provider_of(request) is not None or _endpoint_of(request) is not None
+
+
+def was_the_worlds(request: Request) -> bool:
+    """Whether a model request is one that format 1 had in the world lane."""
+    if provider := provider_of(request):
+        return provider in _ONCE_THE_WORLDS
+    endpoint = _endpoint_of(request)
+    return endpoint is not None and endpoint.matches_request is _is_at_google
 
 
 def is_pure(request: Request) -> bool:
