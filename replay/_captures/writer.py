@@ -142,15 +142,16 @@ class Saver:
 def is_under_way(capture: Capture) -> bool:
     """Return whether a response to a request made inside the block may still be arriving."""
     try:
+        exchanges = list(capture.exchanges)
         return any(
-            not exchange.is_over and _is_incomplete(exchange.interaction())
-            for exchange in capture.exchanges
+            not exchange.is_over and _is_incomplete(exchange.interaction(), exchanges[number:])
+            for number, exchange in enumerate(exchanges, 1)
         )
     except ReplayError:  # Saving the capture will note this as a gap.
         return False
 
 
-def _is_incomplete(unfinished: Interaction) -> bool:
+def _is_incomplete(unfinished: Interaction, later: Sequence[BoundedTap]) -> bool:
     """Return whether an exchange that has not ended lacks something that a replay needs."""
     request = unfinished.request
     response = unfinished.response
@@ -158,6 +159,10 @@ def _is_incomplete(unfinished: Interaction) -> bool:
         return False
     if response is None:
         return True
+    # An SDK that tries again closes the error's response unread, and does so in a replay too.
+    address = (request.method, request.url)
+    if response.status >= 400 and any((e.request.method, e.request.url) == address for e in later):
+        return False
     # SDKs stop reading at a stream's closing event.
     provider = registry.provider_of(request) or registry.guess_provider(request)
     is_stream = response.media_type != "application/json"
@@ -169,7 +174,8 @@ def _seal_and_decode(capture: Capture, settings: Settings) -> list[Interaction]:
     normalizer = Normalizer(settings)
     cache = MessageCache()
     found = []
-    for exchange in capture.seal():
+    exchanges = capture.seal()
+    for number, exchange in enumerate(exchanges, 1):
         if exchange.is_lost:
             continue
         try:
@@ -180,10 +186,10 @@ def _seal_and_decode(capture: Capture, settings: Settings) -> list[Interaction]:
         request = interaction.request
         if interaction.lane == "world" and classify.background_kind(request) in _NOT_STORED:
             continue
-        if not exchange.is_over and not request.is_function_call and _is_incomplete(interaction):
-            capture.gaps["a response was not read to its end"] = None
-        elif not exchange.is_over and request.is_function_call:
+        if not exchange.is_over and request.is_function_call:
             capture.gaps["a call of a frozen function has no result"] = None
+        elif not exchange.is_over and _is_incomplete(interaction, exchanges[number:]):
+            capture.gaps["a response was not read to its end"] = None
         found.append(replace(interaction, timing=exchange.timing(capture.clock_at_start)))
     return takes.assemble(found, ())
 

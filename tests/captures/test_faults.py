@@ -211,3 +211,18 @@ def test_an_id_that_cannot_be_printed_and_logging_that_raises(recorder, get, mon
     monkeypatch.setattr(logging.getLogger("replay"), "filters", [lambda record: 1 / 0])
     converse(recorder, get, Unprintable())
     assert counts(recorder) == {"failed": 1}
+
+
+def test_an_error_that_the_sdk_closes_unread_and_retries_is_no_gap(recorder, server):
+    replies = [
+        Reply({"type": "error"}, status=429, headers={"retry-after-ms": "1"}),
+        Reply('event: message_stop\ndata: {"type": "message_stop"}\n\n'),
+    ]
+    server.respond = lambda _: replies.pop(0)
+    anthropic = pytest.importorskip("anthropic")
+    messages = [{"role": "user", "content": "Hi"}]
+    with anthropic.Anthropic(base_url=server.url, api_key="k") as client, recorder.capture("one"):
+        list(client.messages.create(model="m", max_tokens=9, messages=messages, stream=True))
+    [capture] = captures(recorder)
+    assert [each.response.status for each in capture.interactions] == [429, 200]
+    assert capture.origin.cut_short is None
