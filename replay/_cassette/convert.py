@@ -46,7 +46,7 @@ class Converter:
         outcome = self._write(files.dumps(clean, target), source, target)
         self._source_of[target] = source
         lost: tuple[str, ...] = ()
-        if formats.format_of(target).encoding == "yaml":
+        if formats.format_of(target).encoding not in ("json", "msgpack"):
             lost = tuple(_not_in_vcr(clean))
         source_leaks = had_credentials and not os.path.samefile(source, target)
         return Conversion(outcome, source_leaks, lost)
@@ -80,7 +80,7 @@ def file_target(source: Path, destination: str, to: str | None) -> Path:
     if is_folder or (to and not formats.find_format(target)):
         return _renamed(target / source.name, to)
     encoding = formats.format_of(target).encoding
-    if to not in (None, encoding):
+    if to and formats.format_of(f".{to}").encoding != encoding:
         raise ReplayError(f"{target} is a name for {encoding}, but --to says {to}. Leave --to out.")
     return target
 

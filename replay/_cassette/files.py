@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from replay._cassette import formats
 from replay._cassette.cassette import Cassette
@@ -21,17 +22,29 @@ StrPath = str | os.PathLike[str]
 _REPLACE_RETRIES = 20 if os.name == "nt" else 0
 
 
+@runtime_checkable
+class VcrpyCassette(Protocol):
+    """The object that vcrpy's `use_cassette` and pytest-recording's `vcr` fixture give."""
+
+    def play_response(self, request: object) -> object: ...
+
+
 def check_suffix(path: StrPath) -> str:
     """Return the path's suffix, or raise `ReplayError` if no cassette ends so."""
     return formats.format_of(path).suffix
 
 
-def load(path: StrPath) -> Cassette:
-    """Read a cassette: replay's own (.json, .msgpack) or vcrpy's (.yaml, .yaml.gz, .json).
+def load(path: StrPath | VcrpyCassette) -> Cassette:
+    """Read a cassette: replay's own (.json, .msgpack), vcrpy's, cassetter's, or a HAR file.
 
+    `path` may also be vcrpy's cassette object, whose trace is what it has played or recorded.
     Raise `ReplayError`, naming the file and the cause, if `path` is missing or damaged.
     """
-    name = os.fspath(path)
+    if isinstance(path, VcrpyCassette):
+        from replay._cassette.vcr_persister import from_vcrpy_cassette
+
+        return from_vcrpy_cassette(path)
+    name = os.path.expanduser(path)
     try:
         status = os.stat(name)
         if not stat.S_ISREG(status.st_mode):

@@ -24,7 +24,9 @@ FileType = Literal["cassette", "other", "unclear"]
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _OUR_KEYS = re.compile(r'"interactions"\s*:|"format"\s*:\s*\d+\s*,\s*"revision"')
-_VCR_KEYS = re.compile(r"^(?:interactions:|- request:|responses:\s*-)", re.MULTILINE)
+_OUR_START = re.compile(r'\s*\{\s*"format"\s*:')
+_TOML_KEYS = re.compile(r"^(?:\[\[interactions\]\]|interactions = \[\])", re.MULTILINE)
+_VCR_KEYS = re.compile(r"^(?:(?:http_)?interactions:|- request:|responses:\s*-)", re.MULTILINE)
 # JSON with comments, and templates of YAML, are sound files that no parser of ours reads.
 _DIALECT = re.compile(r"^\s*(?://|/\*)|\{\{|\{%", re.MULTILINE)
 
@@ -34,10 +36,10 @@ class FileFormat:
     """How the files with one suffix are read, written and recognised."""
 
     suffix: str
-    encoding: Literal["json", "msgpack", "yaml"]
+    encoding: Literal["json", "msgpack", "yaml", "har", "toml"]
     parse: Callable[[bytes], Any]
     dump: Callable[[Cassette], bytes]
-    # Whether a parsed document has vcrpy's layout and not ours.
+    # Whether a parsed document has another recorder's layout and not ours.
     is_vcr: Callable[[Any], bool]
     detect: Callable[[bytes], FileType]
     # The content as text to search, even if the file is damaged.
@@ -75,7 +77,7 @@ def format_of(path: str | os.PathLike[str]) -> FileFormat:
     if file_format is None:
         raise ReplayError(
             f"{os.fspath(path)} is not a cassette's name. End it in .json or .msgpack, "
-            "or .yaml for vcrpy's format."
+            "or .yaml for vcrpy's format, .toml for cassetter's, or .har."
         )
     return file_format
 
@@ -92,6 +94,11 @@ def is_vcr_file(data: bytes, name: str) -> bool:
     """Whether a file that loads is vcrpy's. The origin cannot tell: conversion keeps it."""
     file_format = format_of(name)
     return file_format.is_vcr(file_format.parse(data))
+
+
+def is_own_json(data: bytes) -> bool:
+    """Whether a file starts as our JSON does. `VcrPersister` writes that under any name."""
+    return bool(_OUR_START.match(_text(data[:256])))
 
 
 def is_lfs_pointer(data: bytes) -> bool:
@@ -158,6 +165,8 @@ def _detect_msgpack(data: bytes) -> FileType:
 
 
 def _parse_yaml(data: bytes) -> Any:
+    if is_own_json(data):
+        return encodings.load_json(data)
     from replay._cassette import vcr_yaml
 
     return vcr_yaml.loads(data)
@@ -179,7 +188,7 @@ def _detect_yaml(data: bytes) -> FileType:
     import yaml
 
     text = _text(data)
-    if _VCR_KEYS.search(text):
+    if _VCR_KEYS.search(text) or (is_own_json(data) and _OUR_KEYS.search(text)):
         return "cassette"
     try:
         events = yaml.parse(
@@ -202,6 +211,39 @@ def _yaml_text(data: bytes) -> str:
     with suppress(OSError, EOFError, zlib.error), gzip.open(BytesIO(data)) as file:
         data = file.read(MAX_FILE_BYTES)
     return _text(data)
+
+
+def _parse_har(data: bytes) -> Any:
+    document = encodings.load_json(data)
+    if not (isinstance(document, dict) and "log" in document and _json_is_vcr(document)):
+        raise FormatError("it is not a HAR file: it has no requests under 'log.entries'.")
+    return document
+
+
+def _dump_har(cassette: Cassette) -> bytes:
+    from replay._cassette import har
+
+    return har.dumps(cassette)
+
+
+def _parse_toml(data: bytes) -> Any:
+    from replay._cassette import vcr_toml
+
+    document = vcr_toml.loads(data)
+    if "interactions" not in document:
+        cause = "it is not a cassette of cassetter's: it has no 'interactions'."
+        raise FormatError(cause, advice="Check the path.")
+    return document
+
+
+def _dump_toml(cassette: Cassette) -> bytes:
+    from replay._cassette import vcr_toml
+
+    return vcr_toml.dumps(cassette)
+
+
+def _detect_toml(data: bytes) -> FileType:
+    return "cassette" if _TOML_KEYS.search(_text(data)) else "other"
 
 
 _JSON = FileFormat(
@@ -228,12 +270,24 @@ _YAML = FileFormat(
     encoding="yaml",
     parse=_parse_yaml,
     dump=_dump_yaml,
-    is_vcr=lambda document: True,
+    is_vcr=lambda document: not (_is_ours(document) and "format" in document),
     detect=_detect_yaml,
     text=_yaml_text,
 )
 _GZIPPED_YAML = replace(
     _YAML, suffix=".yaml.gz", dump=_dump_gzipped_yaml, detect=lambda data: "unclear", is_binary=True
+)
+_HAR = FileFormat(
+    suffix=".har",
+    encoding="har",
+    parse=_parse_har,
+    dump=_dump_har,
+    is_vcr=lambda document: True,
+    detect=lambda data: "cassette",
+    text=_text,
+)
+_TOML = replace(
+    _HAR, suffix=".toml", encoding="toml", parse=_parse_toml, dump=_dump_toml, detect=_detect_toml
 )
 
 FORMATS = (
@@ -243,4 +297,6 @@ FORMATS = (
     replace(_YAML, suffix=".yml"),
     _GZIPPED_YAML,
     replace(_GZIPPED_YAML, suffix=".yml.gz"),
+    _HAR,
+    _TOML,
 )

@@ -1,5 +1,7 @@
 """vcrpy's format, in and out, with the layouts of its custom serializers and of cassetter.
 
+A HAR file takes the same way in, once `har` has read its entries.
+
 Importing has three stages: read each request and response as it was stored, undo compression and
 filters, and give each interaction its lane.
 
@@ -14,6 +16,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import unquote_plus, urlencode
 
@@ -25,14 +28,17 @@ from replay._cassette.validation import (
     MAX_FILE_BYTES,
     FormatError,
     check_size,
+    choice,
     expect,
     read_field,
     wrong_type,
 )
+from replay._cassette.vcr_yaml import unread_recorder
 from replay._errors import ReplayError
 from replay._interaction import bodies, streams
 from replay._interaction.json_body import NOT_JSON, MessageCache, parse
 from replay._interaction.messages import (
+    Failure,
     Headers,
     Interaction,
     Request,
@@ -80,18 +86,23 @@ _LIBRARIES = {"br": "brotli", "zstd": "zstandard"}
 _CODINGS = ("gzip", "x-gzip", "deflate", *_LIBRARIES)
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
+ORIGIN = Origin(source="vcrpy", left_live=ALL_LIVE_KINDS)
+# What stands for the response of a request that failed, which only a HAR file holds.
+NO_RESPONSE = Response(0)
+
+_BODY_TYPES = ("none", "json", "text", "binary")
+_BOUNDARY = "replay-boundary"
 _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 def from_document(document: Any) -> Cassette:
     """Build a cassette from a parsed file of vcrpy's, or raise `FormatError`."""
-    origin = Origin(source="vcrpy", left_live=ALL_LIVE_KINDS)
-    return Cassette(_import(read_interactions(document)), origin=origin)
+    interactions = to_interactions(read_interactions(document))
+    return Cassette(list(map(without_noise, interactions)), origin=ORIGIN)
 
 
-def dumps(cassette: Cassette) -> bytes:
-    """Write the YAML that vcrpy replays, without spares, frozen calls and transport errors."""
-    stored = []
+def exportable(cassette: Cassette) -> Iterator[tuple[Request, Response]]:
+    """Yield what other recorders' formats hold: no spares, frozen calls or transport errors."""
     size = 0
     for interaction in cassette.interactions:
         response = interaction.response
@@ -99,22 +110,31 @@ def dumps(cassette: Cassette) -> bytes:
             continue
         if interaction.spare or interaction.request.is_function_call:
             continue
-        request = _export_request(interaction.request)
-        # vcrpy's format shares nothing, so a small cassette of ours can be a huge one there.
-        size += len(request["body"] or "") + len(response.body)
+        # Those formats share nothing, so a small cassette of ours can be a huge one there.
+        size += len(interaction.request.body) + len(response.body)
         check_size(size)
-        stored.append({"request": request, "response": _export_response(response)})
+        yield interaction.request, response
+
+
+def dumps(cassette: Cassette) -> bytes:
+    """Write the YAML that vcrpy replays."""
+    stored = [
+        {"request": export_request(request), "response": export_response(response)}
+        for request, response in exportable(cassette)
+    ]
     # In ASCII, because vcrpy opens the file in the locale's encoding.
     text = yaml.dump({"interactions": stored, "version": 1}, Dumper=_Dumper, width=100)
     return text.encode("ascii")
 
 
 def is_vcr(document: Any) -> bool:
-    """Whether a parsed JSON file is vcrpy's and not ours."""
+    """Whether a parsed JSON file is another recorder's and not ours."""
     if isinstance(document, list):
         return bool(document) and isinstance(document[0], dict) and "request" in document[0]
     if not isinstance(document, dict) or "format" in document:
         return False
+    if _is_har(document) or "http_interactions" in document:
+        return True
     stored = document.get("interactions")
     if isinstance(stored, list) and is_vcr(stored) and isinstance(stored[0]["request"], dict):
         return "version" in document or "uri" in stored[0]["request"]
@@ -125,6 +145,12 @@ def is_vcr(document: Any) -> bool:
 
 def read_interactions(document: Any) -> Iterator[tuple[Request, Response, Place]]:
     """Yield each request and response as they were stored, with their place in the document."""
+    _refuse_other_recorders(document)
+    if _is_har(document):
+        from replay._cassette import har  # That module imports this one.
+
+        yield from har.read_entries(document)
+        return
     if isinstance(document, dict) and document.get("version", 1) not in (1, "1"):
         raise FormatError("expected 1, the only version of vcrpy's format.", "version")
     if isinstance(document, dict) and {"requests", "responses"} <= document.keys():
@@ -155,6 +181,25 @@ def marked_headers(headers: Headers) -> Headers:
     return tuple(marked)
 
 
+def _is_har(document: Any) -> bool:
+    match document:
+        case {"log": {"entries": [] | [{"request": _}, *_]}} | {"log": {"creator": _}}:
+            return True
+    return False
+
+
+def _refuse_other_recorders(document: Any) -> None:
+    match document:
+        case {"http_interactions": _, "recorded_with": str(name)} if "betamax" in name.lower():
+            raise unread_recorder("betamax")
+        case {"http_interactions": _, "recorded_with": str(name)} if name.startswith("VCR"):
+            raise unread_recorder("Ruby VCR")
+        case {"http_interactions": _}:
+            raise unread_recorder("Ruby VCR or betamax")
+        case {"interactions": [{"request": {"url": _}, "response": {"code": _}}, *_]}:
+            raise unread_recorder("go-vcr")
+
+
 def _parallel(
     requests: list[Any], responses: list[Any]
 ) -> Iterator[tuple[Request, Response, Place]]:
@@ -163,36 +208,83 @@ def _parallel(
     for index, (stored_request, stored_response) in enumerate(
         zip(requests, responses, strict=True)
     ):
-        request = _within(_request, stored_request, "requests", index)
-        yield request, _within(_response, stored_response, "responses", index), ("responses", index)
+        request = within(read_request, stored_request, "requests", index)
+        yield (
+            request,
+            within(read_response, stored_response, "responses", index),
+            ("responses", index),
+        )
 
 
 def _paired(stored: list[Any], *outer: str) -> Iterator[tuple[Request, Response, Place]]:
     for index, pair in enumerate(stored):
-        yield *_within(_pair, pair, *outer, index), (*outer, index)
+        yield *within(_pair, pair, *outer, index), (*outer, index)
 
 
 def _pair(stored: dict[str, Any]) -> tuple[Request, Response]:
-    request = _within(_request, read_field(stored, "request", dict), "request")
-    return request, _within(_response, read_field(stored, "response", dict), "response")
+    sent = read_field(stored, "request", dict)
+    answer = read_field(stored, "response", dict)
+    # cassetter, whose status is a bare number, wraps every body. In vcrpy's own layout, a request's
+    # body that looks wrapped is what aiohttp was given.
+    reader = partial(read_request, wraps=not isinstance(answer.get("status"), dict))
+    return within(reader, sent, "request"), within(read_response, answer, "response")
 
 
-def _within(reader: Callable[[dict[str, Any]], T], stored: Any, *place: str | int) -> T:
+def within(reader: Callable[[dict[str, Any]], T], stored: Any, *place: str | int) -> T:
+    """Read an object, and give its place to any error."""
     try:
         return reader(expect(stored, dict))
     except FormatError as error:
         raise error.within(*place) from None
 
 
-def _request(stored: dict[str, Any]) -> Request:
+def read_request(stored: dict[str, Any], *, wraps: bool = False) -> Request:
+    """Read a request as it was stored. `wraps` says that the file's writer wraps its bodies."""
     url = _url(stored)
-    head = Request(read_field(stored, "method", str).upper(), url, _headers(stored.get("headers")))
+    head = Request(
+        read_field(stored, "method", str).upper(), url, read_headers(stored.get("headers"))
+    )
     body = stored.get("body")
-    if isinstance(body, dict) and head.media_type == bodies.FORM and not _is_wrapped(body):
-        content = _bytes(urlencode(body, doseq=True, errors="replace"))  # aiohttp's `data=`
-    else:
-        content = _body(stored)
-    return Request(head.method, url, head.headers, content)
+    if not isinstance(body, dict | list | tuple) or stored.get("parsed_body") is not None:
+        return replace(head, content=_body(stored))
+    if isinstance(body, dict) and _is_wrapped(body):
+        is_wrapper = wraps or ("string" in body and bool(head.media_type))
+        if is_wrapper:
+            return replace(head, content=_body(stored))
+    return _serialized(head, body)
+
+
+def _serialized(head: Request, body: dict[str, Any] | list[Any] | tuple[Any, ...]) -> Request:
+    """Serialize aiohttp's `data=` or `json=`, which vcrpy stores as it is, with no content type.
+
+    A mapping of plain values may have been either. It becomes JSON that still has no content type,
+    which matches a form of the same fields too.
+    """
+    items: list[Any] = list(body.items() if isinstance(body, dict) else body)
+    if items and all(isinstance(item, bytes) for item in items):
+        return replace(head, content=b"".join(items))
+    are_fields = all(isinstance(item, tuple) and len(item) == 2 for item in items)
+    if are_fields and any(isinstance(value, bytes) for _, value in items):
+        if head.media_type != bodies.FORM:
+            return _multipart(head, items)
+    elif are_fields and items and not isinstance(body, dict) and not head.media_type:
+        head = replace(head, headers=(*head.headers, ("content-type", bodies.FORM)))
+    if are_fields and head.media_type == bodies.FORM:
+        return replace(head, content=_bytes(urlencode(items, doseq=True, errors="replace")))
+    return replace(head, content=as_json(body, "body"))
+
+
+def _multipart(head: Request, fields: list[tuple[Any, Any]]) -> Request:
+    """Build the upload of a form that holds files. vcrpy has not kept their names."""
+    content = bytearray()
+    for name, value in fields:
+        content += _bytes(f"--{_BOUNDARY}\r\nContent-Disposition: form-data; ")
+        content += _bytes(f'name="{name}"\r\n\r\n')
+        content += value if isinstance(value, bytes) else _bytes(str(value))
+        content += b"\r\n"
+    content += f"--{_BOUNDARY}--\r\n".encode()
+    kind = ("content-type", f"multipart/form-data; boundary={_BOUNDARY}")
+    return replace(head, headers=(*head.headers, kind), content=bytes(content))
 
 
 def _url(stored: dict[str, Any]) -> str:
@@ -206,51 +298,60 @@ def _url(stored: dict[str, Any]) -> str:
     return f"{scheme}://{host}{read_field(stored, 'path', str)}"
 
 
-def _response(stored: dict[str, Any]) -> Response:
+def read_response(stored: dict[str, Any]) -> Response:
+    """Read a response as it was stored."""
     phrase = None
     if "status_code" in stored:  # vcrpy's first support for httpx
         status = read_field(stored, "status_code", int)
     elif isinstance(stored.get("status"), dict):
         line = stored["status"]
-        status = _within(lambda line: read_field(line, "code", int), line, "status")
+        status = within(lambda line: read_field(line, "code", int), line, "status")
         phrase = _header_text(line.get("message") or "", "status", "message")
     else:
         status = read_field(stored, "status", int)
     if not 100 <= status <= 999:
         raise FormatError("expected an HTTP status, from 100 to 999.", "status")
-    if stored.keys().isdisjoint(("body", "content", "parsed_body")):
+    if stored.keys().isdisjoint(("body", "content", "parsed_body", "body_type")):
         raise FormatError("the key 'body' is missing.")
     body = stored.get("body")
-    if isinstance(body, dict) and not _is_wrapped(body):
+    if body == {}:  # vcrpy writes this for a redirect that aiohttp has followed.
+        stored = stored | {"body": None}
+    elif isinstance(body, dict) and not _is_wrapped(body):
         raise FormatError("the key 'string' is missing.", "body")
     reason = phrase if phrase and phrase != usual_phrase(status) else None
-    return Response(status, _headers(stored.get("headers")), _body(stored), reason)
+    return Response(status, read_headers(stored.get("headers")), _body(stored), reason)
 
 
 def _body(stored: dict[str, Any]) -> bytes:
     if stored.get("parsed_body") is not None:
-        return _json(stored["parsed_body"], "parsed_body")
+        return as_json(stored["parsed_body"], "parsed_body")
     body = stored.get("body", stored.get("content"))
+    if "body_type" in stored:  # cassetter's TOML, where JSON is held as its text.
+        body = {"type": "text", "content": read_field(stored, "body_content", str, "")}
+        if choice(stored, "body_type", _BODY_TYPES) == "binary":
+            body["type"] = "binary"
     if isinstance(body, dict) and _is_wrapped(body):
         kind = body.get("type")
         body = body.get("string", body.get("content"))
         if kind == "json":
-            return _json(body, "body")
+            return as_json(body, "body")
         if kind == "binary" and isinstance(body, str):
             try:
                 return bytes.fromhex(body)
             except ValueError:
                 raise FormatError("expected hexadecimal digits.", "body", "content") from None
+    if isinstance(body, bytearray | memoryview):
+        return bytes(body)
     if body is None or isinstance(body, str | bytes):
         return _bytes(body or b"")
     if isinstance(body, list) and body and all(isinstance(chunk, str | bytes) for chunk in body):
         return b"".join(map(_bytes, body))  # The request's body was an iterator.
-    return _json(body, "body")
+    return as_json(body, "body")
 
 
 def _is_wrapped(body: dict[str, Any]) -> bool:
     """Whether this is vcrpy's or cassetter's wrapper around a body, and not the body itself."""
-    typed = body.get("type") in ("none", "json", "text", "binary")
+    typed = body.get("type") in _BODY_TYPES
     return ("string" in body and body.keys() <= {"string", "encoding"}) or (
         typed and body.keys() <= {"type", "content"}
     )
@@ -262,18 +363,22 @@ def _bytes(text: str | bytes) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def _json(value: Any, key: str) -> bytes:
+def as_json(value: Any, key: str) -> bytes:
+    """Serialize the value that stands under `key`."""
     try:
         return json.dumps(value).encode()
     except (TypeError, ValueError, RecursionError):
         raise FormatError("there is a value that JSON cannot hold.", key) from None
 
 
-def _headers(stored: Any) -> Headers:
+def read_headers(stored: Any) -> Headers:
+    """Read headers in any of the layouts that vcrpy has had."""
     pairs: list[Any]
     if stored is None or isinstance(stored, dict):
         pairs = list((stored or {}).items())
-    elif isinstance(stored, list):  # Before vcrpy 1.0: pairs, or lines as they were received.
+    elif isinstance(
+        stored, list | tuple
+    ):  # Before vcrpy 1.0: pairs, or lines as they were received.
         pairs = [item.split(":", 1) if isinstance(item, str) else item for item in stored]
     else:
         raise wrong_type(stored, "an object", "headers")
@@ -282,14 +387,14 @@ def _headers(stored: Any) -> Headers:
     return tuple(
         (_header_text(name, "headers").lower(), _header_text(value, "headers", str(name)[:80]))
         for name, values in pairs
-        for value in (values if isinstance(values, list) else [values])
+        for value in (values if isinstance(values, list | tuple) else [values])
         if value is not None
     )
 
 
 def _header_text(value: Any, *place: str) -> str:
     """Return a header's name or value on one line, as its bytes read in Latin-1."""
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list | tuple):
         raise wrong_type(value, "a string", *place)
     text = value.decode("latin-1") if isinstance(value, bytes) else str(value)
     return on_the_wire(text).replace("\r", "").replace("\n", " ").strip(" \t")
@@ -331,14 +436,14 @@ def _marked_member(found: re.Match[bytes]) -> bytes:
     return found[0]
 
 
-def _import(stored: Iterable[tuple[Request, Response, Place]]) -> list[Interaction]:
-    """Turn stored traffic into interactions as we would have recorded them."""
+def to_interactions(stored: Iterable[tuple[Request, Response, Place]]) -> list[Interaction]:
+    """Turn stored traffic into interactions as we would have recorded them, noise and all."""
     messages = MessageCache()
     interactions = []
     size = 0
     for request, response, place in stored:
         try:
-            request = _mark_dummies(_decoded_request(request))
+            request = cleaned_request(request)
             interaction = _with_lane(request, _decoded_response(response), messages)
         except FormatError as error:
             raise error.within(*place) from None
@@ -351,11 +456,12 @@ def _import(stored: Iterable[tuple[Request, Response, Place]]) -> list[Interacti
             raise FormatError(
                 f"its bodies expand past the limit of {MAX_FILE_BYTES >> 20} MB.", *place
             )
-        interactions.append(without_noise(interaction))
+        interactions.append(interaction)
     return interactions
 
 
-def _is_text(body: bytes) -> bool:
+def is_text(body: bytes) -> bool:
+    """Whether a body can be stored as text."""
     try:
         body.decode()
     except UnicodeDecodeError:
@@ -365,6 +471,11 @@ def _is_text(body: bytes) -> bool:
 
 def _with_lane(request: Request, response: Response, messages: MessageCache) -> Interaction:
     parsed, lane = _NORMALIZER.classify(request, messages)
+    if response == NO_RESPONSE:
+        return Interaction(parsed, error=Failure("broken", "The request failed."), lane=lane)
+    if response.abandoned and lane == "model":
+        advice = "Export it again, with content."
+        raise FormatError("the model's answer was not saved.", advice=advice)
     if lane == "world":
         # Some projects blank the URL too. Such a request can be shown, but matches no live one.
         if not (_is_dummy(request.url) and registry.guess_provider(request)):
@@ -373,9 +484,10 @@ def _with_lane(request: Request, response: Response, messages: MessageCache) -> 
     return Interaction(parsed, _restore_model_response(response), lane="model")
 
 
-def _decoded_request(request: Request) -> Request:
+def cleaned_request(request: Request) -> Request:
+    """Undo a request's compression, and put the marker for each dummy credential."""
     headers, body = _decoded(request.headers, request.body)
-    return Request(request.method, request.url, headers, body)
+    return _mark_dummies(Request(request.method, request.url, headers, body))
 
 
 def _decoded_response(response: Response) -> Response:
@@ -392,7 +504,7 @@ def _decoded(headers: Headers, body: bytes) -> tuple[Headers, bytes]:
             body = base64.b64decode(body)
     bare = tuple(header for header in headers if header[0] != "content-encoding")
     # Text is not tried, because some of it is also the start of a valid deflate or brotli stream.
-    if coding in _CODINGS and _is_text(body):
+    if coding in _CODINGS and is_text(body):
         return bare, body
     left, decoded = bodies.decode_content(headers, body)
     if left != headers or coding not in _CODINGS:
@@ -438,17 +550,22 @@ def _media_type(body: bytes) -> str | None:
     return "application/json"
 
 
-def _export_request(request: Request) -> dict[str, Any]:
+def export_request(request: Request) -> dict[str, Any]:
+    """Put a request in vcrpy's layout."""
+    # vcrpy's body matcher tells httpx's empty bytes from the `None` of other clients. A cassette
+    # does not name its client, but httpx always sends an Accept header.
+    empty = "" if request.header("accept") else None
     return {
         "method": request.method,
         # An undecodable byte in a URL is held as half a surrogate pair, which YAML lacks.
         "uri": request.url.encode(errors="backslashreplace").decode(),
         "headers": by_name(request.headers),
-        "body": _export_body(request.body) or None,
+        "body": _export_body(request.body) or empty,
     }
 
 
-def _export_response(response: Response) -> dict[str, Any]:
+def export_response(response: Response) -> dict[str, Any]:
+    """Put a response in vcrpy's layout."""
     return {
         "status": {"code": response.status, "message": response.phrase},
         "headers": by_name(response.headers),
@@ -457,4 +574,4 @@ def _export_response(response: Response) -> dict[str, Any]:
 
 
 def _export_body(body: bytes) -> str | bytes:
-    return body.decode() if _is_text(body) else body
+    return body.decode() if is_text(body) else body

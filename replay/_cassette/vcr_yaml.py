@@ -35,6 +35,7 @@ _STRICT_LEVELS = 3
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _YAML = "tag:yaml.org,2002:"
 _CONFLICT = re.compile(r"^<{7} ", re.MULTILINE)
+_RUBY = re.compile(r"^http_interactions:|^- !ruby/struct:VCR", re.MULTILINE)
 _NO_KEY: Any = object()
 _MERGE: Any = object()
 _TOO_DEEP = f"values are nested deeper than the limit of {MAX_LEVELS} levels."
@@ -54,19 +55,75 @@ def _buffer(value: Any) -> Any:
     return value["state"][0] or b""
 
 
+def _chunks(value: Any) -> bytes:
+    """Join the body that an iterator gave, which a plain list would leave looking like JSON."""
+    chunks = _argument(value)
+    if all(isinstance(chunk, int) for chunk in chunks):  # An iterator over bytes
+        return bytes(chunks)
+    return b"".join(chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks)
+
+
+def _mapping(value: Any) -> Any:
+    """Find the items of a subclass of `dict`."""
+    if isinstance(value, dict) and "dictitems" in value:
+        return value["dictitems"]
+    return dict(_argument(value)) if value else {}
+
+
+def _header_pairs(value: Any) -> Any:
+    """Find the headers in the state of an object of one of the clients' classes for them."""
+    if isinstance(value, list) or "args" in value:
+        return _argument(value)
+    state = value.get("state", value)
+    for key in ("_store", "_container", "_data"):  # Each lower-case name has its name and values.
+        if key in state:
+            return [(name, values) for name, *values in dict(state[key]).values()]
+    for key in ("_as_list", "_headers", "headers"):
+        if key in state:
+            return state[key]
+    return value["dictitems"]
+
+
+def _tags(read: Callable[[Any], Any], *classes: str) -> dict[str, Callable[[Any], Any]]:
+    """List the three tags that PyYAML may give an object of each class."""
+    kinds = ("object", "object/new", "object/apply")
+    return {f"python/{kind}:{name}": read for kind in kinds for name in classes}
+
+
 # The Python objects that vcrpy has written over the years, each with how to find its data.
 _COLLECTION_TAGS: dict[str, Callable[[Any], Any]] = {
     "map": _as_is,
     "seq": _as_is,
-    "python/tuple": _as_is,
+    "python/tuple": tuple,
     "python/object:vcr.request.Request": _as_is,
     "python/object/new:_io.BytesIO": _buffer,
-    "python/object/apply:builtins.iter": _argument,
+    "python/object/apply:builtins.iter": _chunks,
     "python/object/apply:builtins.frozenset": _argument,
     "python/object/apply:__builtin__.frozenset": _argument,
-    "python/object/apply:collections.OrderedDict": lambda value: dict(_argument(value)),
-    "python/object/apply:multidict._multidict.istr": _argument,
-    "python/object/new:multidict._multidict.istr": _argument,
+    **_tags(_mapping, "collections.OrderedDict"),
+    **_tags(
+        _argument,
+        "multidict.istr",
+        "multidict._istr.istr",
+        "multidict._multidict.istr",
+        "multidict._multidict.upstr",
+        "multidict._multidict_py.istr",
+        "aiohttp._multidict.upstr",
+        "aiohttp.multidict._upstr",
+    ),
+    **_tags(
+        _header_pairs,
+        "vcr.request.HeadersDict",
+        "vcr.util.CaseInsensitiveDict",
+        "requests.structures.CaseInsensitiveDict",
+        "urllib3._collections.HTTPHeaderDict",
+        "requests.packages.urllib3._collections.HTTPHeaderDict",
+        "tornado.httputil.HTTPHeaders",
+        "multidict._multidict.CIMultiDict",
+        "multidict._multidict_py.CIMultiDict",
+        "http.client.HTTPMessage",
+        "httplib.HTTPMessage",
+    ),
 }
 _TEXT_TAGS = ("str", "timestamp", "python/str", "python/unicode")
 _BINARY_TAGS = ("binary", "python/bytes")
@@ -90,7 +147,17 @@ def loads(data: bytes) -> Any:
         line = text.count("\n", 0, conflict.start()) + 1
         cause = f"at line {line}, there is a merge conflict."
         raise FormatError(cause, advice="Take one side, or record it again.")
+    if _RUBY.search(text):  # Its files may hold tags of Ruby's own.
+        raise unread_recorder("Ruby VCR")
     raise fault
+
+
+def unread_recorder(name: str) -> FormatError:
+    """Return the refusal of a sound cassette of the recorder `name`."""
+    return FormatError(
+        f"it is a cassette of {name}, whose format replay does not read.",
+        advice="Record the case with replay. It also reads HAR, and vcrpy's and cassetter's files.",
+    )
 
 
 def _gunzip(data: bytes) -> bytes:
@@ -208,7 +275,7 @@ class _Builder:
         if event.tag:
             try:
                 value = _COLLECTION_TAGS[event.tag.removeprefix(_YAML)](value)
-            except (TypeError, ValueError, LookupError):
+            except (TypeError, ValueError, LookupError, AttributeError):
                 raise _at(event.start_mark, "the value does not fit its tag.") from None
         if event.anchor:
             size = self._values - done.values, self._characters - done.characters
@@ -247,7 +314,7 @@ class _Builder:
                 parent.value = _merged(event, value) | parent.value
 
     def _key(self, event: Any, key: Any) -> Any:
-        if isinstance(key, dict | list):
+        if isinstance(key, dict | list | tuple):
             raise _at(event.start_mark, "a key is not text.")
         if isinstance(key, bytes):
             key = key.decode("latin-1")
