@@ -6,6 +6,7 @@ from replay._adapters.function import tool as tool
 from replay._captures.recorder import Recorder as Recorder
 from replay._cassette.cassette import Cassette as Cassette
 from replay._cassette.files import load as load
+from replay._cassette.vcr_persister import VcrPersister as VcrPersister
 from replay._engine.run import Run as Run
 from replay._errors import Mismatch as Mismatch
 from replay._errors import ReplayError as ReplayError
@@ -23,6 +24,7 @@ __all__ = [
     "Run",
     "ToolCall",
     "Trace",
+    "VcrPersister",
     "frozen",
     "load",
     "tool",

@@ -20,6 +20,7 @@ NAMES = [
     "Run",
     "ToolCall",
     "Trace",
+    "VcrPersister",
     "frozen",
     "load",
     "tool",

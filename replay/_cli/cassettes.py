@@ -169,7 +169,7 @@ def accept_command(takes: Sequence[Path]) -> None:
 @click.argument("destination", metavar="DST", type=click.Path())
 @click.option(
     "--to",
-    type=click.Choice(["json", "msgpack", "yaml"]),
+    type=click.Choice(["json", "msgpack", "yaml", "yml"], case_sensitive=False),
     help="The encoding, when DST is a folder.  [default: json]",
 )
 def convert_command(source: Path, destination: str, to: str | None) -> None:
