@@ -243,12 +243,12 @@ class ReplayedSocket:
         responses = (each.response for each in self._run.player.traffic() if not each.error)
         return any(each is None or (each.abandoned and each.status != 101) for each in responses)
 
+    def is_run_open(self) -> bool:
+        return not self._run.is_closed()
+
     def stall(self) -> SocketTurn:
         with self._run.lock:
-            seconds = self.patience() or 0
-            return self._go_live_or_miss(
-                lambda state: self._sockets.explainer.stall(state, seconds)
-            )
+            return self._go_live_or_miss(self._sockets.explainer.stall)
 
     def fail(self, reason: str) -> None:
         text = f"The WebSocket {self.request.url} had to go live, and could not: {reason}"

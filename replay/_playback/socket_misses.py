@@ -50,9 +50,9 @@ class SocketMissExplainer(MissExplainer):
             ]
         return "\n".join([*lines, *self._socket_fix(socket)])
 
-    def stall(self, socket: SocketState, seconds: float) -> str:
+    def stall(self, socket: SocketState) -> str:
         """Return the message for a client that waits for a server which waits for it."""
-        lead = f"{self._stale()}: the agent waited {seconds:.0f} s for {self._address(socket)}"
+        lead = f"{self._stale()}: the agent kept waiting for {self._address(socket)}"
         expected = socket.duplex.expected
         lines = [f"{lead}, whose recording has no more messages."]
         if expected:
