@@ -72,6 +72,8 @@ class SocketPeer(Protocol):
     def is_run_waiting(self) -> bool:
         """Whether a live request of the run is under way."""
 
+    def is_run_open(self) -> bool: ...
+
     def stall(self) -> SocketTurn: ...
 
     def fail(self, reason: str) -> None:

@@ -7,7 +7,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmark import growth, proxy, report, review, versus, workflows
+from benchmark import growth, proxy, report, review, sockets, versus, workflows
 from benchmark.bench import Bench
 
 TABLES = {
@@ -16,6 +16,7 @@ TABLES = {
     "workflows": workflows.measure,
     "growth": growth.measure,
     "proxy": proxy.measure,
+    "sockets": sockets.measure,
     "review": review.measure,
     "report": report.measure,
 }

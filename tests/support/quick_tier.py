@@ -20,6 +20,7 @@ SLOW = """
     pytest_plugin
     redaction/test_properties.py
     reports/html
+    sockets/test_models.py sockets/test_processes.py
     stacks
     test_corpus.py test_demo.py test_docs.py test_editors.py
 """.split()  # noqa: SIM905
