@@ -19,8 +19,9 @@ from aiohttp import BytesPayload, ClientResponse, HttpVersion11, StreamReader
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from replay._adapters import translate
+from replay._adapters import aiohttp_sockets, translate
 from replay._adapters.hooks import patch
+from replay._adapters.socket_observer import handshake_request, observer_for
 from replay._adapters.translate import (
     EVENTS_PER_TURN,
     ResponseObserver,
@@ -77,6 +78,7 @@ def install(module: ModuleType, route: Route) -> None:
         raise TypeError("aiohttp 3.12 or later is needed")
     patch(module.ClientSession, "_request", partial(_hook, route))
     patch(module.ClientResponse, "start", _start_hook)
+    aiohttp_sockets.install(module)
 
 
 def _start_hook(start: _Send) -> _Send:
@@ -123,6 +125,8 @@ class _Middleware:
         body = b"" if teed else await _serialise(payload)
         translated = _translate(request, body)
         outcome = None
+        if aiohttp_sockets.is_recorded(self._handler, translated):
+            return await self._open_socket(request, send, translated)
         if not translate.admit_websocket(self._handler, translated):
             outcome = await self._handler.abegin(translated)
         if isinstance(outcome, Answer):
@@ -136,6 +140,17 @@ class _Middleware:
             write = _tee(payload, outcome)
         with _written_by(payload, write):
             return await self._send(request, send, outcome)
+
+    async def _open_socket(self, request: Any, send: _Send, translated: Request) -> Any:
+        outcome = await self._handler.abegin(handshake_request(translated.url, translated.headers))
+        if isinstance(outcome, Answer) and outcome.socket:
+            return await aiohttp_sockets.replayed(request, send, outcome)
+        if isinstance(outcome, Answer):
+            return await _replayed(request, outcome, self._buffer_size)
+        response = await self._send(request, send, outcome)
+        if response.status == 101 and (observer := observer_for(self._handler, outcome)):
+            aiohttp_sockets.observe(response, observer)
+        return response
 
     async def _send(self, request: Any, send: _Send, tap: Tap | None) -> Any:
         response_class = request.response_class

@@ -28,6 +28,8 @@ ADAPTERS = {
     "httpcore2": "httpcore",
     "lm15.transports": "lm15",
     "dspy._vendor.lm15.transports": "lm15",
+    "websockets.asyncio.client": "websockets",
+    "websockets.sync.client": "websockets",
     "mcp.client.stdio": "mcp_stdio",
 }
 

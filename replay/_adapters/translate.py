@@ -30,7 +30,7 @@ _CHECKSUMS: dict[str, Callable[[bytes], str]] = {
 _ERRNO = re.compile(r"\[Errno (-?\d+)\] (.*)", re.DOTALL)
 
 # Every WebSocket handshake has this header, with this value (RFC 6455, section 4.1).
-_WEBSOCKET_HANDSHAKE = ("sec-websocket-version", "13")
+WEBSOCKET_HANDSHAKE = ("sec-websocket-version", "13")
 
 
 class ResponseObserver:
@@ -151,16 +151,17 @@ def error_class(home: object, name: str, base: type[Exception]) -> type[Exceptio
 def admit_websocket(handler: Handler, request: Request) -> bool:
     """Return whether `request` opens a WebSocket, to be sent without telling the handler.
 
-    A WebSocket opens with a GET, which would pass for a harmless read, but nothing that follows can
-    be recorded. So it counts as a connection, and this raises if the guard refuses it.
+    A WebSocket opens with a GET, which would pass for a harmless read, but with this client nothing
+    that follows is seen. So it counts as a connection, and this raises if the guard refuses it.
     """
-    if _WEBSOCKET_HANDSHAKE not in request.headers:
+    if WEBSOCKET_HANDSHAKE not in request.headers:
         return False
     if handler.passive:  # A capture refuses nothing, and production never loads the guard.
         return False
     from replay._adapters.guard import GUARD
 
-    GUARD.check_url(request.url, "it is a WebSocket, which cannot be recorded")
+    GUARD.check_url(request.url, "it is a WebSocket, which cannot be recorded from this client")
+    _report_url("WebSocket", request.url)
     return True
 
 
@@ -185,9 +186,13 @@ def route_newer_client(route: Route, url: Callable[[], str]) -> Handler | None:
         return None
     if not is_left_live(handler, "more_clients"):
         return handler
-    parts = urls.split(url())
-    report_live("HTTP", f"{parts.host}:{parts.port or urls.DEFAULT_PORTS.get(parts.scheme)}")
+    _report_url("HTTP", url())
     return None
+
+
+def _report_url(protocol: WireProtocol, url: str) -> None:
+    parts = urls.split(url)
+    report_live(protocol, f"{parts.host}:{parts.port or urls.DEFAULT_PORTS.get(parts.scheme)}")
 
 
 def full_url(scheme: str, host: str, port: int | None, target: str) -> str:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 import h11
 
 from replay._adapters import translate, upstream
+from replay._adapters.socket_observer import handshake_request
 from replay._adapters.translate import ResponseObserver, decode_headers, encode_headers
 from replay._engine.handler import Answer, RecordingTap, Tap
 from replay._errors import Mismatch
@@ -187,6 +188,11 @@ class Connection:
             return self._open(head.target.decode())
         target, path = self._locate(head.target.decode())
         # An offer of HTTP/2 may be ignored.
+        if self._records_socket(headers):
+            self._serve_socket(
+                handshake_request(target.origin + path, _end_to_end(headers)), headers
+            )
+            return False
         if dict(headers).get("upgrade", "h2c") != "h2c":
             self._upgrade(head, target, path, headers)
             return False
@@ -228,12 +234,15 @@ class Connection:
         if size > MAX_BODY_BYTES:
             raise _Refusal(413, self._fail(f"sent a body of over {MAX_BODY_BYTES >> 20} MB"))
 
-    def _exchange(self, request: Request, path: str) -> None:
+    def _begin(self, request: Request) -> Answer | Tap | None:
         try:
-            outcome = self._child.begin(request, self._client_port)
+            return self._child.begin(request, self._client_port)
         except BaseException as error:  # A stub's handler may raise anything.
             self._child.remember(error)
             raise _Refusal(_REFUSED, str(error)) from None
+
+    def _exchange(self, request: Request, path: str) -> None:
+        outcome = self._begin(request)
         if isinstance(outcome, Answer):
             self._replay(request.method, outcome)
         else:
@@ -299,11 +308,34 @@ class Connection:
         tap.fail(_GAVE_UP)
         return True
 
+    def _records_socket(self, headers: Headers) -> bool:
+        """Whether a request opens a WebSocket, and that is the run's to record or replay."""
+        if translate.WEBSOCKET_HANDSHAKE not in headers:
+            return False
+        if self._child.run.backends.is_backend(self._client_port):
+            return False
+        return not translate.is_left_live(self._child.engine, "websockets")
+
+    def _serve_socket(self, request: Request, headers: Headers) -> None:
+        """Answer a handshake, and then serve its socket to the end."""
+        from replay._proxy.child_sockets import ChildSocket
+
+        self._read_body(headers)
+        outcome = self._begin(request)
+        key = dict(headers).get("sec-websocket-key", "")
+        socket = ChildSocket(self._client, key, self._http.trailing_data[0], self._origins)
+        if not isinstance(outcome, Answer):
+            outcome = socket.relay(request, outcome or _Unheard(request, "world"))
+        if outcome and outcome.socket:
+            socket.replay(outcome)
+        elif outcome:
+            self._replay("GET", outcome)
+
     def _upgrade(self, head: h11.Request, target: _Target, path: str, headers: Headers) -> None:
         """Serve a request to leave HTTP for another protocol, which is not recorded."""
         lines = [f"{name}: {value}" for name, value in headers if not name.startswith("proxy-")]
         opening = "\r\n".join([f"{head.method.decode()} {path} HTTP/1.1", *lines, "", ""])
-        why = "it is a WebSocket or another upgrade of HTTP, which is not recorded for a child"
+        why = "it is an upgrade of HTTP that the cassette cannot hold"
         self._tunnel(target, why, opening.encode("latin-1") + self._http.trailing_data[0])
 
     def _tunnel(self, target: _Target, why: str, opening: bytes) -> None:

@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING, Any, cast
 
 from replay._adapters import routing
 from replay._adapters.children import LAUNCHERS
-from replay._engine.handler import Answer, Tap, live
+from replay._engine.handler import Answer, SocketTurn, Tap, live
 from replay._errors import Mismatch, ReplayError
 from replay._interaction.messages import Failure, Headers, Request
+from replay._interaction.websocket import Message
 
 if TYPE_CHECKING:
     from replay._proxy.children import Child
@@ -74,6 +75,8 @@ class _ParentsRun:
             return cast("Answer | None", answer)
         if answer is None:
             return _ParentsTap(self, number)
+        if request.is_websocket:
+            return replace(cast("Answer", answer), socket=_ParentsSocket(self, number, request))
         return replace(cast("Answer", answer), at_end=partial(self.ask, "read_to_end", number))
 
     async def abegin(self, request: Request) -> Answer | Tap | None:
@@ -150,6 +153,54 @@ class _ParentsTap:
             self._run.ask("tell_tap", self._number, event, args)
 
 
+class _ParentsSocket:
+    """A replayed WebSocket's peer, which is in the parent."""
+
+    def __init__(self, run: _ParentsRun, number: int, request: Request) -> None:
+        self.request = request
+        self._run = run
+        self._number = number
+
+    def watch(self, settle: Callable[[], None]) -> None:
+        """The parent waits for its worker, and that for the socket's closing."""
+
+    def poll(self) -> SocketTurn:
+        return cast("SocketTurn", self._ask("poll"))
+
+    def from_client(self, message: Message) -> SocketTurn:
+        return cast("SocketTurn", self._ask("from_client", message))
+
+    def from_server(self, message: Message) -> SocketTurn:
+        return cast("SocketTurn", self._ask("from_server", message))
+
+    def patience(self) -> float | None:
+        return cast("float | None", self._ask("patience"))
+
+    def progress(self) -> int:
+        return cast("int", self._ask("progress"))
+
+    def is_run_waiting(self) -> bool:
+        return bool(self._ask("is_run_waiting"))
+
+    def is_run_open(self) -> bool:
+        return bool(self._ask("is_run_open"))
+
+    def stall(self) -> SocketTurn:
+        return cast("SocketTurn", self._ask("stall"))
+
+    def fail(self, reason: str) -> None:
+        self._ask("fail", reason)
+
+    def ended(self, is_clean: bool) -> None:
+        self._ask("ended", is_clean)
+
+    def _ask(self, method: str, *args: Any) -> Any:
+        try:
+            return self._run.ask("tell_tap", self._number, method, args)
+        except EOFError as error:
+            raise ConnectionResetError("The parent has ended.") from error
+
+
 class _Service:
     """What one worker may ask of its parent."""
 
@@ -165,6 +216,8 @@ class _Service:
             return None, None
         if not isinstance(outcome, Answer):
             return None, self._hold(outcome)
+        if outcome.socket:
+            return replace(outcome, socket=None), self._hold(outcome.socket)
         if outcome.at_end:
             return replace(outcome, at_end=None), self._hold(outcome.at_end)
         return outcome, None
@@ -172,8 +225,8 @@ class _Service:
     def read_to_end(self, number: int) -> None:
         self._held[number]()
 
-    def tell_tap(self, number: int, event: str, args: tuple[Any, ...]) -> None:
-        getattr(self._held[number], event)(*args)
+    def tell_tap(self, number: int, event: str, args: tuple[Any, ...]) -> Any:
+        return getattr(self._held[number], event)(*args)
 
     def refuse(self, message: str) -> None:
         self._child.engine.refuse(message)

@@ -1,9 +1,8 @@
-"""A WebSocket cannot be recorded, so it is the guard's, though it opens as a request."""
+"""A WebSocket through httpx cannot be recorded, so it is the guard's, though it is a request."""
 
 import asyncio
 from threading import Thread
 
-import aiohttp
 import httpx2
 import pytest
 from websockets.sync.server import serve
@@ -30,11 +29,6 @@ def greeter():
         yield server
 
 
-async def with_aiohttp(url):
-    async with aiohttp.ClientSession() as session, session.ws_connect(url) as socket:
-        return (await socket.receive_str()).encode()
-
-
 async def with_httpx(url):
     with httpx2.stream("GET", url, headers=HANDSHAKE, verify=False) as response:
         return response.extensions["network_stream"].read(7)
@@ -46,7 +40,7 @@ async def with_async_httpx(url):
         return await response.extensions["network_stream"].read(7)
 
 
-@pytest.fixture(params=[with_aiohttp, with_httpx, with_async_httpx])
+@pytest.fixture(params=[with_httpx, with_async_httpx])
 def listen(request, greeter):
     return lambda: asyncio.run(request.param(greeter.url))
 

@@ -189,7 +189,7 @@ grpc.{credentials}.unary_unary("/shop.Shop/Refund")(b"", timeout=30)
     assert "allow_children" in str(raised.value)
 
 
-def test_a_websocket_is_tunnelled_and_reported_live_and_refused_frozen():
+def test_a_websocket_is_refused_or_tunnelled_if_the_cassette_was_recorded_without_any():
     source = """
 import sys
 from websockets.sync.client import connect
@@ -200,7 +200,9 @@ with connect(sys.argv[1]) as socket:
     with serve(lambda socket: socket.send(socket.recv()), "127.0.0.1", 0) as echo:
         threading.Thread(target=echo.serve_forever, daemon=True).start()
         url = f"ws://127.0.0.1:{echo.socket.getsockname()[1]}"
-        with pytest.warns(replay.ReplayWarning), replay.use("c.json", record="all"):
+        origin = {"source": "test", "left_live": ["websockets"]}
+        Path("c.json").write_text(json.dumps({"format": 2, "origin": origin, "interactions": []}))
+        with replay.use("c.json", allow_hosts=["127.0.0.1"]):
             assert python(source, url) == "echo"
-        with pytest.raises(replay.Mismatch, match="WebSocket"), replay.use("c.json"):
+        with pytest.raises(replay.Mismatch, match="upgrade of HTTP"), replay.use("c.json"):
             assert python(source, url, check=False) == ""

@@ -1,0 +1,210 @@
+"""What may differ in a socket's messages, what is kept out of the file, and how it is stored."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from uuid import uuid4
+
+import httpx
+import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+import replay
+from tests.support.socket_servers import encoded, noise, use
+
+KEY = "sk-proj-" + "Zq8v3LmT" * 6
+
+
+def ask(url, *messages, **options):
+    """Send each message and read one answer to it. A miss closes the socket."""
+    heard = []
+    with connect(url, **options) as socket, suppress(ConnectionClosed):
+        for message in messages:
+            socket.send(json.dumps(message) if isinstance(message, dict) else message)
+            heard.append(socket.recv())
+    return heard
+
+
+@pytest.mark.parametrize("name", ["event_id", "requestId", "id"])
+def test_an_id_that_the_client_makes_up_is_put_back_into_the_answers(remote, name):
+    for record in ("all", "none"):
+        id = str(uuid4())
+        with use(record=record):
+            heard = ask(remote.url, {name: id}, {"cancel": id})
+        assert list(map(json.loads, heard)) == [{name: id}, {"cancel": id}]
+
+    with pytest.raises(replay.Mismatch, match="message 2"), use():
+        ask(remote.url, {name: str(uuid4())}, {"cancel": str(uuid4())})
+
+
+def test_an_id_of_something_in_the_world_counts(remote):
+    with use():
+        ask(remote.url, {"order_id": str(uuid4())})
+
+    with pytest.raises(replay.Mismatch, match="order_id"), use():
+        ask(remote.url, {"order_id": str(uuid4())})
+
+
+def test_an_id_that_a_server_gave_counts(remote):
+    remote.handler = lambda peer: (peer.recv(), peer.send(str(uuid4())), peer.send(peer.recv()))
+    with use(), connect(remote.url) as socket:
+        socket.send("new")
+        socket.send(json.dumps({"request_id": socket.recv()}))
+        socket.recv()
+
+    with pytest.raises(replay.Mismatch, match="request_id"), use():
+        ask(remote.url, "new", {"request_id": str(uuid4())})
+
+
+def test_the_settings_and_bound_values_apply_to_messages(remote):
+    for record, folder in (("all", "first-folder"), ("none", "second-folder")):
+        with use(record=record, ignore=["$.at"]) as run:
+            run.bind(folder=folder)
+            [heard] = ask(remote.url, {"at": record, "list": f"{folder}/a"})
+        assert json.loads(heard)["list"] == f"{folder}/a"
+
+
+def test_secrets_stay_out_of_the_file_and_come_back_as_this_runs(remote):
+    for record, password in (("all", "h0rse-Battery"), ("none", "an0ther-Staple")):
+        with use(record=record):
+            heard = ask(
+                f"{remote.url}/?api_key={KEY}",
+                {"password": password},
+                f"AUTH {KEY}",
+                "next",
+                b"\0\1" + KEY.encode(),
+                additional_headers={"Authorization": f"Bearer {KEY}"},
+            )
+        assert heard[:3] == [json.dumps({"password": password}), f"AUTH {KEY}", "next"]
+
+    stored = Path("c.json").read_text() + replay.load("c.json").interactions[0].response.text
+    assert "h0rse" not in stored
+    assert KEY[8:24] not in stored
+    assert encoded(b"\0\1" + KEY.encode())[8:40] not in stored
+
+
+def test_a_secret_that_the_server_streams_in_pieces_is_removed(remote):
+    pieces = [KEY[:5], KEY[5:15], KEY[15:25], KEY[25:]]
+    remote.handler = lambda peer: [peer.send(json.dumps({"delta": each})) for each in pieces]
+    with use(), connect(remote.url) as socket:
+        list(socket)
+
+    assert "Zq8v3" not in Path("c.json").read_text()
+
+
+def test_a_miss_shows_no_secret(remote):
+    with use():
+        ask(remote.url, {"type": "hello"})
+
+    with pytest.raises(replay.Mismatch) as raised, use():
+        ask(remote.url, {"type": "login", "password": "h0rse-Battery", "note": KEY})
+    assert "h0rse" not in str(raised.value)
+    assert KEY[8:24] not in str(raised.value)
+
+
+def test_sockets_to_one_address_may_open_in_any_order(remote):
+    with use():
+        ask(remote.url, "hello", "a")
+        ask(remote.url, "hello", "b")
+
+    with use(), connect(remote.url) as first, connect(remote.url) as second:
+        for socket, text in [(first, "hello"), (second, "hello"), (first, "b"), (second, "a")]:
+            socket.send(text)
+            assert socket.recv() == text
+
+
+def test_a_socket_cannot_take_a_recording_in_which_it_heard_something_else(remote):
+    remote.handler = lambda peer: [peer.send(f"{text} {remote.visits}") for text in peer]
+    with use():
+        ask(remote.url, "hello", "a")
+        ask(remote.url, "hello", "b")
+
+    with pytest.raises(replay.Mismatch, match="message 2"), use():
+        ask(remote.url, "hello", "b")
+
+
+def test_a_worlds_socket_is_no_read_and_goes_live_only_if_writes_may(remote, shop):
+    with use():
+        ask(remote.url, "a")
+
+    for url in (remote.url, remote.url + "/other"):
+        with pytest.raises(replay.Mismatch), use(record="changed", live_world="reads"):
+            ask(url, "b")
+    assert remote.visits == 1
+
+    with use(record="changed", live_world="all"):
+        assert ask(remote.url, "b") == ["b"]
+    with use(record="none") as run:
+        assert ask(remote.url, "b") == ["b"]
+    assert remote.visits == 2
+    assert [request.body for request in run.trace.requests] == [b"b"]
+
+
+def speak(url, audio, size):
+    with connect(url) as socket, suppress(ConnectionClosed):
+        for at in range(0, len(audio), size):
+            chunk = {"type": "input_audio_buffer.append", "audio": encoded(audio[at : at + size])}
+            socket.send(json.dumps(chunk | {"event_id": uuid4().hex}))
+        socket.send("done")
+        return [json.loads(message) for message in socket]
+
+
+def answer_with_audio(chunks):
+    def answer(peer):
+        while peer.recv() != "done":
+            pass
+        for seed in range(chunks):
+            audio = encoded(noise(4800, seed))
+            delta = {"type": "response.output_audio.delta", "event_id": uuid4().hex, "delta": audio}
+            peer.send(json.dumps(delta))
+
+    return answer
+
+
+def test_audio_may_be_cut_anywhere_but_must_be_the_same(remote):
+    remote.handler = answer_with_audio(2)
+    audio = noise(10_000)
+    with use():
+        live = speak(remote.url, audio, 1000)
+    for size in (7, 333, 10_000):
+        with use():
+            assert speak(remote.url, audio, size) == live
+
+    others = {
+        noise(10_000, 1): "not the audio",
+        audio[:-5]: "5 more bytes",
+        audio * 2: "not the one",
+    }
+    for other, said in others.items():
+        with pytest.raises(replay.Mismatch, match=said), use():
+            speak(remote.url, other, 1000)
+
+
+def test_a_minute_of_audio_each_way_takes_one_line(remote):
+    remote.handler = answer_with_audio(600)
+    with use():
+        live = speak(remote.url, noise(2_880_000), 4800)
+    with use():
+        assert speak(remote.url, noise(2_880_000), 9600) == live
+
+    lines = Path("c.json").read_text().splitlines()
+    assert len(lines) < 60
+    assert sum(len(line) > 30_000 for line in lines) == 1
+
+
+def test_a_broken_edit_names_the_file_and_the_event(remote):
+    with use():
+        ask(remote.url, "a")
+    Path("c.json").write_text(Path("c.json").read_text().replace("event: send", "event: snd", 1))
+
+    with pytest.raises(replay.ReplayError, match=r"c\.json.*event 1 of a WebSocket"):
+        replay.load("c.json")
+
+
+def test_a_socket_replays_beside_http(remote, server):
+    for record in ("all", "none"):
+        with replay.use("c.msgpack", record=record):
+            httpx.get(server.url)
+            assert ask(remote.url, b"\0\xff") == [b"\0\xff"]
+    assert remote.visits == 1
