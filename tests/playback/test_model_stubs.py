@@ -1,6 +1,5 @@
 """`run.model.stub`, and the warning for a world stub that matches a model request."""
 
-import anthropic
 import openai
 import pytest
 
@@ -56,6 +55,7 @@ def test_the_failure_is_neither_sent_nor_recorded(model):
 
 
 def test_another_sdk_raises_its_own_error(model):
+    anthropic = pytest.importorskip("anthropic")
     client = anthropic.Anthropic(base_url=model.url, api_key="k", max_retries=0)
     with client, replay.use("c.json") as run:
         run.model.stub(step=1, status=429)
