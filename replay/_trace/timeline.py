@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from replay._interaction import urls
 from replay._interaction.json_body import to_text
+from replay._matching import mcp
 from replay._providers.base import Message
 from replay._text import plural, shorten
 from replay._trace.conversations import StepNode
@@ -196,10 +197,13 @@ class TraceFormatter:
         return f"{self.text(name)}({shorten(inside, width)})"
 
     def request(self, request: WorldRequest) -> str:
-        """Describe a world request as `METHOD url -> outcome`."""
+        """Describe a world request as `METHOD url -> outcome`, with what it asks of MCP."""
         outcome = request.status or failure_cause(request.interaction)
         url = urls.without_loopback_port(request.url)
-        return f"{self.text(request.method)} {self.text(url, 160)} -> {outcome}"
+        line = f"{self.text(request.method)} {self.text(url, 160)}"
+        if asked := mcp.describe(request.interaction.request):
+            line += f" ({self.text(asked)})"
+        return f"{line} -> {outcome}"
 
     def conversation(self, step: Step) -> str:
         """Label the conversation of `step` by its number and the start of its system prompt."""
