@@ -37,7 +37,8 @@ def run_command(
     command exits with 0.
     """
     config = resolve_config(flags={"record": record} if record else {})
-    case = Case(paths.absolute(cassette), config, partial(_rerun, cassette, command), named=True)
+    rerun = partial(_rerun, cassette, command)
+    case = Case(paths.absolute(cassette), config, rerun, named=True, source="command")
     case.start()
     try:
         status = run_to_end(command)
@@ -47,6 +48,8 @@ def run_command(
     saved = case.save_or_keep(passed=status == 0 and problem is None)
     for note in filter(None, (*case.notes(saved), saved.redacted)):
         output.print_note(note)
+    for traffic in sorted(case.result.network.live):
+        output.print_note(f"{traffic} went live, and is in no cassette.")
     for program in sorted(case.result.network.may_bypass):
         output.print_note(f"Not all traffic may have been seen. {program}.")
     if saved.what == "written":

@@ -157,8 +157,8 @@ def _without_parameters(cassette: str) -> str:
 
 
 def _is_own_cassette(path: Path) -> bool:
-    """Whether a file loads as a cassette, and is not one of vcrpy's."""
+    """Whether a file loads as a cassette, and is neither vcrpy's nor one of `replay run`."""
     try:
-        return files.load(path).origin.source != "vcrpy"
+        return files.load(path).origin.source not in ("vcrpy", "command")
     except ReplayError:
         return False

@@ -1,6 +1,11 @@
 """Listing and pruning the cassettes that no test uses."""
 
+import sys
+
 import pytest
+
+from tests.support.children import output
+from tests.support.programs import program
 
 
 def case(name, body="pass"):
@@ -57,3 +62,11 @@ def test_a_cassette_opened_by_path_is_pruned_only_after_every_test_passed(projec
     project.tests(tests.format(["a"]))
     project.pytest("--replay-prune")
     assert project.cassettes() == ["a.json"]
+
+
+def test_a_cassette_of_replay_run_is_no_orphan(project, shop):
+    fetch = [program("curl"), "-s", f"{shop.url}/orders/1"]
+    output(sys.executable, "-m", "replay", "run", "cassettes/c.json", "--record=new", "--", *fetch)
+    project.tests(case("kept"))
+    project.pytest("--replay-record=new", "--replay-prune").assert_outcomes(passed=1)
+    assert project.cassettes() == ["c.json", "tests/test_a/test_kept.json"]
