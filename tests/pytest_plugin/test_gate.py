@@ -125,3 +125,10 @@ def test_only_the_verdicts_are_coloured(project):
     lines = project.pytest("--replay-gate", "--color=yes").outlines
     assert f"{GREEN}gate: passed\x1b[0m" in lines
     assert "  metrics  0 cases  <- offered, never called" in lines
+
+
+def test_assertions_that_only_warned_are_no_check(project):
+    misspelt = "def test_x(agent_run):\n    reply()\n    agent_run.trace.assert_not_called('refnd')"
+    result = gate(project, GOOD + '@pytest.mark.filterwarnings("ignore")\n' + misspelt)
+    assert unmet(result) == [2]
+    result.stdout.fnmatch_lines(["*::test_x: each of its assertions gave a warning*"])
