@@ -10,11 +10,12 @@ from itertools import pairwise, zip_longest
 from typing import Any
 
 from replay._errors import did_you_mean
+from replay._interaction.messages import Request
 from replay._text import plural
 from replay._trace.delegation import Delegation, carries_reply
 from replay._trace.offers import calls_under, local_names
 from replay._trace.request_pattern import RequestPattern
-from replay._trace.steps import LoneCall, Step, ToolCall, WorldRequest, replies_of, total_usage
+from replay._trace.steps import LoneCall, Step, ToolCall, replies_of, total_usage
 from replay._trace.timeline import TraceFormatter
 
 Regex = str | re.Pattern[str]
@@ -190,10 +191,10 @@ class Checks:
         return over
 
     def requested(
-        self, requests: Sequence[WorldRequest], wanted: RequestPattern, times: int | None
+        self, requests: Sequence[Request], wanted: RequestPattern, times: int | None
     ) -> list[str]:
         """Check that a request matches, or that exactly `times` do."""
-        count = sum(wanted.matches(request.interaction.request) for request in requests)
+        count = sum(map(wanted.matches, requests))
         if count == times or (times is None and count):
             return []
         if count:

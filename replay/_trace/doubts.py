@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from enum import Enum
+from fnmatch import fnmatchcase
 from typing import Any
 
 from replay._errors import did_you_mean
@@ -39,6 +40,12 @@ def doubts_about_call(
             yield f"{name} was not called, but step {call.step} has {formatter.text(call.name)}."
     if not args:
         return
+    for argument, value in args.items():
+        if _equals_no_data(value):
+            yield (
+                f"No argument can equal what was given for {argument!r}, since values are "
+                "compared with ==. Leave it out to forbid any value, or use dirty-equals."
+            )
     parameters = _parameters(name, steps)
     yield from _unknown_arguments(name, args, parameters, calls)
     for call in calls:
@@ -46,6 +53,14 @@ def doubts_about_call(
             forbidden = formatter.call(name, args)
             made = formatter.call(call.name, call.args)
             yield f"Forbidding {forbidden} proves little: step {call.step} has {made}, {reason}."
+
+
+def _equals_no_data(value: Any) -> bool:
+    """Whether a value is `...`, a function or a plain class, meant as a wildcard or a test."""
+    if isinstance(value, Mapping):
+        return any(map(_equals_no_data, value.values()))
+    has_own_equality = type(value).__eq__ is not object.__eq__
+    return value is ... or (callable(value) and not has_own_equality)
 
 
 def _parameters(name: str, steps: Sequence[Step]) -> Object | None:
@@ -92,6 +107,8 @@ def _near_miss(args: Mapping[str, Any], call: ToolCall, parameters: Object) -> s
             continue
         elif _REDACTED in to_text(call.args[name]):
             reason = f"whose {name} is redacted"
+        elif isinstance(value, str) and "*" in value and fnmatchcase(str(call.args[name]), value):
+            reason = f"whose {name} fits, but is compared with =="
         elif not _is_alike(value, call.args[name]):
             return None
         elif isinstance(value, Mapping | re.Pattern):

@@ -69,6 +69,10 @@ class RequestPattern:
         """Return whether `request` has the method and the URL."""
         return self._fits_method(request) and self._fits_url(request.url)
 
+    def names(self, request: Request) -> bool:
+        """Return whether `request` matches, and not just because the pattern matches all."""
+        return self.matches(request) and self._singles_out(request.url)
+
     def doubts(self, world: Sequence[Request], others: Sequence[Request]) -> Iterator[str]:
         """Yield each reason to doubt that a request which matches nothing was never sent.
 
@@ -81,12 +85,11 @@ class RequestPattern:
                 yield f"{self} matches no request, but nearly matches {self._show(request)}."
         if any(self._fits_url(request.url) for request in world):
             return
-        for request in filter(self.matches, others):
-            if self._singles_out(request.url):
-                yield (
-                    f"{self} matches {self._show(request)}, which is model or background traffic. "
-                    "assert_requested sees only the agent's requests to the world."
-                )
+        for request in filter(self.names, others):
+            yield (
+                f"{self} matches {self._show(request)}, which is model or background traffic. "
+                "assert_requested sees only the agent's requests to the world."
+            )
 
     def _without_method(self, source: str) -> str:
         """Take off the method that a pattern may start with."""
@@ -113,16 +116,21 @@ class RequestPattern:
     def _nearly_fits(self, url: str) -> bool:
         """Whether `url` fits but for case, a last slash, the scheme or the path of a base URL."""
         if self._regex:
-            return False
+            any_case = re.compile(self._regex.pattern, self._regex.flags | re.IGNORECASE)
+            path = urls.split(url).path
+            tails = (path[slash.end() :] for slash in re.finditer("/", path))
+            return any(map(any_case.search, (url, path, *tails)))
         address, mark, query = self._source.lower().partition("?")
         address = address.split("://")[-1].replace(".*", "*")
         host, slash, path = address.partition("/")
         if slash and not path:
-            return False
-        if slash:
+            if not host:
+                return False
+            address = f"{host}/*"  # A base URL, with its last slash.
+        elif slash:
             address = f"{host}/{path.rstrip('/')}"
         loose = [address]
-        if slash and path[0] not in "{*":
+        if path and path[0] not in "{*":
             loose.append(f"{host}/*/{path.rstrip('/')}")
         sent, _, sent_query = url.lower().partition("?")
         sent = f"{sent.rstrip('/')}?{sent_query}"

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from replay._errors import ReplayError, ReplayWarning, assertion_with_trace
 from replay._interaction.messages import Interaction
 from replay._interaction.urls import Hosts, without_loopback_port
+from replay._providers import registry
 from replay._providers.base import Message, Usage
 from replay._providers.socket_turns import with_socket_turns
 from replay._text import plural
@@ -288,7 +289,10 @@ class Trace:
                 self._unread() or ["The run has no traffic, so there is nothing to check."]
             )
         own = [request for request in self.requests if id(request) not in self._doubtful]
-        problem = Checks([], self._formatter, ()).requested(own, pattern, times)
+        sent = [request.interaction.request for request in own]
+        asked = (each.request for each in self._sent if each.lane == "model")
+        sent += filter(pattern.names, filter(registry.was_the_worlds, asked))
+        problem = Checks([], self._formatter, ()).requested(sent, pattern, times)
         if problem or times is not None:
             problem += self._perhaps_requested(pattern)
         if times == 0:

@@ -47,6 +47,9 @@ _SURE_CALLS = (
     rf"<(?:(?:next_)?tool_name|tool_call)>\s*{_NAME}",
     rf"\[TOOL_CALLS\]\s*{_NAME}",
     rf"\bto=functions\.{_NAME}",
+    # The special tokens of DeepSeek, Kimi and Llama, which a server may leave in the text.
+    rf"<.tool.(?:call.begin|sep).>\s*(?!function<){_NAME}",
+    r"<\|python_tag\|>\s*([A-Za-z_][\w-]{0,127})(?:\.call)?\(",
     rf"\[\[ ## next_tool_name ## \]\]\s*{_NAME}",
 )
 _CODE_CALL = r"(?<![\w-])([A-Za-z_][\w-]{0,127})\((?!e?s\))"  # Not the plural "refund(s)".
@@ -58,6 +61,9 @@ _LIKELY_CALLS = (
     rf"{_NAME_KEY}{_NAME}",
     rf"<{_NAME}[\s/>]",
     rf"<name>\s*{_NAME}",
+    rf"""["'](?:type|command|recipient_name)["']\s*:\s*["']{_NAME}""",
+    # A name right before its arguments: as their key, on the line above, or as in `name[1]`.
+    rf"""(?<![\w.-]){_NAME}(?:["']\s*:\s*\{{|\s{{0,8}}\{{\s*["'\w]+\s*:|\[(?!\^|\d\]))""",
 )
 # How a system prompt lists a tool that is not offered natively.
 _DECLARED = r"(?m)(?:\bdef |^[ \t>*-]{0,8})([A-Za-z_][\w-]{0,127})[(:]"

@@ -58,6 +58,14 @@ WRITTEN = [
     '<invoke name="NAME"></invoke>',
     "<NAME><order>1</order></NAME>",
     "[TOOL_CALLS]NAME[ARGS]{}",
+    "<|python_tag|>NAME.call(order=1)",
+    "<\uff5ctool\u2581call\u2581begin\uff5c>function<\uff5ctool\u2581sep\uff5c>NAME\n{}",
+    "<|tool_call_begin|>functions.NAME:0<|tool_call_argument_begin|>{}",
+    '{"NAME": {"order": 1}}',
+    '{"recipient_name": "functions.NAME", "parameters": {}}',
+    "call:NAME{order:1}",
+    'NAME\n{"order": 1}',
+    "NAME[4821]",
     "[[ ## next_tool_name ## ]]\nNAME",
     "<code>\nprint(tools.NAME(order=1))\n</code>",
 ]
@@ -154,6 +162,12 @@ def test_a_forbidden_call_that_was_probably_misspelt_warns_and_is_no_check(
     assert uses == ["warned"]
 
 
+@pytest.mark.parametrize("value", [..., int, lambda _: True, "*", "48*"])
+def test_a_forbidden_value_that_is_meant_as_a_wildcard_warns(value):
+    with pytest.warns(replay.ReplayWarning, match="compared with =="):
+        trace(call("refund", order=4821), "Done.").assert_not_called("refund", {"order": value})
+
+
 def test_a_forbidden_call_that_really_differs_passes_and_is_a_check():
     uses = []
     t = trace(call("refund", order="1", to="ann"), "Done.", on_use=uses.append)
@@ -221,6 +235,9 @@ NEAR = [
     ("POST", "/API/Orders/*"),
     ("POST", "http://shop.test/api/*"),
     ("POST", "/api/orders.*"),
+    ("POST", re.compile("^orders/")),
+    ("POST", re.compile("/REFUND")),
+    ("POST", "https://shop.test/"),
     ("POST", "/v1/chat/completions"),
     ("POST", "llm.test"),
 ]
