@@ -46,6 +46,7 @@ from replay._interaction.messages import (
     usual_phrase,
     without_noise,
 )
+from replay._interaction.untyped_bodies import JSON_OR_FORM, could_be_form
 from replay._interaction.urls import DEFAULT_PORTS
 from replay._matching.normalize import Normalizer
 from replay._providers import payloads, registry
@@ -257,8 +258,7 @@ def read_request(stored: dict[str, Any], *, wraps: bool = False) -> Request:
 def _serialized(head: Request, body: dict[str, Any] | list[Any] | tuple[Any, ...]) -> Request:
     """Serialize aiohttp's `data=` or `json=`, which vcrpy stores as it is, with no content type.
 
-    A mapping of plain values may have been either. It becomes JSON that still has no content type,
-    which matches a form of the same fields too.
+    A mapping of plain values may have been either, and is marked so.
     """
     items: list[Any] = list(body.items() if isinstance(body, dict) else body)
     if items and all(isinstance(item, bytes) for item in items):
@@ -271,17 +271,21 @@ def _serialized(head: Request, body: dict[str, Any] | list[Any] | tuple[Any, ...
         head = replace(head, headers=(*head.headers, ("content-type", bodies.FORM)))
     if are_fields and head.media_type == bodies.FORM:
         return replace(head, content=_bytes(urlencode(items, doseq=True, errors="replace")))
+    if not head.media_type and could_be_form(body):
+        head = replace(head, headers=(*head.headers, JSON_OR_FORM))
     return replace(head, content=as_json(body, "body"))
 
 
 def _multipart(head: Request, fields: list[tuple[Any, Any]]) -> Request:
-    """Build the upload of a form that holds files. vcrpy has not kept their names."""
+    """Build the upload of a form that holds files. As for bytes, a file has its field's name."""
     content = bytearray()
     for name, value in fields:
-        content += _bytes(f"--{_BOUNDARY}\r\nContent-Disposition: form-data; ")
-        content += _bytes(f'name="{name}"\r\n\r\n')
-        content += value if isinstance(value, bytes) else _bytes(str(value))
-        content += b"\r\n"
+        head_line = f'Content-Disposition: form-data; name="{name}"'
+        if isinstance(value, bytes):
+            head_line += f'; filename="{name}"'
+        else:
+            value = _bytes(str(value))
+        content += _bytes(f"--{_BOUNDARY}\r\n{head_line}\r\n\r\n") + value + b"\r\n"
     content += f"--{_BOUNDARY}--\r\n".encode()
     kind = ("content-type", f"multipart/form-data; boundary={_BOUNDARY}")
     return replace(head, headers=(*head.headers, kind), content=bytes(content))
