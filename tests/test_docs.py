@@ -1,5 +1,9 @@
-"""The docs' examples run, and what they name exists."""
+"""The docs' examples run, and what they name exists.
 
+scripts/try-install follows the quick start and the production walk-through, from a built wheel.
+"""
+
+import ast
 import re
 import shutil
 import subprocess
@@ -10,10 +14,25 @@ from pathlib import Path
 import pytest
 
 from replay._settings import READERS, validate_settings
+from tests.support import walkthrough
+from tests.support.servers import call
 from tests.test_surface import COMMANDS, FLAGS
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+QUICK_START = ROOT / "docs/quickstart.md"
+RECIPES = ROOT / "docs/recipes.md"
+MCP_SERVER = """
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("shop")
+
+@server.tool()
+def status(order_id: str) -> str:
+    return "paid"
+
+server.run()
+"""
 
 
 def text(page):
@@ -28,19 +47,77 @@ def each(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda p: p.relative_to(ROOT).as_posix())
 
 
-@each([page for page in PAGES if blocks(page, "python")])
-def test_python_examples_run_as_the_examples_own_tests(page, tmp_path):
-    for part in ("examples", "cassettes"):
-        shutil.copytree(ROOT / part, tmp_path / part, ignore=shutil.ignore_patterns("node_modules"))
-    (tmp_path / "pytest.ini").touch()  # Or a file above it would decide the rootdir.
-    code = "\n\n".join(blocks(page, "python"))
-    if "def test_" not in code:
-        code += "\n\ndef test_the_examples_above_ran():\n    pass\n"
-    (tmp_path / "examples/test_refunds.py").write_text(code, encoding="utf-8")
-    command = [sys.executable, "-m", "pytest", "-q", "examples/test_refunds.py"]
+def examples_of(page):
+    return "\n\n".join(blocks(page, "python"))
+
+
+def check_pytest_passes(*arguments):
     plugins = ["--disable-plugin-autoload", "-preplay_cassettes"]
-    done = subprocess.run([*command, *plugins], capture_output=True, text=True)
+    command = [sys.executable, "-m", "pytest", "-q", *plugins, *arguments]
+    Path("pytest.ini").touch()  # Or a file above it would decide the rootdir.
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_python_examples_run_against_the_examples_cassettes():
+    shutil.copytree(ROOT / "examples", "examples", ignore=shutil.ignore_patterns("node_modules"))
+    shutil.copytree(ROOT / "cassettes", "cassettes")
+    files = []
+    for page in PAGES:
+        if page in (QUICK_START, RECIPES) or not examples_of(page):
+            continue
+        module = re.sub(r"\W", "_", str(page.relative_to(ROOT)))
+        shutil.copytree("cassettes/examples/test_refunds", f"cassettes/test_{module}")
+        files.append(Path(f"test_{module}.py"))
+        files[-1].write_text(examples_of(page), encoding="utf-8")
+
+    check_pytest_passes(*files)
+
+
+def answer_a_recipe(request):
+    last = request["messages"][-1]
+    if "main.py" in last["content"]:
+        return "print(6 * 7)"
+    if "order 4821" in last["content"]:
+        return call("order_status", order_id="4821")
+    return "Here you are."
+
+
+def test_recipes_record_and_then_replay(model, monkeypatch):
+    pytest.importorskip("mcp")
+    pytest.importorskip("pydantic_ai")
+    model.script = answer_a_recipe
+    monkeypatch.setenv("OPENAI_BASE_URL", model.base_url)
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
+    Path("test_recipes.py").write_text(examples_of(RECIPES), encoding="utf-8")
+    Path("shop.py").write_text(MCP_SERVER, encoding="utf-8")
+    check_pytest_passes("--replay-record=new")
+
+    model.stop()
+    Path("shop.py").unlink()
+    monkeypatch.delenv("OPENAI_API_KEY")
+
+    assert "6 cassettes replayed, 0 written" in check_pytest_passes()
+
+
+@pytest.mark.parametrize(
+    "session",
+    ["$ echo one\ntwo", "$ false", "$ echo 1 failed\n1 failed", "$ true &\nReady"],
+)
+def test_a_walkthrough_fails_if_a_command_does_not_do_what_the_page_shows(session):
+    with pytest.raises(AssertionError):
+        walkthrough.follow(f"```console\n{session}\n```")
+
+
+def test_troubleshooting_quotes_real_messages():
+    sources = (ast.parse(text(file)) for file in (ROOT / "replay").rglob("*.py"))
+    nodes = (node for source in sources for node in ast.walk(source))
+    strings = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    quoted = re.findall(r"^\| `(.*?)` \|", text(ROOT / "docs/troubleshooting.md"), re.MULTILINE)
+
+    assert quoted
+    assert [message for message in quoted if message not in strings] == []
 
 
 @each([page for page in PAGES if blocks(page, "toml")])
