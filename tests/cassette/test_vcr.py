@@ -284,3 +284,24 @@ def test_export_leaves_out_what_vcrpy_cannot_hold():
     )
     exported = files.loads(vcr.dumps(cassette), "old.yaml")
     assert (exported.interactions, exported.origin.source) == ([kept], "vcrpy")
+
+
+STORE = "{x-a: !!python/tuple [X-A, b]}"
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        f"!!python/object:requests.structures.CaseInsensitiveDict {{_store: {STORE}}}",
+        f"!!python/object/new:vcr.request.HeadersDict {{state: {{_store: {STORE}}}}}",
+        "!!python/object:vcr.util.CaseInsensitiveDict {_store: "
+        "!!python/object/apply:collections.OrderedDict [[[x-a, !!python/tuple [X-A, b]]]]}",
+        "!!python/object/new:tornado.httputil.HTTPHeaders {state: {_as_list: {X-A: [b]}}}",
+        "!!python/object/apply:multidict._multidict.CIMultiDict [[!!python/tuple [X-A, b]]]",
+        "{? !!python/object/new:multidict._istr.istr [X-A] : b}",
+        "!!python/object:http.client.HTTPMessage {_headers: [!!python/tuple [X-A, b]]}",
+    ],
+)
+def test_the_header_classes_that_vcrpy_once_wrote(headers):
+    text = yaml.safe_dump(stored({"headers": "HERE"})).replace("HERE", headers)
+    assert load(text)[0].request.headers == (("x-a", "b"),)
