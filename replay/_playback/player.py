@@ -113,6 +113,7 @@ class Player:
         cassette = cassette or Cassette()
         origin = Cassette().origin if policy.is_all_live else cassette.origin
         self.matcher = Matcher(Variables(origin.stand_ins, redact, loose=origin.is_from_format_1))
+        self._is_from_format_1 = origin.is_from_format_1
         self.traffic = traffic
         self._messages = MessageCache()
         # A call of `replay.tool` is stored only for the trace, and answers nothing.
@@ -329,7 +330,7 @@ class Player:
         if kind == "telemetry" and self.policy.is_all_live:
             return Unrecorded(None)
         if kind == "telemetry":
-            return Unrecorded(classify.local_answer(kind, request.url))
+            return self._answer_telemetry(request)
         if self.policy.world == "live":
             return GoLive(request, "world")
         live = self.normalizer.normalize(request)
@@ -346,6 +347,15 @@ class Player:
         if kind == "token" and index is None and self._has_token_from(live):
             return Miss(live)
         return Unrecorded(classify.local_answer(kind, request.url))
+
+    def _answer_telemetry(self, request: Request) -> Decision:
+        """Answer locally, unless format 1 stored the request as the world's and so expects it."""
+        if self._is_from_format_1:
+            live = self.normalizer.normalize(request)
+            index = self.recordings.find(live, self._is_not_spare)
+            if index is not None:
+                return self._replay(index, live)
+        return Unrecorded(classify.local_answer("telemetry", request.url))
 
     def _has_token_from(self, live: NormalizedRequest) -> bool:
         """Whether the world's token came from this address, and so the request for it changed."""
