@@ -102,7 +102,7 @@ def _open_bugs(results: Results, collected: CollectedTests, root: Path) -> Itera
 
 def _untested_bug(path: Path) -> Iterator[str]:
     """Yield the fault of a cassette that no passing test uses, if the cassette is from a bug."""
-    if path.suffix not in (".json", ".msgpack"):
+    if path.suffix.lower() not in (".json", ".msgpack"):
         return
     # A search of the bytes spares loading most files. Without its NULs, UTF-16 reads as ASCII.
     data = read_source(path).replace(b"\0", b"")
