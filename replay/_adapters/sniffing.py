@@ -5,6 +5,7 @@ it tells whether it is an HTTP request, which is then known to be live. Nothing 
 """
 
 import _socket
+import os
 import re
 import socket
 from collections.abc import Callable
@@ -72,4 +73,5 @@ def _peer_of_socket(sock: socket.socket) -> str | None:
         return None
     if isinstance(address, tuple):
         return f"{address[0]}:{address[1]}"
-    return str(address) if address else None
+    # The name of an abstract socket starts with a NUL, which Linux's tools write as "@".
+    return os.fsdecode(address).replace("\0", "@") or None

@@ -122,7 +122,10 @@ class RunnerPlugin:
                 return (yield)
         if self._case_run:
             self._case_run.start()
-        value = yield
+            value = yield
+        else:
+            with self._surroundings.watching_early(request):
+                value = yield
         if request.fixturename == "tmp_path":
             request.addfinalizer(folders.bind_for_test("tmp_path", str(value)))
         return value

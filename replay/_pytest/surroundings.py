@@ -5,8 +5,9 @@ leaves on the next teardown report under the name of its source. `Results` gives
 that depend on that source, some of which have been reported by then.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakSet
@@ -36,12 +37,16 @@ class Surroundings:
         self._scopes: dict[str, set[str]] = {}
         self._fixtures_of_cases: set[str] | None = None
         self._files_with_cases: dict[Path, bool] = {}
+        self._files_that_ask: dict[Path, bool] = {}
+        # The traffic of the current test's fixtures that were set up before it was a case.
+        self._early = Escapes()
         self._hears_late_work = False
         self._stack = ExitStack()
 
     def start_test(self, item: pytest.Item) -> None:
         """Take `item` as the test that is running."""
         self._item = item
+        self._early = Escapes()
 
     def hear_late_work(self) -> None:
         """Gather the traffic of threads that outlive their runs, until `close`."""
@@ -106,13 +111,15 @@ class Surroundings:
             self._sources.append(source)
             setup.callback(self._sources.pop)
             if self._may_serve_a_run(name, request.session):
-                # Finalizers run last first, so these two enclose the fixture's own.
-                teardown = ExitStack()
-                request.addfinalizer(teardown.close)
-                setup.callback(
-                    request.addfinalizer, lambda: teardown.enter_context(self._observing(source))
-                )
-                setup.enter_context(self._observing(source))
+                _observe_fixture(request, setup, partial(self._add, source))
+            yield
+
+    @contextmanager
+    def watching_early(self, request: pytest.FixtureRequest) -> Iterator[None]:
+        """Watch a function's fixture, since its test may yet become a case by `getfixturevalue`."""
+        with ExitStack() as setup:
+            if self._may_ask_for_a_run(request.node.path):
+                _observe_fixture(request, setup, self._early.add)
             yield
 
     def add_to(self, result: CaseResult, item: pytest.Item) -> None:
@@ -125,24 +132,19 @@ class Surroundings:
         result.by_source = gathered.by_source
         result.escapes.add(gathered.escapes)
         result.sources += gathered.sources
+        if result.is_case:
+            result.escapes.add(self._early)
         if result.is_case or result.other_cassettes:
             scopes = {node.nodeid for node in item.listchain()}
             for name in _fixture_names(item):
                 used = self._scopes.get(name, set()) & scopes
                 result.sources += [fixture_source(name, scope) for scope in sorted(used)]
 
-    @contextmanager
-    def _observing(self, source: str) -> Iterator[None]:
-        from replay._adapters import outside_runs, routing
-        from replay._pytest.case_run import escapes_of
-
-        routing.install_watchers()
-        observer = outside_runs.Observer()
-        try:
-            with outside_runs.observing(observer):
-                yield
-        finally:
-            self._add(source, escapes_of(observer.use()))
+    def _may_ask_for_a_run(self, path: Path) -> bool:
+        if path not in self._files_that_ask:
+            source = dummy_keys.read_source(path)
+            self._files_that_ask[path] = b"getfixturevalue" in source and b"agent_run" in source
+        return self._files_that_ask[path]
 
     def _may_serve_a_run(self, fixture: str, session: pytest.Session) -> bool:
         """Whether a fixture is worth the hooks, which a project with no cases must not get."""
@@ -188,6 +190,31 @@ class _Block(Block):
 
     def end(self, case: "Case", saved: "Saved") -> None:
         self._surroundings.close_block(self, case, saved)
+
+
+def _observe_fixture(
+    request: pytest.FixtureRequest, setup: ExitStack, report: Callable[[Escapes], None]
+) -> None:
+    """Report a fixture's traffic until `setup` closes, and during its teardown."""
+    # Finalizers run last first, so these two enclose the fixture's own.
+    teardown = ExitStack()
+    request.addfinalizer(teardown.close)
+    setup.callback(request.addfinalizer, lambda: teardown.enter_context(_observing(report)))
+    setup.enter_context(_observing(report))
+
+
+@contextmanager
+def _observing(report: Callable[[Escapes], None]) -> Iterator[None]:
+    from replay._adapters import outside_runs, routing
+    from replay._pytest.case_run import escapes_of
+
+    routing.install_watchers()
+    observer = outside_runs.Observer()
+    try:
+        with outside_runs.observing(observer):
+            yield
+    finally:
+        report(escapes_of(observer.use()))
 
 
 def _fixture_names(item: pytest.Item) -> list[str]:

@@ -124,3 +124,16 @@ def test_a_take_that_never_reached_the_model_is_not_offered(project, model, faul
     result = project.pytest("--replay-record=new")
     result.stdout.fnmatch_lines(["  kept *test_hello.json, which holds an error from the model*"])
     result.stdout.no_fnmatch_line("*replay accept*")
+
+
+@pytest.mark.parametrize("body", [f"{POST}; yield", f"yield; {POST}"], ids=["setup", "teardown"])
+def test_a_fixture_that_comes_before_a_run_which_is_asked_for_late(project, shop, body):
+    tests = f"""
+@pytest.fixture
+def refunded(): {body}
+def test_no_case(refunded): pass
+def test_late(refunded, request):\n    agent_run = request.getfixturevalue("agent_run")\n{GREETS}
+"""
+    result = gate(project, tests + GOOD)
+    assert unmet(result) == [5]
+    result.stdout.fnmatch_lines([f"  live: HTTP to *:{shop.port}, in tests/test_a.py::test_late"])
