@@ -45,7 +45,7 @@ class Origin:
         imported: For a capture from `replay import`, its source and what that kept, in words.
     """
 
-    source: Literal["test", "command", "production", "vcrpy"] = "test"
+    source: Literal["test", "command", "production", "vcrpy", "har"] = "test"
     recorded_at: datetime | None = None
     checked_at: datetime | None = None
     bug: str | None = None

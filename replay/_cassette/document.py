@@ -72,7 +72,7 @@ _SHARED_BYTES = 2048
 
 _ORIGIN_FIELDS = tuple(origin_field.name for origin_field in fields(Origin))
 _ORIGIN_KEYS = frozenset(_ORIGIN_FIELDS)
-_SOURCES = ("test", "command", "production", "vcrpy")
+_SOURCES = ("test", "command", "production", "vcrpy", "har")
 _TIMES = ("recorded_at", "checked_at")
 _TABLES = ("tags", "stand_ins")
 

@@ -22,6 +22,7 @@ SLOW = """
     reports/html
     sockets/test_models.py sockets/test_processes.py
     stacks
+    cassette/test_har.py cassette/test_vcr_corpus.py cassette/test_vcr_persister.py
     test_corpus.py test_demo.py test_docs.py test_editors.py
 """.split()  # noqa: SIM905
 
