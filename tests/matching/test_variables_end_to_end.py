@@ -207,3 +207,14 @@ def test_joined_captures_keep_their_numbers_when_saved_again():
     turns = [sent(f"password=__REDACTED__{turn}t1__", "text/plain") for turn in (1, 2)]
     taken = ["__REDACTED__1t1__", "__REDACTED__2t1__"]
     assert Redactor().with_variables(turns, taken=taken) == turns
+
+
+def test_pytest_prints_what_was_redacted_as_a_note(project):
+    project.tests("""
+        def test_login(agent_run):
+            url = os.environ["SHOP_URL"] + "/orders/1/refund"
+            httpx.post(url, json={"password": "hunter2"}, verify=False)
+    """)
+    result = project.pytest("--replay-record=new")
+    result.stdout.fnmatch_lines(["note: *redacted 1 value (password)*"])
+    result.stdout.no_fnmatch_line("warning: *")
