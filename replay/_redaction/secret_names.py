@@ -119,9 +119,9 @@ _COMMON_HINTS = {
     }.items()
 }
 _WORD_OF_NAME = Regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-zñ]+|[0-9]+")
-# Two words with nothing between them, as in oldpass and authkey.
+# Two words with nothing between them, as in oldpass and authkey. A userpass is a pair.
 _JOINED_WORDS = Regex(
-    f"({'|'.join(sorted(_PLAIN_BEFORE_PASS | _PLAIN_BEFORE_KEY))})(pass|pwd?|key)"
+    f"(?!user)({'|'.join(sorted(_PLAIN_BEFORE_PASS | _PLAIN_BEFORE_KEY))})(pass|pwd?|key)"
 )
 _LONGEST_NAME = 100
 

@@ -24,6 +24,7 @@ _PUBLIC_VALUE = Regex(
     r"|^0x[0-9a-fA-F]{40}$"  # the address of a coin's contract
     r"|^(?i:oauth|sha|base|erc|utf)\d++$"  # a standard
     r"|^\d{4}-\d\d-\d\dT"  # a time
+    r"|^[a-z]{3,}+(?:[A-Z][a-z]{3,}+)*+(?:At|By|Id|In|Of|On|To)$"  # a field, such as expiresAt
 )
 _PLACEHOLDER = Regex(
     r"\$(?:[A-Z_][A-Z0-9_]*+|[a-z_]++|\d)|\$[{(].*+|\$env:\w++|%[A-Z_]++%"  # a variable

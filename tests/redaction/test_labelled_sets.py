@@ -55,3 +55,10 @@ def test_an_exempt_name_is_no_secret_unless_it_is_an_authenticating_header():
     assert names.secrecy("user[PWD]", "query") is Secrecy.NONE
     assert names.secrecy("authorization", "header") is Secrecy.SECRET
     assert names.secrecy("X-Api-Key", "header") is Secrecy.SECRET
+
+
+@pytest.mark.parametrize(
+    "code", ['x = ["id", "clientSecret", "tokenExpiresAt"]', 'userpass = b":"']
+)
+def test_code_beside_a_secrets_name_stays(code):
+    assert Redactor().text(code) == code
