@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypeVar
 
-from replay._adapters import branches
+from replay._adapters import branches, bypasses
 from replay._engine.engine import Engine
 from replay._engine.handler import Answer, Tap
 from replay._errors import Mismatch, ReplayError
@@ -43,7 +43,7 @@ class Children:
         self.at_close: set[Callable[[], object]] = set()
         self._allowed = allowed
         self._children: list[Child] = []
-        self._logs: list[Path] = []
+        self._logs: dict[Path, str] = {}  # With the name of the program that writes each.
         self._pid = os.getpid()
         engine.on_live = self.backends.note_call
 
@@ -53,7 +53,7 @@ class Children:
             return None
         proxy = server.running()
         child = self._add(name, proxy, environment.network_settings(own))
-        self._logs.append(environment.program_log(proxy.authority, child.token))
+        self._logs[environment.program_log(proxy.authority, child.token)] = name
         return environment.for_child(own, proxy.port, child.token, proxy.authority, self._allowed)
 
     def admit_worker(self, name: str) -> Ticket | None:
@@ -80,14 +80,26 @@ class Children:
         for finish in list(self.at_close):
             finish()
         for log in filter(Path.exists, self._logs):
-            for name in set(log.read_text(errors="replace").splitlines()):
-                self._report_program(name)
+            for line in set(log.read_text(errors="replace").splitlines()):
+                self._report_logged(self._logs[log], line.split("\t"))
             log.unlink()
         self.engine = None
         self.warn = lambda _: None
         self.backends.forget_traffic()
         for child in self._children:
             child.context = Context()
+
+    def _report_logged(self, child: str, words: list[str]) -> None:
+        """Tell the run of one line in the log of the program `child`."""
+        assert self.engine
+        report = self.engine.watcher.child_may_bypass
+        match words:
+            case ["connect", address]:
+                report(child, f"its connection to {address} did not go through the proxy")
+            case ["start", name, *options]:
+                is_left_alone = self._report_program(name)
+                if not is_left_alone and (reason := bypasses.in_arguments(name, options)):
+                    report(name, reason)
 
     def _report_program(self, name: str) -> bool:
         """Tell the run what may go unseen of the program, and return whether it is left alone."""

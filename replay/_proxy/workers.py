@@ -8,8 +8,8 @@ itself. So frozen functions, transport errors and a client's own TLS settings wo
 import pickle
 import socket
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -47,6 +47,20 @@ class Ticket:
         run = _ParentsRun(self, is_guarded=is_forked and not self.is_left_alone)
         routing.enter(cast("routing.RunHandler", run), is_test=True)
         LAUNCHERS[run] = lambda: run
+
+    @contextmanager
+    def visit(self) -> Iterator[None]:
+        """Do what `join` does, for the length of a block."""
+        run = _ParentsRun(self, is_guarded=False)
+        handler = cast("routing.RunHandler", run)
+        token = routing.enter(handler, is_test=True)
+        LAUNCHERS[run] = lambda: run
+        try:
+            yield
+        finally:
+            del LAUNCHERS[run]
+            routing.leave(handler, token)
+            run.hang_up()
 
 
 class _ParentsRun:
@@ -109,6 +123,14 @@ class _ParentsRun:
 
     def admit_worker(self, name: str) -> Ticket:
         return self._ticket
+
+    def hang_up(self) -> None:
+        """Close the link to the parent. A later question opens another."""
+        with self._lock, suppress(OSError):
+            stream = self._stream
+            self._stream = None
+            if stream:
+                stream.close()
 
     def ask(self, method: str, *args: Any) -> Any:
         """Call a method of the parent's `_Service`, and return or raise what it does."""

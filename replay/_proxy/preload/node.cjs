@@ -1,7 +1,8 @@
 // What a Node program runs at start-up when a run has started it.
 //
 // Node's HTTP clients ignore the proxy variables, so their connections are led to the proxy here,
-// and the program's own children are kept in the run. Other connections are left alone.
+// and the program's own children are kept in the run. Other connections are left alone, and the run
+// is told of them.
 "use strict";
 
 const childProcess = require("node:child_process");
@@ -17,6 +18,15 @@ const HTTP_MODULES = /node:(_http_agent|_http_client|https|internal\/http2\/core
 const handedOver = process.env[HANDOVER];
 // What `environment.for_child` handed over.
 const handover = handedOver && JSON.parse(handedOver);
+
+// Add a line to the log that `environment.program_log` describes.
+function tellRun(...words) {
+  try {
+    fs.appendFileSync(handover.log, `${words.join("\t")}\n`);
+  } catch {
+    // The run's process has ended.
+  }
+}
 
 // Whether the caller is one of Node's own HTTP clients.
 function isCalledByHttpModule() {
@@ -44,9 +54,13 @@ function redirectConnections() {
     announced = null;
     const host = options.host || "localhost";
     const isProxy = host === PROXY_HOST && Number(options.port) === handover.port;
-    if (!isHttp || isProxy || options.path) return connect.apply(this, args);
+    if (isProxy || options.path) return connect.apply(this, args);
 
     const address = `${net.isIPv6(host) ? `[${host}]` : host}:${options.port}`;
+    if (!isHttp) {
+      tellRun("connect", address);
+      return connect.apply(this, args);
+    }
     // Written to the descriptor, so that it comes before the TLS handshake and outside it.
     this.prependOnceListener("connect", () => {
       fs.writeSync(this._handle.fd, `REPLAY ${handover.token} ${address}\n`);
@@ -57,14 +71,11 @@ function redirectConnections() {
 }
 
 // Tell the run of the program that `command` starts, and return its name.
-function reportProgram(command) {
-  const [word] = String(command).trim().split(" ");
+function reportProgram(command, args) {
+  const [word, ...rest] = String(command).trim().split(" ");
   const program = word.includes("=") ? "sh" : path.basename(word); // KEY=value may be a credential.
-  try {
-    fs.appendFileSync(handover.log, `${program}\n`);
-  } catch {
-    // The run's process has ended.
-  }
+  if (/[;|`\n]|\$\(|&&|& /.test(command)) tellRun("start", "sh");
+  tellRun("start", program, ...[...rest, ...args].filter((arg) => /^--?[A-Za-z-]{1,20}$/.test(arg)));
   return program;
 }
 
@@ -76,9 +87,9 @@ function isAllowed(program) {
 }
 
 // The environment for a child of this program, given the one that it asked for.
-function environmentFor(command, own) {
+function environmentFor(command, args, own) {
   let changes = HANDOVER in own ? handover.before : {};
-  if (!isAllowed(reportProgram(command))) {
+  if (!isAllowed(reportProgram(command, args))) {
     changes = { ...handover.changes, [HANDOVER]: handedOver };
     for (const [name, [first, separator]] of Object.entries(handover.prefixes)) {
       if (own[name]?.includes(first)) continue;
@@ -94,7 +105,8 @@ function followChildren() {
   childProcess.ChildProcess.prototype.spawn = function (options) {
     const pairs = (options.envPairs ?? []).map((pair) => pair.split(/=(.*)/s, 2));
     const command = options.shell ? options.args.at(-1) : options.file;
-    const environment = environmentFor(command, Object.fromEntries(pairs));
+    const args = options.shell ? [] : (options.args ?? []);
+    const environment = environmentFor(command, args, Object.fromEntries(pairs));
     options.envPairs = Object.entries(environment).map((pair) => pair.join("="));
     return spawn.call(this, options);
   };
@@ -104,7 +116,7 @@ function followChildren() {
     childProcess[name] = (command, ...rest) => {
       const lists = rest.filter(Array.isArray);
       const options = rest.find((each) => each && !Array.isArray(each)) ?? {};
-      const env = environmentFor(command, options.env ?? process.env);
+      const env = environmentFor(command, lists.flat(), options.env ?? process.env);
       return original(command, ...lists, { ...options, env });
     };
   }

@@ -1,7 +1,8 @@
 """What a Python program runs at start-up when a run has started it.
 
 It leads the HTTP clients that ignore the proxy variables to the proxy, makes every TLS client trust
-the proxy, and does as much for this program's own children. Other connections are left alone.
+the proxy, and does as much for this program's own children. Other connections are left alone,
+and the run is told of them.
 
 The program may have another interpreter and other packages than the run, so this file uses only
 the standard library of Python 3.8, and hooks a module only if the program imports it.
@@ -39,6 +40,14 @@ def greeting(host: str, port: int) -> bytes:
     if ":" in host:
         host = f"[{host.strip('[]')}]"
     return f"REPLAY {handover()['token']} {host.encode('idna').decode()}:{port}\n".encode()
+
+
+def tell_run(*words: str) -> None:
+    """Add a line to the log that `environment.program_log` describes."""
+    from contextlib import suppress
+
+    with suppress(OSError), open(handover()["log"], "ab") as log:
+        log.write(os.fsencode("\t".join(words)) + b"\n")
 
 
 def replace(owner: Any, name: str, hook: Any) -> None:
@@ -118,6 +127,35 @@ def hook_ssl(module: Any) -> None:
     replace(module.SSLContext, "wrap_bio", wrap)
 
 
+def hook_socket(module: Any) -> None:
+    def connect(original: Any, self: Any, address: Any) -> Any:
+        is_tcp = isinstance(address, tuple) and self.type == module.SOCK_STREAM
+        if is_tcp and address[:2] != (PROXY_HOST, handover()["port"]):
+            tell_run("connect", ":".join(map(str, address[:2])))
+        return original(self, address)
+
+    replace(module.socket, "connect", connect)
+    replace(module.socket, "connect_ex", connect)
+
+
+def hook_os(module: Any) -> None:
+    def system(original: Any, command: Any) -> Any:
+        report_program(command)
+        return original(command)
+
+    def execve(original: Any, path: Any, argv: Any, env: Any) -> Any:
+        if not isinstance(path, int) and os.path.exists(path):  # `execvpe` tries all of PATH.
+            env = environment_for([path, *argv[1:]], env)
+        return original(path, argv, env)
+
+    def execv(original: Any, path: Any, argv: Any) -> Any:
+        return module.execve(path, argv, os.environ)
+
+    replace(module, "system", system)
+    replace(module, "execve", execve)
+    replace(module, "execv", execv)
+
+
 def hook_subprocess(module: Any) -> None:
     def init(original: Any, self: Any, args: Any, *more: Any, **options: Any) -> None:
         if len(more) < 10:  # Otherwise `env` is among them.
@@ -127,21 +165,33 @@ def hook_subprocess(module: Any) -> None:
     replace(module.Popen, "__init__", init)
 
 
+def report_program(command: Any) -> str:
+    """Tell the run of the program that a list or a shell's line starts, and return its name."""
+    import re
+
+    if isinstance(command, (list, tuple)):
+        words = [os.fsdecode(word) for word in command]
+    else:
+        line = os.fsdecode(command)
+        words = line.split()
+        if re.search(r"[;|`\n]|\$\(|&&|& ", line):
+            tell_run("start", "sh")
+    program = "sh"
+    if words and "=" not in words[0]:  # `KEY=value` may be a credential, as an argument may.
+        program = os.path.basename(words[0].strip().partition(" ")[0])
+    tell_run("start", program, *(w for w in words if re.fullmatch(r"--?[A-Za-z-]{1,20}", w)))
+    return program
+
+
 def environment_for(command: Any, own: Any) -> dict[str, str]:
     """Return the environment for a child of this program, given the one that it asked for."""
-    from contextlib import suppress
     from fnmatch import fnmatchcase
 
     own = os.environ if own is None else own
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in own.items()}
     if environment.get(HANDOVER, HANDED_OVER) != HANDED_OVER:  # It is in a run of this program.
         return environment
-    if isinstance(command, (list, tuple)) and command:
-        command = command[0]
-    word = os.fsdecode(command).strip().partition(" ")[0]
-    program = "sh" if "=" in word else os.path.basename(word)  # `KEY=value` may be a credential.
-    with suppress(OSError), open(handover()["log"], "ab") as log:
-        log.write(os.fsencode(program) + b"\n")
+    program = report_program(command)
     if any(fnmatchcase(program, allowed) for allowed in handover()["allowed"]):
         changes = handover()["before"] if HANDOVER in environment else {}
     else:
@@ -160,6 +210,8 @@ HOOKS = {
     "httpcore2._backends.auto": hook_async_httpcore,
     "httpcore2._backends.sync": hook_httpcore,
     "httplib2": hook_httplib2,
+    "os": hook_os,
+    "socket": hook_socket,
     "ssl": hook_ssl,
     "subprocess": hook_subprocess,
     "urllib3.util.connection": hook_urllib3,
