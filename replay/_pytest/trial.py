@@ -5,6 +5,7 @@ fixtures of its `conftest.py` apply. A capture is read from the store only while
 """
 
 import asyncio
+import gc
 import json
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from functools import cache, cached_property, lru_cache, partial
+from itertools import count
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -38,6 +40,8 @@ _MODULE = "replay_trial"
 _WORKER_INPUT_KEY = "replay_cassettes_trial"
 # The captures on each side of one that tell a prompt's worked examples from real history.
 _NEIGHBOURS = 12
+# A run's traffic is held in reference cycles, which Python looks for less often as the heap grows.
+_CASES_BETWEEN_COLLECTIONS = 25
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -81,6 +85,7 @@ class _Cases:
         self._root = config.rootpath
         self._tests = tests
         self._store = stores.open_store(plan.store)
+        self._finished = count(1)
         self._stack = ExitStack()
         config.add_cleanup(self._stack.close)
         self._runner = self._stack.enter_context(
@@ -121,6 +126,8 @@ class _Cases:
             return (yield)
         finally:
             self._cassette.unlink(missing_ok=True)
+            if next(self._finished) % _CASES_BETWEEN_COLLECTIONS == 0:
+                gc.collect()
 
     @cached_property
     def _agent(self) -> Agent:
