@@ -63,10 +63,11 @@ def scrub_files(paths: Sequence[Path], replacements: Sequence[Replacement]) -> l
         if scrubbed.found:
             if formats.is_vcr_file(data, str(path)):
                 raise ReplayError(
-                    f"{path} is in vcrpy's format, so nothing was written. "
+                    f"{path} is in vcrpy's format or another recorder's, so nothing was written. "
                     "Convert it with `replay convert`, and scrub the result."
                 )
-            new_data = files.dumps(clean, path)
+            # `VcrPersister` keeps our JSON under any name.
+            new_data = files.dumps(clean, ".json" if formats.is_own_json(data) else path)
         left = list(_left_in_binary(clean, replacements))
         results.append(ScrubbedFile(path, new_data, scrubbed.found, left))
     return results

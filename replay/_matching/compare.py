@@ -7,6 +7,7 @@ from typing import Any
 from replay._interaction import jsonpath
 from replay._interaction.json_body import to_text
 from replay._interaction.jsonpath import Paths
+from replay._interaction.untyped_bodies import as_form, is_json_or_form
 from replay._matching import classify, normalize
 from replay._matching.json_diff import ABSENT, NO_PATHS, Difference, JsonDiff, Keys
 from replay._matching.normalize import IGNORED, NormalizedRequest, Rules, without_ignored
@@ -85,6 +86,8 @@ class _Comparison(JsonDiff):
         self.part = "body"
         if recorded.body_kind == live.body_kind:
             yield from self.walk(recorded.body, live.body, (), ignore)
+        elif live.body_kind == "form" and is_json_or_form(recorded.request):
+            yield from self.walk(as_form(recorded.request), live.body, (), ignore)
         elif () not in ignore:
             yield Difference("body", (), recorded.request.text, live.request.text)
 
