@@ -1,4 +1,7 @@
-"""Stubs and assertions that are aimed at a model whose traffic format 1 had in the world lane."""
+"""Traffic that format 1 had in the world lane, and that is now a model's or as telemetry."""
+
+import json
+from pathlib import Path
 
 import httpx
 import pytest
@@ -36,3 +39,19 @@ def test_assert_requested_sees_the_call_if_it_names_it(server):
     run.trace.assert_requested("POST", "*", times=0)
     with pytest.raises(AssertionError, match="was requested 1 time"):
         run.trace.assert_requested("POST", "/v2/chat", times=0)
+
+
+@pytest.mark.parametrize("mode", ["none", "changed"])
+def test_telemetry_that_format_1_stored_is_still_played(server, mode):
+    url = f"{server.url}/batch/"
+    request = {"method": "POST", "url": url, "json": {"sent_at": 1}}
+    stored = {"lane": "world", "request": request, "response": {"status": 200, "json": {"ok": 1}}}
+    text = json.dumps({"format": 1, "interactions": [stored]})
+    Path("c.json").write_text(text)
+
+    with replay.use("c.json", record=mode, ignore=["$.sent_at"]):
+        headers = {"user-agent": "posthog-python/6"}
+        assert httpx.post(url, json={"sent_at": 2}, headers=headers).json() == {"ok": 1}
+
+    assert Path("c.json").read_text() == text
+    assert not server.seen
