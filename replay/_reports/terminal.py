@@ -92,7 +92,7 @@ def origin_fields(view: CassetteView) -> Iterator[tuple[str, str]]:
         "input": _input_text(origin.input),
         "bug": origin.bug,
         "recorded": origin.recorded_at and origin.recorded_at.isoformat(" ", "minutes"),
-        "revision": str(view.revision) if origin.source != "vcrpy" else None,
+        "revision": None if origin.source in ("vcrpy", "har") else str(view.revision),
         "model": ", ".join(models),
         "took": total_time(view.interactions),
         "exception": origin.exception,
