@@ -243,6 +243,11 @@ def is_generated(live: Request, key: object, *values: str) -> bool:
     )
 
 
+def may_hold_generated(text: str) -> bool:
+    """Whether `is_generated` could excuse a change in `text`."""
+    return bool(re.search(_UUID4, text))
+
+
 def is_for_aws(request: Request) -> bool:
     """Whether a request is signed for AWS, judged by what a cassette keeps of the header."""
     return (request.header("authorization") or "").startswith("AWS4-")

@@ -20,6 +20,7 @@ from replay._matching import classify
 from replay._matching.classify import operation_name
 from replay._matching.json_diff import ABSENT, Difference
 from replay._matching.normalize import NormalizedRequest, without_ignored
+from replay._playback.attachments import is_summarized, with_short_attachments
 from replay._playback.player import Miss, Player
 from replay._providers import conventions, registry
 from replay._redaction.placeholders import BOUND, NAME
@@ -262,6 +263,9 @@ class MissExplainer:
         matcher = self._player.matcher
         shown = self._redacted(recorded)
         found = list(islice(_without_vectors(matcher.differences(shown, live)), _DIFFERENCES))
+        if any(map(is_summarized, found)):  # A checksum knows nothing of what is ignored.
+            real = {each.keys for each in islice(matcher.differences(recorded, raw), _DIFFERENCES)}
+            found = [each for each in found if each.keys in real or not is_summarized(each)]
         if not found:  # All that differs is hidden by the marker.
             hidden = islice(matcher.differences(recorded, raw), _DIFFERENCES)
             found = [self._hidden(difference) for difference in hidden]
@@ -272,7 +276,8 @@ class MissExplainer:
         return replace(difference, keys=keys, old=_SAME_SECRET, new=_OTHER_SECRET)
 
     def _redacted(self, normalized: NormalizedRequest) -> NormalizedRequest:
-        shown = self._redactor.request(self._player.bindings.without_secrets(normalized.request))
+        short = with_short_attachments(normalized.request)
+        shown = self._redactor.request(self._player.bindings.without_secrets(short))
         redacted = self._player.normalizer.normalize(shown)
         return replace(redacted, ignore=normalized.ignore, ignore_text=normalized.ignore_text)
 
