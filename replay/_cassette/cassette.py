@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from replay._interaction.messages import Interaction, without_noise
 from replay._matching.normalize import Normalizer
@@ -13,8 +13,9 @@ from replay._providers import registry
 from replay._providers.socket_turns import with_socket_turns
 from replay._redaction.secrets import Redactor, redactor_for
 from replay._settings import Settings
-from replay._trace.steps import is_in_trace
-from replay._trace.trace import Trace, entries_of
+
+if TYPE_CHECKING:  # A plain replay reads no trace, and does not import that package.
+    from replay._trace.trace import Trace
 
 # The traffic of child processes, MCP over stdio included, and of the Python clients in
 # "more_clients", such as bare `http.client`. Format 1 and vcrpy's files hold none of these.
@@ -90,8 +91,10 @@ class Cassette:
     __module__ = "replay"
 
     @cached_property
-    def trace(self) -> Trace:
+    def trace(self) -> "Trace":
         """What the agent did when it was recorded."""
+        from replay._trace.trace import Trace
+
         return Trace(self.interactions, output_tools=self.output_tools, redact=Redactor().text)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -120,7 +123,7 @@ class CassetteView:
         background: How many other requests are outside the trace, such as those for a token.
     """
 
-    trace: Trace
+    trace: "Trace"
     interactions: Sequence[Interaction]
     origin: Origin
     revision: int
@@ -131,6 +134,8 @@ class CassetteView:
     @property
     def other_model_requests(self) -> int:
         """The number of model requests outside the trace: embeddings, unknown formats and so on."""
+        from replay._trace.trace import entries_of
+
         requests = sum(not sent.request.is_tool_call for sent in self.interactions)
         return requests - len(entries_of(self.trace))
 
@@ -211,6 +216,8 @@ def view_of(
     output_tools: Collection[str] = (),
 ) -> CassetteView:
     """Prepare a cassette for showing. `output_tools` are added to those of the settings."""
+    from replay._trace.steps import is_in_trace
+
     cassette = redact_cassette(cassette, redactor or redactor_for(settings))
     cassette = with_settings(cassette, settings, output_tools)
     unshown = [each for each in cassette.interactions if not (each.spare or is_in_trace(each))]

@@ -45,7 +45,6 @@ from replay._interaction.messages import (
     Timing,
 )
 from replay._providers.registry import with_known_lanes
-from replay._trace.trace import summary
 
 FORMAT = 2
 
@@ -99,6 +98,8 @@ def from_document(document: Any) -> Cassette:
 
 def to_document(cassette: Cassette) -> dict[str, Any]:
     """Return the document that stores a cassette, or raise `FormatError` if it would not load."""
+    from replay._trace.trace import summary  # Loading does without that package.
+
     writer = _Writer(cassette.interactions)
     interactions = writer.interactions()
     document: dict[str, Any] = {

@@ -40,10 +40,10 @@ from replay._providers.conventions import without_backoff
 from replay._providers.socket_turns import with_socket_turns
 from replay._redaction.secrets import redactor_for
 from replay._settings import Settings
-from replay._trace.trace import Trace, Use
 
 if TYPE_CHECKING:
     from replay._engine.sockets import Sockets
+    from replay._trace.trace import Trace, Use
 
 __tracebackhide__ = True
 
@@ -69,7 +69,7 @@ class RunResult:
     # What fails the run even if the agent caught it, first cause first.
     problems: Sequence[BaseException]
     network: NetworkUse
-    trace_uses: frozenset[Use]
+    trace_uses: frozenset["Use"]
     # The interactions of the next cassette, or `None` if the old one stands.
     take: Sequence[Interaction] | None
     # What the user should know of how it was run, though nothing is wrong.
@@ -243,8 +243,10 @@ class Engine:
         """Compile a URL pattern with this run's host aliases."""
         return urls.UrlPattern(url, self._player.normalizer.hosts)
 
-    def trace(self) -> Trace:
+    def trace(self) -> "Trace":
         """Read the trace of the run so far."""
+        from replay._trace.trace import Trace
+
         self._settle()
         return Trace(
             self._interactions(),

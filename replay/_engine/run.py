@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from replay._engine.engine import Engine
@@ -13,7 +13,9 @@ from replay._interaction.messages import Failure, Response
 from replay._playback import stubs
 from replay._playback.model_stubs import ModelStub, error_response
 from replay._playback.stubs import UNSET, Stub
-from replay._trace.trace import Trace
+
+if TYPE_CHECKING:
+    from replay._trace.trace import Trace
 
 
 class World:
@@ -119,7 +121,7 @@ class Run:
         """The model lane, where the test can make a request fail."""
 
     @property
-    def trace(self) -> Trace:
+    def trace(self) -> "Trace":
         """What the agent has done in this run so far. It is never the stored trace."""
         return self._engine.trace()
 

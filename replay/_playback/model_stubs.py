@@ -8,7 +8,6 @@ from replay._interaction.messages import Failure, Interaction, Request, Response
 from replay._playback import stubs
 from replay._providers.conventions import without_backoff
 from replay._text import plural
-from replay._trace.steps import FailedStep, Step, is_in_trace, provider_for, read_entries
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +36,8 @@ class ModelStubs:
 
     def take(self, request: Request, traffic: Iterable[Interaction]) -> Interaction | None:
         """Return this request of the model lane as failed, if a stub waits for its step."""
+        from replay._trace.steps import provider_for  # Only a run with a stub needs the trace.
+
         if provider_for(Interaction(request, lane="model")) is None:
             return None
         step = _count_steps(traffic) + 1
@@ -59,6 +60,8 @@ class ModelStubs:
 
 def _count_steps(traffic: Iterable[Interaction]) -> int:
     """Count the steps so far, with the requests that are still on their way."""
+    from replay._trace.steps import FailedStep, Step, is_in_trace, read_entries
+
     return sum(
         isinstance(entry, Step) or (isinstance(entry, FailedStep) and entry.is_cancelled)
         for entry in read_entries(filter(is_in_trace, traffic))

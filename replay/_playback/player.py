@@ -6,7 +6,7 @@ A decision is plain data, and the engine carries it out. The player does no I/O 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from replay._cassette.cassette import Cassette
 from replay._interaction.json_body import MessageCache
@@ -18,7 +18,6 @@ from replay._matching.compare import Matcher
 from replay._matching.normalize import NormalizedRequest, Normalizer
 from replay._matching.variables import Variables
 from replay._playback.bindings import Bindings
-from replay._playback.earlier_turns import EarlierTurns
 from replay._playback.policy import LanePolicy
 from replay._playback.recordings import Recordings
 from replay._playback.stubs import Stub
@@ -26,6 +25,9 @@ from replay._playback.world_state import FrozenWorld
 from replay._providers import histories, registry
 from replay._providers.hosted_mcp import offers_hosted_mcp
 from replay._settings import Settings
+
+if TYPE_CHECKING:
+    from replay._playback.earlier_turns import EarlierTurns
 
 
 @dataclass(slots=True)
@@ -131,7 +133,9 @@ class Player:
         self._replayed_model: list[Interaction] = []
         self.earlier_turns: EarlierTurns | None = None
         if settings.from_turn > 1 and recorded and not policy.is_offline:
-            self.earlier_turns = EarlierTurns(
+            from replay._playback import earlier_turns
+
+            self.earlier_turns = earlier_turns.EarlierTurns(
                 self.recordings, self.matcher, settings.from_turn, settings.output_tools
             )
         self._has_kept_changed_request = False

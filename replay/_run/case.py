@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Literal
 
 from replay._adapters import upstream
-from replay._cassette import conflicts, files, lint, paths
+from replay._cassette import conflicts, files, paths
 from replay._cassette.cassette import Cassette, Origin, build_cassette
 from replay._engine.engine import Engine, RunResult
 from replay._engine.handler import RecordingTap, live
@@ -27,7 +27,6 @@ from replay._interaction import urls
 from replay._interaction.messages import Request, Response, without_timing
 from replay._matching.classify import background_kind
 from replay._matching.equivalence import same_traffic
-from replay._playback.merging import merge
 from replay._playback.misses import RerunHint
 from replay._playback.policy import POLICIES, LanePolicy, policy_for
 from replay._proxy.launch import following_children
@@ -244,6 +243,8 @@ class Case:
             found = conflicts.load(self.path)
         if isinstance(found, conflicts.Conflict):
             self._conflict = found
+            from replay._playback.merging import merge
+
             found = merge(found.ours, found.theirs, found.base, self.settings)
         self.cassette = found
 
@@ -332,6 +333,8 @@ class Case:
 
     def _warnings(self, take: Cassette) -> tuple[str, ...]:
         """Return what `replay check` would hold against the file that was just written."""
+        from replay._cassette import lint
+
         findings = lint.check_saved(take, self.path, self.settings)
         return tuple(finding.warning for finding in findings)
 

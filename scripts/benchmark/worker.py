@@ -9,6 +9,7 @@ import time
 import tracemalloc
 import warnings
 from contextlib import nullcontext
+from pathlib import Path
 
 import httpx2
 
@@ -17,11 +18,11 @@ from benchmark import workloads
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Made once: it costs more than a short replay.
 
 
-def cassette(tool, path, mode):
+def cassette(tool, path, mode, ignore=()):
     if tool == "replay":
         import replay
 
-        return replay.use(path, record=mode)
+        return replay.use(path, record=mode, ignore=ignore)
     if tool == "vcrpy":
         import vcr
 
@@ -38,17 +39,18 @@ def client(url, *, mock=False):
     return httpx2.Client(base_url=url, transport=transport, verify=TLS, trust_env=False)
 
 
-def play(tool, url, path, mode, workload, size, **options):
-    with cassette(tool, path, mode), client(url, mock=tool == "floor" and mode == "none") as c:
+def play(tool, url, path, mode, workload, size, ignore=(), **options):
+    is_mocked = tool == "floor" and mode == "none"
+    with cassette(tool, path, mode, ignore), client(url, mock=is_mocked) as c:
         return workloads.drive(workload, c, size, **options)
 
 
-def miss(tool, url, path, size):
+def miss(tool, url, path, size, workload="agent"):
     """The last turn differs, so the whole cassette is played before the message is made."""
     import replay
 
     try:
-        play(tool, url, path, "none", "agent", size, last_word="Changed")
+        play(tool, url, path, "none", workload, size, last_word="Changed")
     except replay.Mismatch as error:
         return "Changed" in str(error)
     return False
@@ -81,9 +83,21 @@ def capture(tool, url, store, sample, size):
     return spent
 
 
+def save_capture(tool, url, store, workload, size):
+    """The path of a capture of the workload, which has stand-ins for its personal data."""
+    import replay
+
+    recorder = replay.Recorder(store)
+    with client(url) as live, recorder.capture("conversation"):
+        workloads.drive(workload, live, size)
+    recorder.flush(120)
+    [path] = Path(store).glob("*.msgpack")
+    return str(path)
+
+
 def main(tool, url):
     warnings.simplefilter("ignore")
-    jobs = {job.__name__: job for job in (play, miss, diff, capture)}
+    jobs = {job.__name__: job for job in (play, miss, diff, capture, save_capture)}
     for line in sys.stdin:
         name, traced, options = json.loads(line)
         gc.collect()
