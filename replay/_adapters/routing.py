@@ -118,11 +118,12 @@ def install() -> None:
 
 def install_watchers() -> None:
     """Hook the HTTP clients, and all else that the guard needs in order to see the rest."""
-    from replay._adapters import guard_hooks, sniffing
+    from replay._adapters import guard_hooks, pools, sniffing
 
     install()
     guard_hooks.install(_watch)
     sniffing.install()
+    pools.install()
 
 
 def follow_captures(source: CaptureSource | None) -> None:
