@@ -52,6 +52,8 @@ def run_command(
         output.print_note(f"{traffic} went live, and is in no cassette.")
     for program in sorted(case.result.network.may_bypass):
         output.print_note(f"Not all traffic may have been seen. {program}.")
+    if case.cassette is None and not case.result.interactions:
+        output.print_note(f"There is no {case.name}, and no request of the command was seen.")
     if saved.what == "written":
         output.print_note(f"Recorded {case.name}")
     if saved.what == "kept" and saved.path:

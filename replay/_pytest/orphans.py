@@ -157,8 +157,8 @@ def _without_parameters(cassette: str) -> str:
 
 
 def _is_own_cassette(path: Path) -> bool:
-    """Whether a file loads as a cassette, and is neither vcrpy's nor one of `replay run`."""
+    """Whether a file loads as a cassette, and came from a test or from production."""
     try:
-        return files.load(path).origin.source not in ("vcrpy", "command")
+        return files.load(path).origin.source in ("test", "production")
     except ReplayError:
         return False

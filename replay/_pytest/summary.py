@@ -202,10 +202,26 @@ def _run_lines(results: Results, diffs: Sequence["CassetteDiff"], root: Path) ->
         yield "If a failed take is the intended behaviour, accept it and mend the test:"
         yield f"  replay accept {shlex.quote(_display(acceptable[0]))}"
     warnings = [f"warning: {note}" for case in cases for note in case.notes]
+    warnings += _overwritten(results, root)
     warnings += [f"note: {remark}" for run in listed for remark in run.remarks]
     if warnings:
         yield ""
         yield from warnings
+
+
+def _overwritten(results: Results, root: Path) -> Iterator[str]:
+    """Name the tests that wrote one cassette in turn, as their `replay.use` blocks can."""
+    writers: dict[str, set[str]] = {}
+    for test, result in results.by_test.items():
+        for run in (result, *result.other_runs):
+            if run.cassette and run.saving.written and Path(run.cassette).is_relative_to(root):
+                writers.setdefault(run.cassette, set()).add(test)
+    for cassette, tests in sorted(writers.items()):
+        if len(tests) > 1:
+            yield (
+                f"warning: {' and '.join(sorted(tests))} each wrote {_display(cassette)}, so only "
+                "the last recording is left. Give each a cassette of its own."
+            )
 
 
 def _written_lines(cassettes: Sequence[str | None]) -> Iterator[str]:

@@ -59,7 +59,7 @@ def _equals_no_data(value: Any) -> bool:
     """Whether a value is `...`, a function or a plain class, meant as a wildcard or a test."""
     if isinstance(value, Mapping):
         return any(map(_equals_no_data, value.values()))
-    has_own_equality = type(value).__eq__ is not object.__eq__
+    has_own_equality = any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
     return value is ... or (callable(value) and not has_own_equality)
 
 

@@ -103,3 +103,11 @@ def test_a_block_around_a_failed_test_saves_nothing_and_reports_a_miss_once(proj
     project.pytest("--replay-record=new").assert_outcomes(failed=1)
     assert project.cassettes() == []
     project.pytest().assert_outcomes(failed=1)
+
+
+def test_blocks_that_overwrite_each_other_are_both_named(project):
+    block = "def test_{0}():\n    with replay.use('shared.json'):\n        reply('{0}')\n"
+    project.tests(block.format("one") + block.format("two"))
+    project.pytest("--replay-record=all").stdout.fnmatch_lines(
+        ["warning: *::test_one and *::test_two each wrote shared.json*"]
+    )

@@ -12,6 +12,7 @@ import pytest
 
 import replay
 from replay._adapters import bypasses
+from tests.support import commands
 from tests.support.children import curl, node, python, record_and_replay, stored_urls
 
 SPAWN = multiprocessing.get_context("spawn")
@@ -112,3 +113,10 @@ def test_which_arguments_could_bypass_the_proxy(line, could_bypass):
     program, *arguments = line.split()
 
     assert bool(bypasses.in_arguments(program, arguments)) == could_bypass
+
+
+def test_replay_run_says_so_if_it_saw_nothing():
+    done = commands.run("run", "absent.json", "--", sys.executable, "-c", "")
+
+    assert done.exit_code == 0
+    assert "There is no absent.json, and no request" in done.output
