@@ -101,10 +101,16 @@ class _Comparison(JsonDiff):
     def _walk_lists(
         self, old: list[Any], new: list[Any], keys: Keys, ignore: Paths
     ) -> Iterator[Difference]:
+        # A pair that differs is asked about twice, which would double with each level of lists.
+        differing: dict[tuple[int, ...], list[Difference]] = {}
+
         def compare_items(i: int, j: int) -> list[Difference]:
             size = len(self.pending)
+            if differing and (known := differing.get((i, j, id(old[i]), id(new[j]), size))):
+                return known
             remembered = len(self.equal_items)
             if found := walk_items(i, j):  # The item may yet be paired with another.
+                differing[i, j, id(old[i]), id(new[j]), size] = found
                 roll_back(self.pending, size)
                 while len(self.equal_items) > remembered:
                     self.equal_items.popitem()

@@ -14,7 +14,15 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from urllib.parse import quote, quote_plus
 
-from replay._redaction.scanner import MARKER, Edit, Regex, ScanPosition, Unescaped, has_escapes
+from replay._redaction.scanner import (
+    MARKER,
+    Edit,
+    Regex,
+    ScanPosition,
+    Unescaped,
+    has_escapes,
+    may_hide_words,
+)
 
 BOUND = "__BOUND_"
 NAME = r"[A-Za-z0-9]++(?:_[A-Za-z0-9]++)*+"
@@ -40,6 +48,8 @@ _COLOUR_CODE = Regex(r"\x1b\[[0-9;]{0,40}+[mK]")
 _FLAG_AT_END = Regex(r"(?<![\w-])-[A-Za-z]\Z")
 _INTEGER = Regex(r"-?[1-9][0-9]*+(?![.eE])")
 _MOST_LAYERS = 4
+# Looking for each of this many texts is quicker than reading word by word.
+_FEW_TEXTS = 16
 
 
 def may_hold_placeholder(data: bytes) -> bool:
@@ -85,6 +95,8 @@ class ExactTexts:
     def __init__(self) -> None:
         self._exact: set[str] = set()
         self._by_word: dict[str, list[tuple[str, int]]] = {}
+        # The ASCII words of each text, which only a disguising escape can hide.
+        self._plain_words: list[list[str]] = []
 
     def __len__(self) -> int:
         return len(self._exact)
@@ -95,6 +107,7 @@ class ExactTexts:
         if exact in self._exact or not words:
             return
         self._exact.add(exact)
+        self._plain_words.append([word[0] for word in words if word[0].isascii()])
         word = min(words, key=lambda word: (len(self._by_word.get(word[0], ())), -len(word[0])))
         self._by_word.setdefault(word[0], []).append((exact, word.start()))
 
@@ -102,6 +115,10 @@ class ExactTexts:
         """Take a cheap look, which holds for every layer of escapes."""
         if not self._exact:
             return False
+        if len(self._exact) <= _FEW_TEXTS and not may_hide_words(text):
+            has_words = (all(word in text for word in words) for words in self._plain_words)
+            if not any(has_words):
+                return False
         if has_escapes(text) or "\x1b" in text:
             return True
         return not self._by_word.keys().isdisjoint(_WORD.compiled.findall(text))
