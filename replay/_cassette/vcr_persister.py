@@ -24,7 +24,9 @@ from replay._cassette import files, formats, vcr
 from replay._cassette.cassette import Cassette, in_lanes, redact_cassette
 from replay._cassette.validation import FormatError
 from replay._errors import ReplayError
+from replay._interaction import bodies
 from replay._interaction.messages import Interaction, Request, without_noise
+from replay._interaction.untyped_bodies import is_json_or_form
 from replay._redaction.secrets import redactor_for
 from replay._settings import Settings, resolve_config
 
@@ -168,8 +170,8 @@ def _for_vcrpy(cassette: Cassette, path: Path) -> tuple[Any, ...]:
         raise fault.to_replay_error(str(path)) from None
 
 
-def _storing(settings: Settings) -> Callable[[Any], Any]:
-    """Make the function that gives one of vcrpy's requests the form that it has in a file."""
+def _storing(settings: Settings) -> Callable[[Any], list[Any]]:
+    """Make the function that lists the forms that one of vcrpy's requests may have in a file."""
     redactor = redactor_for(settings)
 
     @lru_cache(maxsize=256)
@@ -181,7 +183,16 @@ def _storing(settings: Settings) -> Callable[[Any], Any]:
         clean.body = clean.body or b""
         return clean
 
-    return lambda request: stored(vcr.read_request(_request_fields(request)))
+    def forms(request: Any) -> list[Any]:
+        read = vcr.read_request(_request_fields(request))
+        if not is_json_or_form(read):
+            return [stored(read)]
+        # Where aiohttp has followed a redirect, vcrpy does store the content type.
+        fields = _request_fields(request)
+        fields["headers"]["content-type"] = bodies.FORM
+        return [stored(read), stored(vcr.read_request(fields))]
+
+    return forms
 
 
 @cache
@@ -197,6 +208,7 @@ def _requests_match(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> bool
     if as_stored is None:
         return False
     try:
-        return bool(wrapped(as_stored(live), as_stored(recorded), matchers))
+        stored = as_stored(recorded)[0]
+        return any(wrapped(form, stored, matchers) for form in as_stored(live))
     except FormatError:  # A body that cannot be stored is not the stored one.
         return False
