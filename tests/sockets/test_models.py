@@ -322,3 +322,44 @@ def test_a_model_at_an_unknown_address_is_read_once_it_is_named(remote):
     with use(model_urls=[f"{remote.url}/llm"]) as run:
         ask()
     run.trace.assert_called("get_order")
+
+
+class ListeningRealtime(Realtime):
+    """A session whose server takes a question from the audio, while the microphone stays on."""
+
+    heard = 0
+
+    def input_audio_buffer_append(self, event):
+        before = self.heard
+        self.heard += len(base64.b64decode(event["audio"]))
+        if before < 5000 <= self.heard:
+            self.input_audio_buffer_commit(event)
+            self.response_create(event)
+
+
+def test_a_tools_result_may_come_anywhere_in_the_microphones_stream(remote):
+    remote.handler = ListeningRealtime
+
+    def talk(sent_before_result):
+        with connect(f"{remote.url}/v1/realtime?model=m") as socket:
+
+            def send(kind, **fields):
+                socket.send(json.dumps({"type": kind, **fields}))
+
+            def reply():
+                events = map(json.loads, socket)
+                return next(e for e in events if e["type"] == "response.done")["response"]["output"]
+
+            send("input_audio_buffer.append", audio=encoded(SPEECH[:6000]))
+            [call] = reply()
+            send("input_audio_buffer.append", audio=encoded(SPEECH[6000:sent_before_result]))
+            item = {"type": "function_call_output", "call_id": call["call_id"], "output": "paid"}
+            send("conversation.item.create", item=item)
+            send("response.create")
+            send("input_audio_buffer.append", audio=encoded(SPEECH[sent_before_result:]))
+            return reply()[0]["content"][0]["transcript"]
+
+    for sent_before_result in (12_000, 7000, 19_000):
+        with use():
+            assert talk(sent_before_result) == "[] paid"
+    assert remote.visits == 1
