@@ -17,13 +17,16 @@ SLOW = """
     matching/test_background.py
     promote/test_promote.py
     providers/test_against_sdks.py
+    proxy
     pytest_plugin
+    review
+    imports/test_playing.py
     redaction/test_properties.py
     reports/html
     sockets/test_models.py sockets/test_processes.py
     stacks
     cassette/test_har.py cassette/test_vcr_corpus.py cassette/test_vcr_persister.py
-    test_corpus.py test_demo.py test_docs.py test_editors.py
+    test_corpus.py test_demo.py test_docs.py test_editors.py test_skips.py
 """.split()  # noqa: SIM905
 
 
