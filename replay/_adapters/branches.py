@@ -77,7 +77,9 @@ def current_strand() -> Strand:
         return _tasks[task]
     strand: Strand | None = getattr(_thread, "strand", None) or _task_strand.get()
     if strand is None:
-        strand = vars(_thread).setdefault("own_strand", Strand())
+        strand = getattr(_thread, "own_strand", None)
+    if strand is None:
+        strand = _thread.own_strand = Strand()
     return strand
 
 
