@@ -99,7 +99,8 @@ _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 def from_document(document: Any) -> Cassette:
     """Build a cassette from a parsed file of vcrpy's, or raise `FormatError`."""
     interactions = to_interactions(read_interactions(document))
-    return Cassette(list(map(without_noise, interactions)), origin=ORIGIN)
+    origin = replace(ORIGIN, source="har") if _is_har(document) else ORIGIN
+    return Cassette(list(map(without_noise, interactions)), origin=origin)
 
 
 def exportable(cassette: Cassette) -> Iterator[tuple[Request, Response]]:

@@ -79,6 +79,7 @@ def test_a_browsers_habits(name):
         name=name,
     )[::-1]
     assert (early.request.body, early.response, early.error.kind) == (b"q=a+b", None, "broken")
+    assert replay.load(name).origin.source == "har"
     assert late.request == Request("GET", "https://shop.test/a")
     assert late.response.headers == (("set-cookie", "a=1"), ("set-cookie", "b=2"))
 

@@ -134,3 +134,13 @@ def test_bad_arguments_write_nothing(arguments, words):
     done = run("convert", *arguments)
     assert (done.exit_code, list(tree("."))) == (2, ["in/a.yaml"])
     assert words in done.stderr
+
+
+@pytest.mark.parametrize(("to", "name"), [("YAML", "a.yaml"), ("yml", "a.yml"), ("Json", "a.json")])
+def test_formats_and_suffixes_are_read_in_any_letter_case(to, name):
+    put("old/a.JSON", scene("Hi."))
+    run("convert", "old", "new", "--to", to)
+    assert list(tree("new")) == [name]
+
+    run("convert", "old/a.JSON", name.upper(), "--to", to)
+    assert replay.load(name.upper()).trace.final_text == "Hi."
