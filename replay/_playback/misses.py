@@ -7,7 +7,7 @@ all look like dates or ids, the message suggests the setting that would ignore t
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import groupby, islice
@@ -36,6 +36,7 @@ _OTHER_SECRET = "another value"
 # A list with this many changed fractions is a vector.
 _VECTOR = 3
 _CHANGED_VECTOR = object()
+_BETWEEN_WORDS = r"((?:[^\w@.+-]|\.(?!\w))+)"
 _FOLDER = r"(?:(?<![\w:/.])/|\b[A-Za-z]:\\)[^\s\"'<>,;]+"
 
 
@@ -269,7 +270,7 @@ class MissExplainer:
         if not found:  # All that differs is hidden by the marker.
             hidden = islice(matcher.differences(recorded, raw), _DIFFERENCES)
             found = [self._hidden(difference) for difference in hidden]
-        return shown, found
+        return shown, [_past_stand_ins(each, matcher.variables.kinds) for each in found]
 
     def _hidden(self, difference: Difference) -> Difference:
         keys = tuple(self._redactor.value(list(difference.keys)))
@@ -334,6 +335,18 @@ def _without_vectors(differences: Iterator[Difference]) -> Iterator[Difference]:
         else:
             yield from first
             yield from group  # noqa: B031
+
+
+def _past_stand_ins(difference: Difference, stand_ins: Collection[str]) -> Difference:
+    """Fill in the stand-ins before a text's first edit, so that the excerpt shows that edit."""
+    if not (stand_ins and isinstance(difference.old, str) and isinstance(difference.new, str)):
+        return difference
+    old = re.split(_BETWEEN_WORDS, difference.old)
+    new = re.split(_BETWEEN_WORDS, difference.new)
+    for at, (was, now) in enumerate(zip(old, new, strict=False)):
+        if was != now and not ("@" in was and "@" in now and was in stand_ins):
+            return replace(difference, old="".join(new[:at] + old[at:]))
+    return difference
 
 
 def _suggest_bind(differences: Sequence[Difference], run: str) -> list[str]:

@@ -6,6 +6,15 @@ from benchmark.bench import table
 
 # A difference under this factor is within the noise of one machine.
 SLACK = 1.3
+# The usual size of each workload that is recorded beforehand.
+SIZES = {
+    "gets": 1000,
+    "searches": 1000,
+    "stream": 2000,
+    "conversations": 1000,
+    "lines": 2000,
+    "image": 1_000_000,
+}
 
 
 def measure(bench):
@@ -24,10 +33,14 @@ def measure(bench):
     def record(size, **how):
         return bench.record("replay", "agent", size, **how)
 
-    def miss(size, **how):
-        done = bench.run("replay", "miss", path=path("agent", size), size=size, **how)
-        assert done.value, "the miss did not show the change"
-        return done
+    def miss(workload):
+        def run(size, **how):
+            file = captures.get((workload, size)) or path(workload, size)
+            done = bench.run("replay", "miss", path=file, size=size, workload=workload, **how)
+            assert done.value, "the miss did not show the change"
+            return done
+
+        return run
 
     def diff(size, **how):
         return bench.run("replay", "diff", old=path("agent", size), new=path("other", size), **how)
@@ -37,12 +50,18 @@ def measure(bench):
 
     for size in (50, 500):
         bench.record("replay", "agent", size, name=f"other-{size}", last_word="Changed")
-    for workload, size in (("gets", 1000), ("searches", 1000), ("stream", 2000)):
-        bench.record("replay", workload, size), bench.record("replay", workload, size * 10)
+    for workload, size in SIZES.items():
+        bench.record("replay", workload, size)
+        bench.record("replay", workload, size * 10)
+    captures = {}
+    for size in (100, 1000):
+        store = bench.folder / f"customers-{size}"
+        saved = bench.run("replay", "save_capture", store=store, workload="customers", size=size)
+        captures["customers", size] = saved.value
     cases = [
         ("record, 50 to 500 turns", 50, record, floor("agent", "all")),
         ("replay, 50 to 500 turns", 50, replay("agent"), floor("agent")),
-        ("a miss in the last turn", 50, miss, floor("agent")),
+        ("a miss in the last turn", 50, miss("agent"), floor("agent")),
         ("diff", 50, diff, None),
         ("1,000 to 10,000 GETs", 1000, replay("gets"), floor("gets")),
         (
@@ -51,15 +70,30 @@ def measure(bench):
             replay("searches", backwards=True),
             floor("searches"),
         ),
+        (
+            "the same with an `ignore` rule",
+            1000,
+            replay("searches", backwards=True, ignore=["$.nonce"]),
+            floor("searches"),
+        ),
+        (
+            "1,000 to 10,000 conversations, in reverse",
+            1000,
+            replay("conversations", backwards=True),
+            floor("conversations"),
+        ),
         ("2,000 to 20,000 events", 2000, replay("stream"), floor("stream")),
+        ("a miss after 100 to 1,000 stand-ins", 100, miss("customers"), None),
+        ("a miss in every other of 2,000 to 20,000 lines", 2000, miss("lines"), None),
+        ("a miss on an image of 1 to 10 MB", 1_000_000, miss("image"), None),
     ]
     head = ["at ten times the size", "the job grows", "time grows", "memory grows", ""]
-    table(head, (row(*case) for case in cases))
+    table(head, (row(*case, min(bench.rounds, 5)) for case in cases))
 
 
-def row(name, size, ours, floor):
+def row(name, size, ours, floor, rounds):
     def growth(run):
-        return median(run(size * 10).seconds / run(size).seconds for _ in range(5))
+        return median(run(size * 10).seconds / run(size).seconds for _ in range(rounds))
 
     # Each request repeats the history, so an agent's job grows faster than its turns.
     job, time = max(growth(floor), 10) if floor else 10, growth(ours)

@@ -1,10 +1,12 @@
 """What the client sends and what the server answers. Each answer depends on the request alone."""
 
+import base64
 import hashlib
 import json
 import random
 import zlib
 from functools import cache
+from itertools import cycle
 
 import httpx2
 
@@ -113,7 +115,40 @@ def stream(client, size):
                 yield json.loads(line[6:])["choices"][0]["delta"]["content"]
 
 
-WORKLOADS = {"agent": agent, "gets": gets, "searches": searches, "stream": stream}
+def ask(client, content):
+    body = {"model": "m", "messages": [{"role": "user", "content": content}]}
+    return client.post("/v1/chat/completions", json=body, headers={"x-turn": "0"}).text
+
+
+def conversations(client, size, backwards=False):
+    """Conversations of one turn each, which differ only in their question."""
+    for number in reversed(range(size)) if backwards else range(size):
+        yield ask(client, f"Question {number}")
+
+
+def customers(client, size, last_word=""):
+    """A prompt full of e-mail addresses, which a capture replaces with stand-ins."""
+    addresses = ", ".join(f"customer{number}@corp.io" for number in range(size))
+    yield ask(client, f"Write to {addresses} today. {last_word} Copy boss@corp.io.")
+
+
+def lines(client, size, last_word=""):
+    """A long prompt, in which `last_word` changes every other line."""
+    endings = cycle(["", last_word])
+    yield ask(client, "\n".join(f"row {number} {next(endings)}" for number in range(size)))
+
+
+def image(client, size, last_word=""):
+    """A prompt with an image of `size` bytes as base64, which `last_word` replaces."""
+    data = base64.b64encode(random.Random(last_word).randbytes(size * 3 // 4)).decode()
+    picture = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
+    yield ask(client, [picture, {"type": "text", "text": f"What is this? {last_word}"}])
+
+
+WORKLOADS = {
+    workload.__name__: workload
+    for workload in (agent, gets, searches, stream, conversations, customers, lines, image)
+}
 
 
 def drive(workload, client, size, **options):

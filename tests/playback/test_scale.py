@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -101,7 +102,9 @@ def test_a_miss_after_many_stand_ins():
         # The edit is before the last address, so that all the others are fitted first.
         old = asked(f"Customers: {', '.join(recorded)} Summarise for {last}.")
         new = asked(f"Customers: {', '.join(live)} Summarize for ann@corp.io.")
-        assert "changed" in miss_message(old, new, stand_ins)
+        message = miss_message(old, new, stand_ins)
+        assert "Summarise" in message
+        assert "Summarize" in message
 
     assert_linear(work, 60)
 
@@ -120,6 +123,14 @@ def test_a_miss_with_many_changed_lines(edit):
         assert "- row " in miss_message(asked("\n".join(lines)), asked("\n".join(edit(lines))))
 
     assert_linear(work, 400)
+
+
+def test_a_miss_deep_inside_lists():
+    def work(depth):
+        old, new = (posted(b"[" * depth + leaf + b"]" * depth) for leaf in (b"1", b"2"))
+        assert "+ 2" in miss_message(old, new)
+
+    assert_linear(work, 3)
 
 
 def image(seed):
@@ -165,6 +176,14 @@ def test_an_ignored_image_is_no_part_of_a_miss():
     message = miss_message(old, new, ignore_text={"*": (r"base64,[\w+/=]+",)})
     assert "+ Who is it?" in message
     assert "base64" not in message
+
+
+def test_a_plain_replay_does_not_import_the_trace(tmp_path):
+    Cassette([]).save(tmp_path / "c.json")
+    code = "import sys, replay\nwith replay.use('c.json', record='none'): pass\nprint(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
+    assert "replay._engine.engine" in modules
+    assert "replay._trace" not in modules
 
 
 UUIDS = [f"{digit * 8}-0000-4000-8000-{digit * 12}" for digit in "12"]
