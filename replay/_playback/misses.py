@@ -102,7 +102,7 @@ class MissExplainer:
                 f"There is no cassette at {self._hint.cassette}, so nothing can answer {name}.",
                 *self._fix("Record it:", "new"),
             ]
-        elif count := self._recordings.count(miss.live):
+        elif count := self._times_used(miss.live):
             lines = [
                 f"{self._stale()}: {name} is used up.",
                 "",
@@ -148,6 +148,12 @@ class MissExplainer:
                 *self._fix("If the change is intended, re-record it:", "all"),
             ]
         )
+
+    def _times_used(self, live: NormalizedRequest) -> int:
+        """Count the recordings of a request that has used them up, or return 0."""
+        if self._recordings.find_played(live) is None:  # The unplayed ones have just been tried.
+            return 0
+        return self._recordings.count(live)
 
     def _stale(self) -> str:
         return f"{self._hint.cassette} no longer matches"
