@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+from importlib.util import find_spec
 from pathlib import Path
 
 import httpx
@@ -144,8 +145,10 @@ def test_a_saved_file_loads_again(name):
     assert replay.load(name).interactions == TRAFFIC
 
 
+@pytest.mark.skipif(not find_spec("cassetter"), reason="cassetter comes with the bench group")
 def test_cassetter_and_we_read_each_others_toml():
-    core = pytest.importorskip("cassetter._core")
+    from cassetter import _core as core
+
     Cassette(TRAFFIC).save("ours.toml")
     theirs = core.Cassette.load("ours.toml")
     request = core.HttpRequest("POST", "https://shop.test/", {}, core.Body("json", {"a": None}))

@@ -13,6 +13,8 @@ import replay
 from tests.support.servers import Model, Reply, Server, Shop, call
 
 ROOT = Path(__file__).resolve().parents[2]
+# `scripts/env` keeps pytest-recording here, where no other run of pytest loads it.
+APART = Path(sys.prefix, "apart")
 KEY = "Zq7vT2mXc9LpR4sWb8NdK3hY"
 
 # vcrpy runs in a process of its own, since both libraries patch the same clients.
@@ -31,7 +33,7 @@ ours.register_persister(replay.VcrPersister)
 
 
 def python(*arguments, **variables):
-    paths = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))
+    paths = os.pathsep.join(filter(None, (str(ROOT), str(APART), os.environ.get("PYTHONPATH"))))
     environment = os.environ | {"PYTHONPATH": paths, **variables}
     done = subprocess.run(
         [sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=120
@@ -127,7 +129,8 @@ def test_status(vcr):
 
 
 def test_a_pytest_recording_suite_moves_to_our_format_when_it_next_saves():
-    pytest.importorskip("pytest_recording")
+    if not (APART / "pytest_recording").is_dir():
+        pytest.skip("pytest-recording is missing; scripts/test installs it")
     Path("conftest.py").write_text(CONFTEST)
     Path("test_suite.py").write_text(SUITE)
     path = Path("cassettes/test_suite/test_status.yaml")
