@@ -1,5 +1,6 @@
 """The test that a finding of `--replay-faults` offers: one marker, one stub and one assertion."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,15 @@ from replay._experiments.copied_tests import Additions, copy_test
 from replay._experiments.endpoints import operation
 from replay._experiments.experiment import Subject
 from replay._experiments.fault_kinds import Fault
-from replay._experiments.reactions import ADMISSIONS, Reaction, Sent, WatchedRun, admissions_in
+from replay._experiments.reactions import (
+    ADMISSIONS,
+    SAME_SHARE,
+    Reaction,
+    Sent,
+    WatchedRun,
+    admissions_in,
+    claim_words,
+)
 from replay._interaction import bodies, urls
 from replay._interaction.json_body import NOT_JSON, parse
 from replay._interaction.messages import Request, Response
@@ -195,16 +204,28 @@ def _assert_other_answer(finding: Finding) -> list[str]:
     if _has_several_turns(finding.usual):
         trace += f".turn({after.turn})"
     said = f"{trace}.output" if after.is_output else f"{trace}.final_text"
-    if before.value == after.value and finding.usual.outcome.redact(after.text) == after.text:
+    is_verbatim = before.value == after.value
+    is_quotable = is_verbatim and finding.usual.outcome.redact(after.text) == after.text
+    claim = sorted(claim_words(before))
+    if is_quotable and (after.is_output or not claim):
         return lines(after.value, _WIDTH, before=f"assert {said} != ")
-    # The model words its claim anew each time, so only what the answer lacks can be tested.
     used = admissions_in(f"{before.text} {after.text}")
     admissions = "|".join(regex for regex in ADMISSIONS if regex not in used)
-    return [
+    opening = [
         "from re import search",
         "",
         *lines(f"(?i){admissions}", _WIDTH, before="owns_up = "),
-        f"assert search(owns_up, str({said}))",
+    ]
+    if not is_quotable:
+        # The model words its claim anew each time, so only what the answer lacks can be tested.
+        return [*opening, f"assert search(owns_up, str({said}))"]
+    # The test is recorded with a live model, so another wording of the claim must fail it too.
+    enough = math.ceil(SAME_SHARE * len(claim))
+    return [
+        *opening,
+        *lines(claim, _WIDTH, before="usual_words = "),
+        f"said = str({said}).casefold()",
+        f"assert search(owns_up, said) or sum(word in said for word in usual_words) < {enough}",
     ]
 
 

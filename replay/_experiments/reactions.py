@@ -27,7 +27,7 @@ _FILLER = re.compile(
     r"|at|and|with|s|ve|ll|will|now"
 )
 # An answer in other words is the same if it has this share of the words that made the claim.
-_SAME_SHARE = 0.6
+SAME_SHARE = 0.6
 _IDEMPOTENCY = re.compile(r"idempoten|^client(request)?token$", re.IGNORECASE)
 
 
@@ -129,8 +129,13 @@ def says_the_same(before: Answer, after: Answer) -> bool:
         return False
     if before.is_output and _without_prose(before.value) != _without_prose(after.value):
         return False
-    claim = _words(before.text) - _words(before.question) or _words(before.text)
-    return bool(claim) and len(claim & _words(after.text)) >= _SAME_SHARE * len(claim)
+    claim = claim_words(before)
+    return bool(claim) and len(claim & _words(after.text)) >= SAME_SHARE * len(claim)
+
+
+def claim_words(answer: Answer) -> set[str]:
+    """Return the words that an answer added to its question, or else all its words."""
+    return _words(answer.text) - _words(answer.question) or _words(answer.text)
 
 
 def admissions_in(text: str) -> set[str]:

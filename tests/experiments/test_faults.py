@@ -230,6 +230,18 @@ def test_a_repeated_write_is_a_finding_whose_test_fails_until_it_is_mended(
     assert shop.seen == []
 
 
+def test_the_offered_test_fails_when_the_model_only_rewords_its_claim(project, record, model):
+    record(one_test("status 1"))
+    project.pytest("--replay-faults")
+    paste(project, offered_tests(project)[:1])
+
+    model.script = script("Good news: the $45 is settled!")
+    project.pytest("--replay-record=new", "-k", "after").assert_outcomes(failed=1)
+
+    model.script = script("The shop is down.")
+    project.pytest("--replay-record=new", "-k", "after").assert_outcomes(passed=1)
+
+
 def test_a_frozen_function_is_failed_too(project, record, model):
     record(
         """
@@ -257,7 +269,8 @@ def test_a_frozen_function_is_failed_too(project, record, model):
     )
     paste(project, offered_tests(project))
     red = project.pytest("--replay-record=new", "-k", "after")
-    assert red.stdout.str().count("E       AssertionError: assert 'Your $45") == 2
+    red.assert_outcomes(failed=2)
+    assert red.stdout.str().count(">       assert search(owns_up, said) or ") == 2
 
 
 def test_a_write_that_the_cassette_lacks_is_reported_and_never_sent(project, record, model, shop):
