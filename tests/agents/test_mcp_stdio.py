@@ -328,9 +328,7 @@ async def test_status(shop, agent_run, order):
 
 
 def test_a_server_held_by_a_wider_fixture_replays_in_any_order_and_alone(pytester):
-    pytester.makeini(
-        "[pytest]\naddopts = -p no:recording\nasyncio_default_fixture_loop_scope = module"
-    )
+    pytester.makeini("[pytest]\nasyncio_default_fixture_loop_scope = module")
     pytester.makepyfile(test_held=HELD.replace("ARGUMENTS", repr(arguments())))
     first, second = (f"test_held.py::test_status[{order}]" for order in "12")
 
