@@ -34,7 +34,7 @@ with httpx.Client() as client:
         reply = client.post(sys.argv[1] + "/v1/chat/completions", json=body).json()
         assert reply["choices"][0]["message"]["content"] == {ANSWER!r}
 """
-# Prints the CPU seconds that the run's process spends on each of two children, and its total so far.
+# Prints the CPU seconds that the process spends on each of two children, and its total so far.
 RUN = f"""
 import subprocess, sys, time, replay
 with replay.use(sys.argv[1], record=sys.argv[2]):
