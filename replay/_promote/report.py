@@ -108,6 +108,9 @@ def on_outcome(draft: Draft, cassette: Cassette, steps: Sequence[Step]) -> Itera
         yield "It holds no answer from a model, so there is no trace to assert on yet."
     called = [call.name for call in search.calls_of(steps)]
     offered = search.offered_in(steps)
+    # An export may have left the offered tools out, which is not to have offered none.
+    has_tools = any("tools" in step.interaction.request.fields for step in steps)
+    is_offer_known = has_tools or not origin.imported
     for tool in draft.expected:
         if tool in called:
             advice = "Assert on its arguments or its result too"
@@ -117,7 +120,7 @@ def on_outcome(draft: Draft, cassette: Cassette, steps: Sequence[Step]) -> Itera
                     f"or add times={called.count(tool) + 1}"
                 )
             yield f"{tool} was called in production, so that assertion passes as it is. {advice}."
-        elif steps and tool not in offered:
+        elif steps and is_offer_known and tool not in offered:
             yield f"{tool} was never offered to the model.{did_you_mean(tool, offered)}"
 
 
