@@ -385,3 +385,12 @@ def test_from_an_export_to_a_red_test_to_a_green_one(project, model, imported):
     assert (
         "imported" not in json.loads((project.root / "cassettes" / cassette).read_text())["origin"]
     )
+
+
+def test_promote_does_not_take_tools_that_were_not_kept_for_none_offered(project, imported):
+    project.write("refunder.py", AGENT)
+    capture = imported(conversation(("refund", {"order_id": "1"}, "refunded")))
+    flags = ["--name", "check", "--agent", "refunder:reply", "--expect-call", "status"]
+    printed = " ".join(commands.run("promote", capture, *flags).stdout.split())
+    assert "what that kept: messages, model." in printed
+    assert "never offered" not in printed
