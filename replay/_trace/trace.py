@@ -94,6 +94,8 @@ class Trace:
         self._on_use = on_use
         self._formatter = TraceFormatter(redact)
         self._no_steps_message = _NO_STEPS
+        # What follows the first line of a failure, to say which part of the run was checked.
+        self._scope = ""
 
     @property
     def steps(self) -> list[Step]:
@@ -182,6 +184,7 @@ class Trace:
         beside = {id(item.entry) for item in placed if item.other_turn == number}
         near = inside | beside
         part = copy(self)
+        part._scope = f" (turn {number} of {count})"
         part._sent = [item.interaction for item in placed if number in (item.turn, item.other_turn)]
         part._entries = [entry for entry in self._entries if id(entry) in inside]
         part._doubtful = {key: sent for key, sent in self._doubtful.items() if key in near}
@@ -462,7 +465,9 @@ class Trace:
             return
         self._on_use("checked")
         if problem:
-            raise assertion_with_trace("\n".join([*problem, "", str(self)]))
+            raise assertion_with_trace(
+                "\n".join([problem[0] + self._scope, *problem[1:], "", str(self)])
+            )
 
     def _actions(self) -> tuple[Hashable, ...]:
         # A cassette does not store a cancelled request, and must still equal its run.

@@ -70,3 +70,9 @@ def test_the_summary_says_what_was_kept(project):
     result = project.pytest("--replay-record=changed")
     result.stdout.fnmatch_lines(["*from_turn=2 kept 2 earlier model responses as recorded*"])
     project.pytest().assert_outcomes(passed=1)
+
+
+def test_a_failure_in_one_turn_names_the_turn():
+    trace = replay.load("c.json").trace
+    with pytest.raises(AssertionError, match=r"^status was never called.* \(turn 3 of 3\)\n"):
+        trace.turn(-1).assert_called("status")
