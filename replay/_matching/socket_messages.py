@@ -2,6 +2,7 @@
 
 A message is compared as the body of a request to the socket's URL, so the settings and the
 variables apply as they do to HTTP. Besides that, the ids that the client makes up may differ.
+No value shows whether it was made up, so a protocol, the field's name or a setting must say so.
 """
 
 import re
@@ -16,15 +17,20 @@ from replay._interaction.websocket import Message
 from replay._matching.compare import Matcher
 from replay._matching.normalize import NormalizedRequest, Normalizer
 from replay._providers import socket_events
+from replay._providers.fields import Object, obj, string
 from replay._redaction.placeholders import may_hold_placeholder
 
 # Anything that may be an id. A shorter text could stand in a message by chance.
 TOKEN = re.compile(r"[\w-]{8,}", re.ASCII)
 _RANDOM = re.compile(r"[0-9a-fA-F]{8}|(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[0-9A-Za-z]{8}|[A-Za-z]{20}")
-# These name a message or a connection. An `order_id` names something in the world, and so counts.
+# These names say that the client chose the value. A `request_id` or a `message_id` does not: it may
+# as well name the refund request to approve, or the message to delete.
 _ID_NAME = re.compile(
-    r"(?i)(?:client_?)?(?:request|req|correlation|message|msg|trace|context|session|stream)_?id"
-    r"|client_?id|idempotency_?key|nonce"
+    r"(?i)client_?(?:request|req|message|msg|event)_?id|correlation_?id|idempotency_?key|nonce"
+)
+_REALTIME_EVENT = re.compile(
+    r"(?:transcription_)?session\.update|response\.(?:create|cancel)"
+    r"|(?:conversation\.item|(?:session\.)?(?:in|out)put_audio_buffer)\.\w+"
 )
 _DIGEST = re.compile(r"<audio [^>]*>")
 
@@ -48,15 +54,23 @@ class ClientIds:
         newer = pending or {}
         return TOKEN.sub(lambda id: newer.get(id[0]) or self._values.get(id[0], id[0]), text)
 
-    def propose(self, position: int, recorded: Any, live: Any) -> dict[str, str]:
-        """Return this run's value for each id that first appears in the message at `position`."""
+    def propose(
+        self, position: int, recorded: Any, live: Any, *, has_matched: bool = False
+    ) -> dict[str, str]:
+        """Return this run's value for each id that first appears in the message at `position`.
+
+        If the message has matched, the settings excuse whatever differs, under any name.
+        """
         pending: dict[str, str] = {}
         for keys, old, new in _changed_texts(recorded, live, ()):
             if not (TOKEN.fullmatch(old) and TOKEN.fullmatch(new)):
                 continue
             is_free = new not in self._taken and new not in pending.values()
-            is_new = self._first_positions.get(old) == position
-            if is_free and is_new and self._is_made_up(keys, old, new):
+            if not is_free or self._first_positions.get(old) != position:
+                continue
+            is_label = keys == ("event_id",) and _is_realtime_event(recorded)
+            may_differ = has_matched or _is_chosen_by_client(keys, recorded)
+            if is_label or (may_differ and self._are_made_up(old, new)):
                 pending.setdefault(old, new)
         return pending
 
@@ -65,14 +79,9 @@ class ClientIds:
         self._values |= pending
         self._taken.update(pending.values())
 
-    def _is_made_up(self, keys: tuple[str, ...], old: str, new: str) -> bool:
-        if keys == ("event_id",):
-            return True
+    def _are_made_up(self, old: str, new: str) -> bool:
         is_random = _RANDOM.search(old) and _RANDOM.search(new) and not (old + new).isdecimal()
-        if not is_random or new in self._first_positions:
-            return False
-        is_echoed = keys == ("id",) and old in self._received
-        if not (is_echoed or keys == ("item", "id") or _ID_NAME.fullmatch(keys[-1])):
+        if not is_random or new in self._first_positions or may_hold_placeholder(old.encode()):
             return False
         return old not in self._given() and new not in self._given()
 
@@ -82,11 +91,6 @@ class ClientIds:
         for position in reversed(range(len(self._script))):
             positions |= dict.fromkeys(TOKEN.findall(self._script[position].text), position)
         return positions
-
-    @cached_property
-    def _received(self) -> set[str]:
-        texts = (message.text for message in self._script if message.kind == "receive")
-        return set(TOKEN.findall(" ".join(texts)))
 
 
 class MessageMatcher:
@@ -116,7 +120,7 @@ class MessageMatcher:
                 return True
         if not self._matcher.matches(*self.normalized(position, recorded, live)):
             return False
-        self.ids.commit(self.ids.propose(position, recorded.fields, live.fields))
+        self.ids.commit(self.ids.propose(position, recorded.fields, live.fields, has_matched=True))
         return True
 
     def normalized(
@@ -138,6 +142,21 @@ class MessageMatcher:
 
     def _as_request(self, body: bytes) -> NormalizedRequest:
         return self._normalizer.normalize(replace(self._handshake, content=body))
+
+
+def _is_realtime_event(fields: Object) -> bool:
+    return bool(_REALTIME_EVENT.fullmatch(string(fields.get("type"))))
+
+
+def _is_chosen_by_client(keys: tuple[str, ...], fields: Object) -> bool:
+    """Whether the message's protocol or the field's name says that the client picks its value."""
+    if keys == ("item", "id"):
+        return fields.get("type") == "conversation.item.create"
+    if keys == ("id",):
+        is_json_rpc = "method" in fields and ("jsonrpc" in fields or "params" in fields)
+        is_subscription = fields.get("type") in ("subscribe", "start")
+        return is_json_rpc or (is_subscription and "query" in obj(fields.get("payload")))
+    return len(keys) == 1 and bool(_ID_NAME.fullmatch(keys[0]))
 
 
 def _texts(recorded: Message, live: Message) -> tuple[str, str]:

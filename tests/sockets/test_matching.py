@@ -26,35 +26,77 @@ def ask(url, *messages, **options):
     return heard
 
 
-@pytest.mark.parametrize("name", ["event_id", "requestId", "id"])
-def test_an_id_that_the_client_makes_up_is_put_back_into_the_answers(remote, name):
+OWN_IDS = {
+    "realtime event": lambda id: {"type": "session.update", "event_id": id},
+    "realtime item": lambda id: {"type": "conversation.item.create", "item": {"id": id}},
+    "json-rpc": lambda id: {"jsonrpc": "2.0", "method": "quote", "id": id},
+    "graphql": lambda id: {"type": "subscribe", "id": id, "payload": {"query": "{ a }"}},
+    "named": lambda id: {"op": "quote", "correlationId": id},
+}
+WORLD_IDS = {
+    "$.order_id": lambda id: {"order_id": id},
+    "$.id": lambda id: {"method": "cancel_order", "id": id},
+    "$.request_id": lambda id: {"op": "approve_refund", "request_id": id},
+    "$.message_id": lambda id: {"op": "delete", "message_id": id},
+    "$.client_id": lambda id: {"op": "bill", "client_id": id},
+    "$.event_id": lambda id: {"type": "ticket.book", "event_id": id},
+    "$.item.id": lambda id: {"op": "add_to_cart", "item": {"id": id}},
+    "$.params.id": lambda id: {"jsonrpc": "2.0", "method": "cancel", "params": {"id": id}},
+    "$.filter.correlation_id": lambda id: {"filter": {"correlation_id": id}},
+}
+
+
+def check_that_the_id_is_a_variable(remote, message, **settings):
     for record in ("all", "none"):
         id = str(uuid4())
-        with use(record=record):
-            heard = ask(remote.url, {name: id}, {"cancel": id})
-        assert list(map(json.loads, heard)) == [{name: id}, {"cancel": id}]
+        with use(record=record, **settings):
+            heard = ask(remote.url, message(id), {"cancel": id})
+        assert list(map(json.loads, heard)) == [message(id), {"cancel": id}]
 
-    with pytest.raises(replay.Mismatch, match="message 2"), use():
-        ask(remote.url, {name: str(uuid4())}, {"cancel": str(uuid4())})
+    with pytest.raises(replay.Mismatch, match="message 2"), use(**settings):
+        ask(remote.url, message(str(uuid4())), {"cancel": str(uuid4())})
 
 
-def test_an_id_of_something_in_the_world_counts(remote):
+@pytest.mark.parametrize("kind", OWN_IDS)
+def test_an_id_that_the_client_makes_up_is_put_back_into_the_answers(remote, kind):
+    check_that_the_id_is_a_variable(remote, OWN_IDS[kind])
+
+
+@pytest.mark.parametrize("path", WORLD_IDS)
+def test_an_id_that_may_name_something_in_the_world_counts_until_it_is_ignored(remote, path):
+    message = WORLD_IDS[path]
     with use():
-        ask(remote.url, {"order_id": str(uuid4())})
+        ask(remote.url, message(str(uuid4())))
 
-    with pytest.raises(replay.Mismatch, match="order_id"), use():
-        ask(remote.url, {"order_id": str(uuid4())})
+    with pytest.raises(replay.Mismatch) as raised, use():
+        ask(remote.url, message(str(uuid4())))
+    assert f'ignore=["{path}"]' in str(raised.value)
+
+    check_that_the_id_is_a_variable(remote, message, ignore=[path])
 
 
 def test_an_id_that_a_server_gave_counts(remote):
     remote.handler = lambda peer: (peer.recv(), peer.send(str(uuid4())), peer.send(peer.recv()))
     with use(), connect(remote.url) as socket:
         socket.send("new")
-        socket.send(json.dumps({"request_id": socket.recv()}))
+        socket.send(json.dumps({"correlation_id": socket.recv()}))
         socket.recv()
 
-    with pytest.raises(replay.Mismatch, match="request_id"), use():
-        ask(remote.url, "new", {"request_id": str(uuid4())})
+    with pytest.raises(replay.Mismatch, match="correlation_id"), use():
+        ask(remote.url, "new", {"correlation_id": str(uuid4())})
+
+
+def test_a_bound_value_is_filled_into_what_the_server_says_first(remote):
+    remote.handler = lambda peer: (peer.send("for acme-one"), peer.send(peer.recv()))
+    for record, tenant in (("all", "acme-one"), ("none", "acme-two")):
+        with use(record=record) as run:
+            run.bind(tenant=tenant)
+            assert ask(remote.url, f"watch {tenant}") == [f"for {tenant}"]
+    assert "acme" not in Path("c.json").read_text()
+
+    with pytest.raises(replay.Mismatch, match="message 1"), use() as run:
+        run.bind(tenant="acme-two")
+        ask(remote.url, "watch acme-one")
 
 
 def test_the_settings_and_bound_values_apply_to_messages(remote):
