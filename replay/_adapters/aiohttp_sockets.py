@@ -14,7 +14,7 @@ from aiohttp import ClientError, EofStream, WSMsgType
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
-from replay._adapters import translate
+from replay._adapters import stuck_threads, translate
 from replay._adapters.hooks import patch
 from replay._adapters.socket_observer import BINARY, CLOSE, TEXT, SocketObserver, from_frame
 from replay._engine.handler import Answer, Handler, live
@@ -33,6 +33,7 @@ _ON_SOCKET = "_replay_on_socket"
 
 def install(module: ModuleType) -> None:
     """Hook the connectors and the sockets of `module`, which is aiohttp."""
+    stuck_threads.prepare()
     patch(module.BaseConnector, "connect", _connect_hook)
     patch(module.ClientWebSocketResponse, "__init__", _socket_hook)
 

@@ -19,7 +19,7 @@ import h11
 from wsproto import events
 from wsproto.connection import CLIENT, SERVER, Connection, ConnectionState, ConnectionType
 
-from replay._adapters import upstream
+from replay._adapters import routing, stuck_threads, upstream
 from replay._adapters.translate import decode_headers, encode_headers, encode_text
 from replay._engine.handler import Answer, SocketPeer, SocketTurn, live
 from replay._interaction.messages import Headers, Request
@@ -42,7 +42,7 @@ _BUSY_SHARE = 0.05
 # Work may go on for ever beside a stall, so it only slows the count, by this factor.
 _BUSY_SLOWDOWN = 8
 _CLOSING_SECONDS = 2.0
-# How long an asynchronous agent gets to give up by itself after a miss.
+# How long an agent gets to give up by itself after a miss.
 GRACE_SECONDS = 3.0
 _SETTLING_SECONDS = 10.0
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -267,6 +267,8 @@ class LocalServer:
         self._answer = answer
         self._server = None
         self._task: Task[Any] | None = None
+        self._run = routing.current_run()
+        stuck_threads.prepare()
         if answer.socket:
             self._server = SocketServer(self._own_end, answer.socket, _dialer(context, proxy))
         threading.Thread(target=self._serve, name="replay WebSocket", daemon=True).start()
@@ -307,8 +309,16 @@ class LocalServer:
                 headers = (*response.headers, ("content-length", str(len(response.body))))
                 sock.sendall(_head(response.status, response.phrase, headers) + response.body)
             hang_up(sock)
-        if self._task and self._server and self._server.has_missed:
+        if self._server and self._server.has_missed:
+            self._end_waits()
+
+    def _end_waits(self) -> None:
+        """Stop whatever goes on waiting for the socket's reader after a miss."""
+        if self._task:
             self._cancel_later(self._task)
+            time.sleep(GRACE_SECONDS)
+        if self._run and self._answer.socket:
+            stuck_threads.watch(self._run, self._answer.socket.is_run_open, GRACE_SECONDS)
 
 
 def hang_up(sock: socket.socket) -> None:

@@ -7,13 +7,14 @@ observed through its protocol object.
 
 import socket
 import ssl
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from replay._adapters import translate
+from replay._adapters import stuck_threads, translate
 from replay._adapters.hooks import patch
 from replay._adapters.socket_observer import (
     BINARY,
@@ -37,12 +38,15 @@ __tracebackhide__ = True
 _Function = Callable[..., Any]
 # The arguments of `connect` that shape the handshake.
 _OF_PROTOCOL = ("origin", "subprotocols")
+# A client whose read timed out this recently is taken to be polling.
+_POLLING_SECONDS = 1.5
 
 
 def install(module: ModuleType, route: Route) -> None:
     """Hook `module`, which is one of the two clients. An older release is left to the guard."""
     if not hasattr(module, "get_proxy"):
         return
+    stuck_threads.prepare()
     if module.__name__.endswith("asyncio.client"):
         name = "open_tcp_connection"
         if not hasattr(module.connect, name):
@@ -145,7 +149,8 @@ def _open_sync(
             outcome, options.get("sock"), options.get("ssl"), options.get("proxy", True)
         )
         connection = open_with(sock=server.client_end, ssl=_NoTls() if ws_uri.secure else None)
-        server.follow(partial(_is_waiting, connection))
+        is_polling = _notice_polling(connection)
+        server.follow(lambda: is_polling() or _is_waiting(connection))
         return connection
     observer = observer_for(handler, outcome)
     create = options.get("create_connection") or module.ClientConnection
@@ -185,6 +190,24 @@ def _serve(answer: Answer, own_socket: Any, context: object, proxy: object) -> "
 
 def _is_waiting(connection: Any) -> bool:
     return bool(connection.recv_messages.get_in_progress)
+
+
+def _notice_polling(connection: Any) -> Callable[[], bool]:
+    """Return a test of whether a threading client waits between reads that time out at once."""
+    get = connection.recv_messages.get
+    polls_until = 0.0
+
+    def get_noticed(*args: Any, **options: Any) -> Any:
+        nonlocal polls_until
+        polls_until = 0.0
+        try:
+            return get(*args, **options)
+        except TimeoutError:
+            polls_until = time.monotonic() + _POLLING_SECONDS
+            raise
+
+    connection.recv_messages.get = get_noticed
+    return lambda: time.monotonic() < polls_until
 
 
 def _count_waits_for_close(connection: Any) -> list[None]:

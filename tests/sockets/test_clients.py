@@ -1,7 +1,9 @@
 """Every client gets from a replay what it got live, and a miss for whatever it changes."""
 
 import asyncio
+import queue
 import ssl
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -238,6 +240,49 @@ def test_a_task_that_waits_for_the_reader_does_not_outlast_a_miss(remote, monkey
         asyncio.run(ask("hi"))
     with pytest.raises(replay.Mismatch, match="changed"), use():
         asyncio.run(ask("bye"))
+
+
+@pytest.mark.parametrize("text", ["bye", None], ids=["changed", "stalled"])
+def test_a_thread_that_waits_for_the_reader_does_not_outlast_a_miss(
+    remote, impatient, monkeypatch, text
+):
+    monkeypatch.setattr("replay._adapters.socket_server.GRACE_SECONDS", 0.1)
+
+    def read(text, answers):
+        with sync_connect(remote.url) as socket, suppress(ConnectionClosed):
+            if text:
+                socket.send(text)
+            answers.put(socket.recv())
+
+    def ask(text):
+        answers = queue.Queue()
+        reader = threading.Thread(target=read, args=(text, answers))
+        reader.start()
+        try:
+            return answers.get(timeout=30)
+        except queue.Empty:
+            hung.append(text)
+        finally:
+            reader.join()
+
+    hung = []
+    with use():
+        assert ask("hi") == "hi"
+    with pytest.raises(replay.Mismatch, match=r"changed\.|kept waiting"), use():
+        ask(text)
+    assert not hung
+
+
+def test_a_client_that_polls_can_stall(remote, impatient):
+    with use():
+        with_threads(remote.url, ["hi", READ])
+
+    stall = pytest.raises(replay.Mismatch, match="kept waiting")
+    with stall, use(), sync_connect(remote.url) as socket, suppress(ConnectionClosed):
+        for _ in range(200):
+            with suppress(TimeoutError):
+                socket.recv(timeout=0)
+            time.sleep(0.1)
 
 
 def test_pings_and_fragments_do_not_count(remote):

@@ -214,6 +214,32 @@ def test_a_change_after_the_model_has_spoken_needs_a_live_model(case, get_order)
     assert remote.visits == 2
 
 
+def test_the_advice_for_an_edited_handoff_works(remote):
+    remote.handler = Realtime
+
+    def hand_off(instructions):
+        with openai_client(remote).realtime.connect(model="gpt-realtime") as socket:
+            for each in ("Triage.", instructions):
+                socket.session.update(session={"type": "realtime", "instructions": each})
+                content = [{"type": "input_text", "text": "Hi."}]
+                item = {"type": "message", "role": "user", "content": content}
+                socket.conversation.item.create(item=item)
+                socket.response.create()
+                done = next(event for event in socket if event.type == "response.done")
+        return done.response.output[0].content[0].transcript
+
+    with use():
+        hand_off("Billing.")
+    with pytest.raises(replay.Mismatch, match="record=model"), use(record="changed"):
+        hand_off("Refunds.")
+    assert remote.visits == 1
+
+    for record in ("model", "none"):
+        with use(record=record):
+            assert hand_off("Refunds.") == "[Refunds.] Hello."
+    assert remote.visits == 2
+
+
 def test_a_hundred_replays_of_two_sockets_at_once_give_one_trace(remote, get_order):
     remote.handler = Realtime
     questions = ["Where are 1 and 2 and 3?", "Where is 4?"]
