@@ -118,12 +118,13 @@ def install() -> None:
 
 def install_watchers() -> None:
     """Hook the HTTP clients, and all else that the guard needs in order to see the rest."""
-    from replay._adapters import guard_hooks, pools, sniffing
+    from replay._adapters import guard_hooks, pools, sniffing, stuck_threads
 
     install()
     guard_hooks.install(_watch)
     sniffing.install()
     pools.install()
+    stuck_threads.prepare()
 
 
 def follow_captures(source: CaptureSource | None) -> None:
