@@ -192,6 +192,9 @@ class MissExplainer:
             ask = "Or let the real backend answer reads, and record them:"
         else:
             ask = "Or, if this write may really happen, let it through and record it:"
+        if live.request.is_websocket:  # A stub cannot play a conversation.
+            ask = "If this socket may really be opened, let it through and record it:"
+            return [*lines, *self._fix(ask, player.policy.mode, self._live_world_for(live))]
         return [
             *lines,
             *self._stub(live),
@@ -294,6 +297,9 @@ class MissExplainer:
             return self._fix(ask, "changed")
         if classify.background_kind(live.request):
             return self._fix("If the change is intended, re-record it:", "all")
+        if live.request.is_websocket:
+            ask = "If the change is intended, record it from the real backend:"
+            return self._fix(ask, "changed", self._live_world_for(live))
         ask = "Or, if the change is intended, record it from the real backend:"
         return [*self._stub(live), *self._fix(ask, "changed", self._live_world_for(live))]
 

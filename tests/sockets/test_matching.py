@@ -250,3 +250,13 @@ def test_a_socket_replays_beside_http(remote, server):
             httpx.get(server.url)
             assert ask(remote.url, b"\0\xff") == [b"\0\xff"]
     assert remote.visits == 1
+
+
+@pytest.mark.parametrize("mode", ["none", "changed"])
+def test_the_miss_of_an_unknown_socket_offers_no_stub(remote, mode):
+    with use():
+        ask(remote.url + "/known")
+    with pytest.raises(replay.Mismatch) as raised, use(mode):
+        ask(remote.url + "/a/new/feed")
+    assert "world.stub" not in str(raised.value)
+    assert "--replay-record=changed --replay-live-world=all" in str(raised.value)
