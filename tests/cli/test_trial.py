@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from subprocess import PIPE, Popen
 
@@ -190,7 +191,10 @@ def test_ctrl_c_reports_what_was_seen(changed, model):
 
     model.script = stalling
     command = [sys.executable, "-m", "replay", "trial", STORE, AGENT, *ONLY_OUR_PLUGIN]
-    with Popen(command, stdout=PIPE, stderr=PIPE, text=True, start_new_session=True) as process:
+    # A job that a shell starts in the background inherits an ignored SIGINT.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    pipes = {"stdout": PIPE, "stderr": PIPE, "text": True}
+    with Popen(command, start_new_session=True, preexec_fn=heed, **pipes) as process:
         assert reached.wait(PATIENCE)
         process.send_signal(signal.SIGINT)
         out, _ = process.communicate(timeout=PATIENCE)
