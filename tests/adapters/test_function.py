@@ -290,7 +290,7 @@ def test_an_exception_is_raised_again(error):
     assert repr(again) == repr(error)
 
 
-def test_an_exception_that_holds_a_live_thing_keeps_its_message():
+def test_an_exception_that_holds_a_live_thing_keeps_its_message(request):
     class Busy(Exception):
         def __str__(self):
             return f"busy: {self.args[0].total_changes}"
@@ -298,6 +298,7 @@ def test_an_exception_that_holds_a_live_thing_keeps_its_message():
     @replay.frozen
     def fail():
         connection = sqlite3.connect(":memory:")
+        request.addfinalizer(connection.close)
         raise Busy(connection)
 
     with recording(), pytest.raises(Busy):
