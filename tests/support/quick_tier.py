@@ -8,24 +8,25 @@ SLOW = """
     adapters/test_botocore.py adapters/test_guard.py adapters/test_hooking.py
     agents
     captures/test_processes.py captures/test_s3.py captures/test_workflow.py
-    cassette/test_atomic.py cassette/test_damage.py cassette/test_fuzz.py cassette/test_limits.py
-    cassette/test_vcr_exchange.py
-    cli/test_output.py cli/test_trial.py
+    cassette/test_atomic.py cassette/test_damage.py cassette/test_fuzz.py cassette/test_har.py
+    cassette/test_limits.py cassette/test_vcr_corpus.py cassette/test_vcr_exchange.py
+    cassette/test_vcr_persister.py
+    cli/test_find.py cli/test_output.py cli/test_trial.py
     diff/test_scale.py
-    experiments/test_bisect.py experiments/test_runner.py
-    experiments/test_faults.py experiments/test_verify.py
+    experiments
+    imports/test_playing.py
     matching/test_background.py
+    playback/test_scale.py
     promote/test_promote.py
     providers/test_against_sdks.py
     proxy
     pytest_plugin
-    review
-    imports/test_playing.py
-    redaction/test_properties.py
+    redaction/test_properties.py redaction/test_replaying.py
     reports/html
-    sockets/test_models.py sockets/test_processes.py
+    review
+    run/test_unseen_children.py
+    sockets
     stacks
-    cassette/test_har.py cassette/test_vcr_corpus.py cassette/test_vcr_persister.py
     test_corpus.py test_demo.py test_docs.py test_editors.py test_skips.py
 """.split()  # noqa: SIM905
 
