@@ -40,7 +40,7 @@ from replay._matching.normalize import (
     loopback_ports,
     without_paths,
 )
-from replay._matching.wildcards import Wildcards
+from replay._matching.variables import Variables
 from replay._redaction.secrets import redactor_for
 from replay._settings import Settings
 from replay._text import shorten
@@ -165,7 +165,8 @@ def _compare(
     if old.origin.imported or new.origin.imported:  # Its writes are unknown, which is not none.
         writes = changed_writes([], [])
 
-    matcher = Matcher(Wildcards(old.origin.stand_ins, str))
+    # No run gives the variables values, so a stand-in matches any value of its kind.
+    matcher = Matcher(Variables(old.origin.stand_ins, loose=True))
     matcher.ports = ports
     requests = RequestDiff(
         ModelTraffic(old.interactions, entries_of(old.trace), normalizer),

@@ -25,7 +25,7 @@ from replay._matching.compare import Matcher
 from replay._matching.json_diff import ABSENT, NO_PATHS, Difference, Keys, fingerprint
 from replay._matching.normalize import NormalizedRequest, Normalizer, without_paths
 from replay._providers import payloads, registry
-from replay._providers.base import Message, Provider
+from replay._providers.base import Provider
 from replay._text import plural, shorten
 from replay._trace.conversations import StepNode
 from replay._trace.steps import Entry, Step, WorldRequest
@@ -149,7 +149,7 @@ class RequestDiff:
         self, old: _StepRequest, new: _StepRequest, old_items: _Items, new_items: _Items
     ) -> None:
         def read(item: Any) -> object:
-            return _content(new.provider.read_message(item))
+            return new.provider.read_message(item).without_ids()
 
         before = list(old_items.values())
         after = list(new_items.values())
@@ -255,12 +255,6 @@ def _inputs(items: _Items, provider: Provider) -> _Items:
 
 def _reply(step: Step) -> object:
     return step.reply.text, [(call.name, call.args) for call in step.reply.calls]
-
-
-def _content(message: Message) -> object:
-    """Return what `causes.py` can show of a message."""
-    calls = [(call.name, call.args) for call in message.calls]
-    return message.role, message.text, calls, [result.text for result in message.results]
 
 
 def _changes_reading(

@@ -8,7 +8,6 @@ from typing import Any, Literal
 from replay._interaction.messages import Response
 from replay._providers import payloads
 from replay._providers.fields import Object, error_text
-from replay._providers.hosted_mcp import offers_hosted_mcp
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +48,11 @@ class Message:
         """Whether the user wrote the message, and it holds no tool's result."""
         return self.role == "user" and not self.results
 
+    def without_ids(self) -> tuple[Any, ...]:
+        """Return what the message says, for comparing runs whose calls have other ids."""
+        calls = [(call.name, call.args) for call in self.calls]
+        return self.role, self.text, calls, [result.text for result in self.results]
+
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
@@ -68,12 +72,6 @@ class Prompt:
     refers_to: tuple[str, ...] = ()
     # The provider keeps the system prompt and the tools too, so the request leaves them out.
     continues_thread: bool = False
-
-    @property
-    def offers_mcp(self) -> bool:
-        """Whether a hosted tool reaches a server of the user's choosing, and so may write there."""
-        hosted = [{name: tool} for name, tool in self.hosted_tools.items()]
-        return offers_hosted_mcp([hosted, dict(self.parameters), list(self.history)])
 
     def inheriting(self, earlier: "Prompt") -> "Prompt":
         """Return this request of a thread with the system prompt and the tools of `earlier`."""

@@ -12,7 +12,7 @@ from replay._errors import ReplayError, ReplayWarning, assertion_with_trace
 from replay._interaction.messages import Interaction
 from replay._interaction.urls import Hosts, without_loopback_port
 from replay._providers import registry
-from replay._providers.base import Message, Usage
+from replay._providers.base import Usage
 from replay._providers.socket_turns import with_socket_turns
 from replay._text import plural
 from replay._trace.assertions import Checks, Expected, Regex
@@ -546,7 +546,7 @@ def _action(entry: Entry) -> Hashable:
     step = {
         "conversation": entry.conversation,
         "system": entry.system,
-        "messages": list(map(_message_content, entry.messages)),
+        "messages": [message.without_ids() for message in entry.messages],
         "reply": (entry.reply.text, entry.reply.error, entry.reply.finished),
         "calls": [(call.name, call.args, call.result) for call in entry.calls],
         "hosted_calls": [(call.name, call.args, call.result) for call in entry.hosted_calls],
@@ -554,8 +554,3 @@ def _action(entry: Entry) -> Hashable:
     }
     # As JSON text, arguments can be hashed, `true` is not `1`, and NaN equals itself.
     return json.dumps(step, sort_keys=True)
-
-
-def _message_content(message: Message) -> tuple[Any, ...]:
-    calls = [(call.name, call.args) for call in message.calls]
-    return message.role, message.text, calls, [result.text for result in message.results]

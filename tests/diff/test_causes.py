@@ -11,7 +11,7 @@ from replay._cassette.cassette import Cassette
 from replay._interaction.messages import Interaction, Request, Response
 from replay._matching.compare import Matcher
 from replay._matching.normalize import Normalizer
-from replay._matching.wildcards import Wildcards
+from replay._matching.variables import Variables
 from replay._settings import Settings
 from tests.support.scenes import JSON, User, compared, scene, tool
 from tests.support.servers import call
@@ -109,7 +109,9 @@ def test_the_diff_shows_a_cause_if_the_matcher_finds_a_difference(path, data):
         else st.just(asked(edited(BODIES[path], data), path))
     )
     normalize = Normalizer(Settings(match_headers=("x-beta",))).normalize
-    if not Matcher(Wildcards({}, str)).matches(normalize(old.request), normalize(new.request)):
+    if not Matcher(Variables({}, loose=True)).matches(
+        normalize(old.request), normalize(new.request)
+    ):
         assert causes([old], [new], match_headers=["x-beta"])
         assert causes([new], [old], match_headers=["x-beta"])
 

@@ -1,6 +1,6 @@
 """The diff's work grows in step with the conversation. Lines run are counted, not seconds."""
 
-import sys
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -9,26 +9,12 @@ from hypothesis import strategies as st
 
 from replay._align import align
 from replay._reports import diff
+from tests.support import work
 from tests.support.scenes import User, compared, http, scene
 from tests.support.servers import call
 
-
-def lines_run(work):
-    count = 0
-
-    def trace(frame, event, arg):
-        nonlocal count
-        count += 1
-        # Tracing every line of the layers below would take long. Their calls still count.
-        return trace if "diff" in frame.f_globals.get("__name__", "") else None
-
-    before = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        work()
-    finally:
-        sys.settrace(before)
-    return count
+# Tracing every line of the layers below would take long. Their calls still count.
+lines_run = partial(work.lines_run, within="diff")
 
 
 def conversation(numbers, system):

@@ -10,7 +10,7 @@ import replay
 from replay._interaction.messages import Request
 from replay._matching.compare import Matcher
 from replay._matching.normalize import Normalizer
-from replay._matching.wildcards import Wildcards
+from replay._matching.variables import Variables
 from replay._settings import Settings
 from tests.support import agent
 from tests.support.servers import call
@@ -197,7 +197,7 @@ def test_a_hand_edit_takes_effect_and_the_miss_names_the_result(model, shop):
 )
 def test_a_stand_in_is_one_value_of_its_kind_throughout(sent, expected):
     recorded = ["u1@example.com", "u2@example.com", "u1@example.com"]
-    matcher = Matcher(Wildcards(dict.fromkeys(recorded, "email"), str))
+    matcher = Matcher(Variables(dict.fromkeys(recorded, "email"), loose=True))
     pairs = zip(recorded, sent, strict=True)
     assert (
         all(matcher.matches(shape([f"to {a}"]), shape([f"to {b}"])) for a, b in pairs) == expected
@@ -219,7 +219,7 @@ VALUES = st.recursive(
 
 @given(VALUES, VALUES, st.sampled_from(["http://a.test/", "http://a.test/chat/completions"]))
 def test_matching_never_equates_different_requests(a, b, url):
-    matcher = Matcher(Wildcards({}, str))
+    matcher = Matcher(Variables({}, loose=True))
     a, b = {"messages": [a, b]}, {"messages": [b, a]}
     same = json.dumps(a, sort_keys=True) == json.dumps(b, sort_keys=True)
     assert matcher.matches(shape(a, url), shape(b, url)) == same

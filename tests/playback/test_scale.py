@@ -24,23 +24,7 @@ from replay._redaction.scanner import MARKER
 from replay._redaction.secrets import CredentialRules, Redactor
 from replay._settings import Settings
 from tests.support.cassette_traffic import post, said, step
-
-
-def lines_run(work):
-    count = 0
-
-    def trace(frame, event, arg):
-        nonlocal count
-        count += 1
-        return trace
-
-    before = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        work()
-    finally:
-        sys.settrace(before)
-    return count
+from tests.support.work import lines_run
 
 
 def with_body(interaction, body, media_type="application/json"):

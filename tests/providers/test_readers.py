@@ -19,6 +19,7 @@ from replay._providers import (
     registry,
 )
 from replay._providers.base import Call, Result, Usage
+from replay._providers.hosted_mcp import offers_hosted_mcp
 from replay._trace.steps import read_entries
 from tests.support.providers import frame
 
@@ -170,10 +171,11 @@ def test_responses_tells_who_runs_each_tool_and_what_the_provider_keeps():
     ]
     items = [{"type": "item_reference", "id": "msg_1"}, {"id": "rs_1"}, {"role": "user"}]
     fields = {"previous_response_id": "resp_1", "conversation": {"id": "conv_1"}}
-    prompt = openai_responses.read_prompt({**fields, "tools": tools, "input": items}, "")
+    fields |= {"tools": tools, "input": items}
+    prompt = openai_responses.read_prompt(fields, "")
 
     assert list(prompt.tools) == ["computer", "shell", "find"]
-    assert (list(prompt.hosted_tools), prompt.offers_mcp) == (["web_search", "shop"], True)
+    assert (list(prompt.hosted_tools), offers_hosted_mcp(fields)) == (["web_search", "shop"], True)
     assert prompt.refers_to == ("resp_1", "conv_1", "msg_1", "rs_1")
     assert prompt.history is items
 
@@ -209,9 +211,10 @@ def test_a_background_response_does_not_pass_for_one_that_called_nothing():
 
 def test_anthropic_hosted_tools():
     tools = [{"type": "bash_20250124", "name": "bash"}, {"type": "web_search_1", "name": "search"}]
-    prompt = anthropic.read_prompt({"tools": tools, "mcp_servers": [{"name": "shop"}]}, "")
+    fields = {"tools": tools, "mcp_servers": [{"name": "shop"}]}
+    prompt = anthropic.read_prompt(fields, "")
     assert (list(prompt.tools), list(prompt.hosted_tools)) == (["bash"], ["search", "shop"])
-    assert prompt.offers_mcp
+    assert offers_hosted_mcp(fields)
 
     use = {"type": "mcp_tool_use", "id": "1", "name": "refund", "input": {}}
     result = {"type": "mcp_tool_result", "tool_use_id": "1", "content": ROWS}
@@ -354,8 +357,9 @@ def test_anthropics_wait_tool_is_the_agents_and_a_withdrawn_call_is_no_ones():
 @pytest.mark.parametrize("kind", ["additional_tools", "tool_search_output"])
 def test_tools_that_the_history_adds_are_offered(kind):
     tools = [{"type": "function", "name": "a"}, {"type": "mcp", "server_label": "shop"}]
-    prompt = openai_responses.read_prompt({"input": [{"type": kind, "tools": tools}]}, "")
-    assert (list(prompt.tools), prompt.offers_mcp) == (["a"], True)
+    fields = {"input": [{"type": kind, "tools": tools}]}
+    prompt = openai_responses.read_prompt(fields, "")
+    assert (list(prompt.tools), offers_hosted_mcp(fields)) == (["a"], True)
 
 
 def test_a_hosted_call_counts_though_its_response_then_failed():
