@@ -51,13 +51,21 @@ class Strand:
         self.last_child = ref(child)
 
 
+class _ThreadStrands(threading.local):
+    """The strands of one thread: its own, and that of the pool's job that it is doing."""
+
+    def __init__(self) -> None:
+        self.own = Strand()
+        self.job: Strand | None = None
+
+
 # A task that starts its own successor would otherwise make branches of any length.
 _DEEPEST = 64
 
 _forks = count(1)
 _requests = 0
 _tasks: WeakKeyDictionary[Any, Strand] = WeakKeyDictionary()
-_thread = threading.local()
+_thread = _ThreadStrands()
 # anyio's worker threads are no pool that is followed, but run each job in its task's context.
 _task_strand: ContextVar[Strand | None] = ContextVar("replay_task_strand", default=None)
 
@@ -75,22 +83,17 @@ def current_strand() -> Strand:
     loop = asyncio and asyncio.events._get_running_loop()
     if asyncio and loop and (task := asyncio.current_task(loop)) in _tasks:
         return _tasks[task]
-    strand: Strand | None = getattr(_thread, "strand", None) or _task_strand.get()
-    if strand is None:
-        strand = getattr(_thread, "own_strand", None)
-    if strand is None:
-        strand = _thread.own_strand = Strand()
-    return strand
+    return _thread.job or _task_strand.get() or _thread.own
 
 
 def run_in(strand: Strand, work: Callable[[], Any]) -> Any:
     """Do a pool's job as `strand`. Frameworks swap contexts, so this is kept by the thread."""
-    before = getattr(_thread, "strand", None)
-    _thread.strand = strand
+    before = _thread.job
+    _thread.job = strand
     try:
         return work()
     finally:
-        _thread.strand = before
+        _thread.job = before
 
 
 def following_tasks(

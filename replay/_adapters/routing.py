@@ -265,8 +265,9 @@ def _run_of_context() -> RunHandler | None:
     if context is None or context.run not in runs:
         return None
     # A task that outlives a test may carry a wider fixture's run into the next test.
-    if any(context.run in runs.get(test, ()) for test in _router.tests):
-        return None
+    for test in _router.tests:
+        if context.run in runs.get(test, ()):
+            return None
     return context.run
 
 

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from replay._cassette.cassette import Cassette
 from replay._engine.handler import Answer, RecordingTap, Tap, decode_request
@@ -20,7 +20,6 @@ from replay._interaction import streams, urls
 from replay._interaction.messages import Branch, Failure, Interaction, Request, Response
 from replay._matching import classify
 from replay._playback import stubs
-from replay._playback.misses import MissExplainer, RerunHint
 from replay._playback.model_stubs import ModelStubs
 from replay._playback.player import (
     CachedDownload,
@@ -32,17 +31,17 @@ from replay._playback.player import (
     Unrecorded,
     UseStub,
 )
-from replay._playback.policy import LanePolicy
+from replay._playback.policy import LanePolicy, RerunHint
 from replay._playback.stubs import Stub
 from replay._playback.takes import Stubbed, assemble
 from replay._providers import registry
 from replay._providers.conventions import without_backoff
-from replay._providers.socket_turns import with_socket_turns
-from replay._redaction.secrets import redactor_for
 from replay._settings import Settings
 
 if TYPE_CHECKING:
     from replay._engine.sockets import Sockets
+    from replay._playback.misses import MissExplainer
+    from replay._redaction.secrets import Redactor
     from replay._trace.trace import Trace, Use
 
 __tracebackhide__ = True
@@ -78,8 +77,7 @@ class RunResult:
     warnings: Sequence[str] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(NamedTuple):
     """What the engine needs to know of whoever is making a request."""
 
     aside: bool = False
@@ -115,8 +113,7 @@ class _Entry:
         return replace(interaction, aside=self.caller.aside, branch=self.caller.branch)
 
 
-@dataclass(frozen=True, slots=True)
-class _Slow:
+class _Slow(NamedTuple):
     """An answer that waits for the network, and so is made outside the lock and the event loop."""
 
     answer: Callable[[], Answer]
@@ -153,7 +150,6 @@ class Engine:
         self.is_frozen = not policy.is_all_live
         # The kinds of traffic that the cassette was recorded without, and that stay as they were.
         self.left_live = cassette.origin.left_live if cassette and self.is_frozen else ()
-        self.redactor = redactor_for(settings)
         self.watcher = NetworkPolicy(settings.allow_hosts, self.is_frozen, self.refuse)
         # Hears of each request that is about to go live.
         self.on_live: Callable[[Request], None] | None = None
@@ -163,11 +159,10 @@ class Engine:
         self._policy = policy
         self._recorded = cassette.interactions if cassette else []
         self._imported = cassette.origin.imported if cassette and self.is_frozen else None
-        player, explainer = _playback_classes(is_imported=bool(self._imported))
+        player = _player_class(is_imported=bool(self._imported))
         self._player = player(cassette, settings, policy, self.redact, self._interactions)
         self.bindings = self._player.bindings
         self.bindings.fresh_responses = self._fresh_responses
-        self._explainer = explainer(self._player, hint, self.redactor)
         self._downloads = downloads
         self._mismatch = mismatch
         self._in_bare_thread = in_bare_thread
@@ -183,6 +178,26 @@ class Engine:
         self._entries_learned = 0
         self._is_closed = False
         self._lock = threading.RLock()
+        self._redactor: Redactor | None = None
+
+    @property
+    def redactor(self) -> "Redactor":
+        """The remover of this run's secrets. A replay that passes never needs it."""
+        from replay._redaction.secrets import redactor_for
+
+        with self._lock:
+            self._redactor = self._redactor or redactor_for(self._settings)
+            return self._redactor
+
+    @cached_property
+    def _explainer(self) -> "MissExplainer":
+        if self._imported:
+            from replay._playback.imported.player import ImportedExplainer
+
+            return ImportedExplainer(self._player, self._hint, self.redactor)
+        from replay._playback.misses import MissExplainer
+
+        return MissExplainer(self._player, self._hint, self.redactor)
 
     def begin(self, request: Request) -> Answer | Tap | None:
         """Answer a request, or let it go live. Raise `Mismatch` if it may do neither."""
@@ -350,20 +365,13 @@ class Engine:
             if self.vary and not request.is_websocket:
                 decision = self.vary(decision)
             match decision:
-                case Replay(interaction, socket=int(index)):
-                    socket = self._open_sockets().replay(interaction, index)
-                    self._note(socket.tap)
-                    return Answer(socket.response, socket=socket)
+                case Replay():
+                    return self._replay(decision)
                 case GoLive(decoded, lane) if request.is_websocket:
                     self._admit_live(request)
                     socket_tap = self._open_sockets().record(decoded, lane)
                     self._note(socket_tap)
                     return socket_tap
-                case Replay(interaction, meanwhile=meanwhile):
-                    self._note(interaction)
-                    if meanwhile:
-                        return _Slow(partial(self._answer_after, meanwhile, interaction))
-                    return self._answer_recorded(interaction)
                 case GoLive(decoded, lane, send_instead):
                     self._admit_live(request)
                     tap = RecordingTap(decoded, lane)
@@ -386,6 +394,16 @@ class Engine:
                     self._learn_secrets()
                     asked = sum(earlier.lane == "model" for earlier in self._interactions())
                     raise self.refuse(self._explainer.explain(miss, asked + 1))
+
+    def _replay(self, replay: Replay) -> Answer | _Slow:
+        if replay.socket is not None:
+            socket = self._open_sockets().replay(replay.interaction, replay.socket)
+            self._note(socket.tap)
+            return Answer(socket.response, socket=socket)
+        self._note(replay.interaction)
+        if replay.meanwhile:
+            return _Slow(partial(self._answer_after, replay.meanwhile, replay.interaction))
+        return self._answer_recorded(replay.interaction)
 
     def _admit_live(self, request: Request) -> None:
         self._refuse_dummy_key(request)
@@ -525,16 +543,20 @@ class Engine:
             self._entries_learned = len(self._log)
 
 
-def _playback_classes(*, is_imported: bool) -> tuple[type[Player], type[MissExplainer]]:
+def _player_class(*, is_imported: bool) -> type[Player]:
     if not is_imported:
-        return Player, MissExplainer
-    from replay._playback.imported.player import ImportedExplainer, ImportedPlayer
+        return Player
+    from replay._playback.imported.player import ImportedPlayer
 
-    return ImportedPlayer, ImportedExplainer
+    return ImportedPlayer
 
 
 def _as_calls(live: Sequence[Interaction]) -> list[Interaction]:
     """Count each turn on a model's socket as a call, and a socket without any as one."""
+    if not any(sent.request.is_websocket for sent in live):
+        return list(live)
+    from replay._providers.socket_turns import with_socket_turns
+
     return [call for sent in live for call in with_socket_turns([sent]) or [sent]]
 
 

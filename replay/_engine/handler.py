@@ -14,8 +14,8 @@ Adapters decide nothing. Whatever `begin` raises goes to the caller as it is.
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from typing import Literal, Protocol
+from dataclasses import replace
+from typing import Literal, NamedTuple, Protocol
 
 from replay._engine.network_policy import WireProtocol
 from replay._interaction import bodies, streams, websocket
@@ -36,8 +36,7 @@ LIVE: ContextVar[Sized] = ContextVar("replay.live", default=())
 ASIDE: ContextVar[Sized] = ContextVar("replay.aside", default=())
 
 
-@dataclass(frozen=True, slots=True)
-class SocketTurn:
+class SocketTurn(NamedTuple):
     """The messages to pass on over a WebSocket, and what becomes of it.
 
     "go live" comes before the messages, and asks for a connection to the real server.
@@ -82,8 +81,7 @@ class SocketPeer(Protocol):
     def ended(self, is_clean: bool) -> None: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(NamedTuple):
     """A response to hand over, an error to raise in its place, or an error to raise after it."""
 
     response: Response | None

@@ -19,8 +19,8 @@ from replay._interaction.messages import Interaction, Lane, Request
 from replay._interaction.websocket import Message
 from replay._matching.socket_messages import TOKEN, ClientIds, MessageMatcher
 from replay._playback.duplex import Deviation, Duplex
-from replay._playback.misses import RerunHint
 from replay._playback.player import Player
+from replay._playback.policy import RerunHint
 from replay._playback.socket_misses import SocketMissExplainer, SocketState
 from replay._providers import socket_events
 from replay._providers.hosted_mcp import offers_hosted_mcp

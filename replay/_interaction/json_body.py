@@ -19,6 +19,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import is_
 from typing import Any, NoReturn
 
 # The parts of a model request as text, by top-level field.
@@ -151,14 +152,63 @@ class _Part:
         self.next: _Part | None = None  # The part that followed last time, and so is predicted.
 
 
+class _PartWriter:
+    """The writer of model requests in one flat style, which spells each part once."""
+
+    def __init__(self, style: str) -> None:
+        self._write = writer(style)
+        self._comma = b","
+        self._colon = b":"
+        if "spaced" in style:
+            self._comma = b", "
+            self._colon = b": "
+        self._written: dict[int, bytes] = {}
+        self._alive: list[Any] = []  # An id means one object only while that object lives.
+        self._names: dict[str, bytes] = {}
+        # The list that each field held last, and its items as written. The next tends to extend it.
+        self._lists: dict[str, tuple[list[Any], bytearray]] = {}
+
+    def pieces(self, fields: dict[str, Any]) -> list[bytes | bytearray]:
+        """Return the body in pieces, which hold only until the next call."""
+        pieces: list[bytes | bytearray] = []
+        for name, value in fields.items():
+            if name not in self._names:
+                self._names[name] = self._write(name) + self._colon
+            pieces += self._comma, self._names[name]
+            if isinstance(value, list):
+                pieces += b"[", self._items(name, value), b"]"
+            else:
+                pieces.append(self._part(value))
+        return [b"{", *pieces[1:], b"}"]
+
+    def _items(self, name: str, items: list[Any]) -> bytearray:
+        last, written = self._lists.get(name) or ([], bytearray())
+        if last is items:
+            return written
+        if len(last) > len(items) or not all(map(is_, last, items)):
+            last = []
+            written = bytearray()
+        for item in items[len(last) :]:
+            if written:
+                written += self._comma
+            written += self._part(item)
+        self._lists[name] = items, written
+        return written
+
+    def _part(self, part: Any) -> bytes:
+        if id(part) not in self._written:
+            self._alive.append(part)
+            self._written[id(part)] = self._write(part)
+        return self._written[id(part)]
+
+
 class MessageCache:
     """A cache of the request parts seen in one run. Not safe for several threads at once."""
 
     def __init__(self) -> None:
         self._parts: dict[str, _Part] = {}
         self._starts: dict[str, _Part] = {}
-        self._written: dict[str, dict[int, bytes]] = {}
-        self._alive: list[Any] = []  # An id means one object only while that object lives.
+        self._writers: dict[str, _PartWriter] = {}
 
     def read(self, body: bytes) -> bytes | Json:
         """The body as a value that shares parts with earlier ones, or as it came."""
@@ -168,36 +218,33 @@ class MessageCache:
             return as_json(body) or body
         for style in styles:
             shared = Json(value, style)
-            if self.write(shared) == body:
+            if self.spells(shared, body):
                 return shared
         return as_json(body) or body
 
     def write(self, content: bytes | Json) -> bytes:
         """The same as `bytes(content)`."""
+        return b"".join(self._pieces(content))
+
+    def spells(self, content: bytes | Json, body: bytes) -> bool:
+        """The same as `bytes(content) == body`, without a copy of a long history."""
         if isinstance(content, bytes):
-            return content
+            return content == body
+        at = 0
+        for piece in self._pieces(content):
+            if not body.startswith(piece, at):
+                return False
+            at += len(piece)
+        return at == len(body)
+
+    def _pieces(self, content: bytes | Json) -> list[bytes | bytearray]:
+        if isinstance(content, bytes):
+            return [content]
         if content.style not in _FLAT_STYLES or not isinstance(content.value, dict):
-            return bytes(content)
-        comma, colon = (b", ", b": ") if "spaced" in content.style else (b",", b":")
-        written = self._written.setdefault(content.style, {})
-        write = writer(content.style)
-        known = written.get
-
-        def new(part: Any) -> bytes:
-            self._alive.append(part)
-            return written.setdefault(id(part), write(part))
-
-        pieces = [b"{"]
-        for key, value in content.value.items():
-            if len(pieces) > 1:
-                pieces.append(comma)
-            pieces += known(id(key)) or new(key), colon
-            if isinstance(value, list):
-                pieces += b"[", comma.join([known(id(v)) or new(v) for v in value]), b"]"
-            else:
-                pieces.append(known(id(value)) or new(value))
-        pieces.append(b"}")
-        return b"".join(pieces)
+            return [bytes(content)]
+        if content.style not in self._writers:
+            self._writers[content.style] = _PartWriter(content.style)
+        return self._writers[content.style].pieces(content.value)
 
     def _split(self, text: str) -> tuple[dict[str, Any], tuple[str, str]]:
         """Return the fields and the likely styles. `read` checks the punctuation afterwards."""

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from replay._interaction.bodies import decode_text, is_charset, read_fields
 from replay._interaction.json_body import Json
+from replay._regex import Regex
 
 Lane = Literal["model", "world"]
 
@@ -47,8 +48,8 @@ ALWAYS_MATCHED = frozenset(
 )
 
 # Headers that differ on every call, or describe the connection.
-_NOISE = re.compile(
-    r"""
+_NOISE = Regex(
+    r"""(?x)
     accept-encoding | age | alt-svc | baggage | connection | content-length | date | expect
     | expires | host | keep-alive | nel | proxy-.* | report-to | sentry-trace | server(-timing)?
     | strict-transport-security | te | trace(parent|state|response) | trailer | transfer-encoding
@@ -60,10 +61,9 @@ _NOISE = re.compile(
     | x-content-type-options | x-datadog-.* | x-envoy-.* | x-frame-options | x-goog-api-client
     | x-powered-by | x-robots-tag | x-runtime | x-served-by | x-stainless-.* | x-timer
     | x-xss-protection
-    """,
-    re.VERBOSE,
+    """
 )
-_EXPIRES = re.compile(r";\s*expires=([^;]*)", re.IGNORECASE)
+_EXPIRES = Regex(r"(?i);\s*expires=([^;]*)")
 
 
 class _Message:
@@ -83,14 +83,21 @@ class _Message:
     @property
     def media_type(self) -> str:
         """The content type in lower case, without its parameters."""
-        return (self.header("content-type") or "").partition(";")[0].strip().lower()
+        return _read_content_type(self.header("content-type"))[0]
 
     @property
     def charset(self) -> str:
         """The character set that the content type names, or UTF-8 if it names none."""
-        parameter = (self.header("content-type") or "").lower().partition("charset=")[2]
-        name = parameter.partition(";")[0].strip(" \"'")
-        return name if is_charset(name) else "utf-8"
+        return _read_content_type(self.header("content-type"))[1]
+
+
+@lru_cache(maxsize=64)
+def _read_content_type(value: str | None) -> tuple[str, str]:
+    value = (value or "").lower()
+    charset = value.partition("charset=")[2].partition(";")[0].strip(" \"'")
+    if not is_charset(charset):
+        charset = "utf-8"
+    return value.partition(";")[0].strip(), charset
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
@@ -112,6 +119,8 @@ class Request(_Message):
     @property
     def body(self) -> bytes:
         """The body as bytes."""
+        if isinstance(self.content, bytes):
+            return self.content
         return bytes(self.content)
 
     @property
@@ -295,16 +304,18 @@ def _request_without_noise(request: Request, keep: Collection[str]) -> Request:
 
 
 def _headers_without_noise(headers: Headers, keep: Collection[str]) -> Headers:
-    return tuple(
-        (name, _EXPIRES.sub(_without_future_expiry, value) if name == "set-cookie" else value)
-        for name, value in headers
-        if name in keep or not _is_noise(name)
-    )
+    kept = []
+    for name, value in headers:
+        if name == "set-cookie":
+            kept.append((name, _EXPIRES.compiled.sub(_without_future_expiry, value)))
+        elif name in keep or not _is_noise(name):
+            kept.append((name, value))
+    return tuple(kept)
 
 
 @lru_cache(maxsize=1024)
 def _is_noise(name: str) -> bool:
-    return bool(_NOISE.fullmatch(name))
+    return bool(_NOISE.compiled.fullmatch(name))
 
 
 def _without_future_expiry(expires: re.Match[str]) -> str:

@@ -88,8 +88,7 @@ class Bindings:
         if text or recorded.request.content is not live.content:
             self._replayed[id(live)] = live, recorded
         self._note_headers(recorded.request, live)
-        names = set(self.variables.names_in(text))
-        if not names:
+        if not text or not (names := set(self.variables.names_in(text))):
             return recorded
         for name in sorted(names - self.variables.values.keys()):
             self._find_value(name)
@@ -99,11 +98,12 @@ class Bindings:
             error = replace(error, message=rewriter.text(error.message))
         return replace(recorded, response=response and rewriter.response(response), error=error)
 
-    def for_live(self, request: Request, body: bytes) -> Request:
+    def for_live(self, request: Request) -> Request:
         """Return the request with the values that this run knows in place of their stand-ins."""
         if request.is_function_call or not self._recorded:
             return request
-        text = f"{request.url} {_header_text(request.headers)} {body.decode(errors='replace')}"
+        body = request.body.decode(errors="replace")
+        text = f"{request.url} {_header_text(request.headers)} {body}"
         if not any(map(self.variables.value_of, set(self.variables.names_in(text)))):
             return request
         return Rewriter(self.variables.substitution(text)).request(request)
@@ -219,7 +219,7 @@ class Bindings:
             is_wrapped = response.charset != "utf-8" or "eventstream" in response.media_type
             if self.variables.kinds or is_wrapped or may_hold_placeholder(response.body):
                 return f"{text} {_Texts.of(response)}"
-        return text if PLACEHOLDER.compiled.search(text) else ""
+        return text if "__" in text and PLACEHOLDER.compiled.search(text) else ""
 
     @cached_property
     def _first_in_response(self) -> dict[str, bool]:

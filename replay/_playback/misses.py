@@ -7,8 +7,8 @@ all look like dates or ids, the message suggests the setting that would ignore t
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import groupby, islice
 from typing import Any
@@ -22,6 +22,7 @@ from replay._matching.json_diff import ABSENT, Difference
 from replay._matching.normalize import NormalizedRequest, without_ignored
 from replay._playback.attachments import is_summarized, with_short_attachments
 from replay._playback.player import Miss, Player
+from replay._playback.policy import RerunHint
 from replay._providers import conventions, registry
 from replay._redaction.placeholders import BOUND, NAME
 from replay._redaction.scanner import MARKER
@@ -66,18 +67,6 @@ _LISTED = 10
 
 # The client waits for an answer that has the id of its request.
 _JSON_RPC_ANSWER = 'handler=lambda r: {"jsonrpc": "2.0", "id": r.json()["id"], "result": {...}}'
-
-
-@dataclass(frozen=True, slots=True)
-class RerunHint:
-    """What a miss needs in order to tell the user how to run the case again."""
-
-    cassette: str
-    # What the test calls its run.
-    run: str
-    # The command that runs the case again with these settings.
-    command: Callable[[Mode, LiveWorld], str]
-    pinned: bool = False
 
 
 class MissExplainer:

@@ -159,7 +159,7 @@ class Player:
         decision = self._decide_model(parsed) if lane == "model" else self._decide_world(parsed)
         if isinstance(decision, GoLive) and not self.policy.is_all_live:
             sent = decision.send_instead or request
-            if (filled := self.bindings.for_live(sent, sent.body)) is not sent:
+            if (filled := self.bindings.for_live(sent)) is not sent:
                 return replace(decision, send_instead=filled)
         return decision
 
@@ -374,7 +374,8 @@ class Player:
         """Replay a request with the recorded bytes, reusing the recording's parsed history."""
         self.recordings.played[index] = True
         recorded = self.recordings.interactions[index]
-        request = Request(request.method, request.url, request.headers, recorded.request.content)
+        if not isinstance(content := recorded.request.content, bytes):
+            request = Request(request.method, request.url, request.headers, content)
         recorded = self.bindings.replayed(request, recorded)
         lane = recorded.lane
         if self.settings.model_urls:  # The file may be older than the setting.

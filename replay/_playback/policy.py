@@ -3,10 +3,11 @@
 No other module compares a mode's name. A new way to run is a new row.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from replay._settings import Mode
+from replay._settings import LiveWorld, Mode
 
 # "replay": each recording answers once, and anything else is a miss.
 # "until_miss": recordings answer until a request differs, and the model is live from there.
@@ -45,6 +46,17 @@ POLICIES: dict[Mode, LanePolicy] = {
     "model": LanePolicy("model", model="live", world="by_state", may_save=True),
     "all": LanePolicy("all", model="live", world="live", may_save=True),
 }
+
+
+class RerunHint(NamedTuple):
+    """What a miss needs in order to tell the user how to run the case again."""
+
+    cassette: str
+    # What the test calls its run.
+    run: str
+    # The command that runs the case again with these settings.
+    command: Callable[[Mode, LiveWorld], str]
+    pinned: bool = False
 
 
 def policy_for(record: Mode, *, has_cassette: bool) -> LanePolicy:

@@ -162,6 +162,8 @@ def provider_of(request: Request) -> Provider | None:
 
 def is_model(request: Request) -> bool:
     """Whether the request is in the model lane: a turn, an embedding, a count of tokens."""
+    if not may_be_model(request):
+        return False
     return provider_of(request) is not None or _endpoint_of(request) is not None
 
 

@@ -254,7 +254,7 @@ class Connection:
         if response:
             headers = translate.with_checksums(method, answer)
             events: list[h11.Event] = [_response_head(response.status, headers, response.phrase)]
-            chunks = replace(answer, at_end=None).chunks(method)
+            chunks = answer._replace(at_end=None).chunks(method)
             events.extend(h11.Data(data=chunk) for chunk in chunks)
             if not (answer.error or answer.at_end):
                 events.append(_END)

@@ -10,7 +10,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -90,8 +90,8 @@ class _ParentsRun:
         if answer is None:
             return _ParentsTap(self, number)
         if request.is_websocket:
-            return replace(cast("Answer", answer), socket=_ParentsSocket(self, number, request))
-        return replace(cast("Answer", answer), at_end=partial(self.ask, "read_to_end", number))
+            return cast("Answer", answer)._replace(socket=_ParentsSocket(self, number, request))
+        return cast("Answer", answer)._replace(at_end=partial(self.ask, "read_to_end", number))
 
     async def abegin(self, request: Request) -> Answer | Tap | None:
         return self.begin(request)
@@ -239,9 +239,9 @@ class _Service:
         if not isinstance(outcome, Answer):
             return None, self._hold(outcome)
         if outcome.socket:
-            return replace(outcome, socket=None), self._hold(outcome.socket)
+            return outcome._replace(socket=None), self._hold(outcome.socket)
         if outcome.at_end:
-            return replace(outcome, at_end=None), self._hold(outcome.at_end)
+            return outcome._replace(at_end=None), self._hold(outcome.at_end)
         return outcome, None
 
     def read_to_end(self, number: int) -> None:

@@ -27,8 +27,7 @@ from replay._interaction import urls
 from replay._interaction.messages import Request, Response, without_timing
 from replay._matching.classify import background_kind
 from replay._matching.equivalence import same_traffic
-from replay._playback.misses import RerunHint
-from replay._playback.policy import POLICIES, LanePolicy, policy_for
+from replay._playback.policy import POLICIES, LanePolicy, RerunHint, policy_for
 from replay._proxy.launch import following_children
 from replay._redaction.secret_variables import count_secrets
 from replay._run import bases

@@ -34,7 +34,7 @@ def activate(
 
 def find_caller() -> Caller:
     """Return where in its run the caller stands, who is making a request."""
-    return Caller(aside=bool(ASIDE.get()), branch=branches.branch_of_request())
+    return Caller(bool(ASIDE.get()), branches.branch_of_request())
 
 
 def bare_thread_check() -> Callable[[], bool]:

@@ -6,9 +6,8 @@ from replay._cassette.cassette import Cassette
 from replay._engine.engine import Engine
 from replay._errors import Mismatch
 from replay._interaction.messages import Request, Response
-from replay._playback.misses import RerunHint
 from replay._playback.player import GoLive, Miss, Player, Replay, Unrecorded, UseStub
-from replay._playback.policy import POLICIES, policy_for
+from replay._playback.policy import POLICIES, RerunHint, policy_for
 from replay._playback.stubs import Stub
 from replay._settings import Settings
 from tests.support.cassette_traffic import SHOP, get, post, said, step

@@ -16,9 +16,9 @@ from replay._interaction.json_body import MessageCache
 from replay._matching.compare import Matcher
 from replay._matching.normalize import Normalizer
 from replay._matching.variables import Variables
-from replay._playback.misses import MissExplainer, RerunHint
+from replay._playback.misses import MissExplainer
 from replay._playback.player import Player, Replay
-from replay._playback.policy import POLICIES
+from replay._playback.policy import POLICIES, RerunHint
 from replay._playback.recordings import Recordings
 from replay._redaction.scanner import MARKER
 from replay._redaction.secrets import CredentialRules, Redactor
