@@ -6,11 +6,10 @@ from itertools import zip_longest
 from os.path import commonprefix
 
 from replay._align import align, gaps
+from replay._regex import Regex
 
 # Recorded text must not steer a terminal, or reorder the line around it.
-_UNPRINTABLE = [*range(0x20), *range(0x7F, 0xA0), *range(0xD800, 0xE000), 0x2028, 0x2029]
-_BIDI = [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]
-_ESCAPES = {code: ascii(chr(code))[1:-1] for code in _UNPRINTABLE + _BIDI}
+_UNPRINTABLE = Regex(r"[\0-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
 
 # An excerpt's length, and how much of it comes before the first difference.
 _WIDTH = 140
@@ -19,7 +18,9 @@ _LEAD = 40
 
 def printable(text: str) -> str:
     """Return `text` as one line, with control characters spelled out."""
-    return text if text.isprintable() else text.translate(_ESCAPES)
+    if text.isprintable():
+        return text
+    return _UNPRINTABLE.compiled.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def shorten(text: str, width: int = 120) -> str:

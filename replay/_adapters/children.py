@@ -15,11 +15,9 @@ from functools import partial
 from types import ModuleType
 from typing import Any, Protocol
 
-import wrapt
-
 from replay._adapters import bypasses
 from replay._adapters.guard import GUARD, stack
-from replay._adapters.hooks import patch
+from replay._adapters.hooks import patch, when_imported
 from replay._engine.handler import Watcher, live
 
 __tracebackhide__ = True
@@ -114,9 +112,9 @@ def install() -> None:
     for name in ("fork", "forkpty"):
         if hasattr(os, name):
             patch(os, name, _fork)
-    wrapt.register_post_import_hook(hook_subprocess, "subprocess")
-    wrapt.register_post_import_hook(hook_multiprocessing, "multiprocessing.process")
-    wrapt.register_post_import_hook(hook_uvloop, "uvloop")
+    when_imported("subprocess", hook_subprocess)
+    when_imported("multiprocessing.process", hook_multiprocessing)
+    when_imported("uvloop", hook_uvloop)
 
 
 def current_launcher() -> Launcher | None:

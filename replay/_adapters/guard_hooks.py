@@ -20,7 +20,7 @@ import wrapt
 
 from replay._adapters import children
 from replay._adapters.guard import GUARD
-from replay._adapters.hooks import patch
+from replay._adapters.hooks import patch, when_imported
 from replay._engine.handler import Watch
 
 __tracebackhide__ = True
@@ -53,9 +53,7 @@ def _hook_sockets() -> None:
     # pytest-socket and gevent put a class of their own under the name `socket.socket`.
     real = next(c for c in _socket.socket.__subclasses__() if c.__module__ == "socket")
     _hook_socket_module(socket, real)
-    wrapt.register_post_import_hook(
-        lambda module: _hook_socket_module(module, module.socket), "gevent.socket"
-    )
+    when_imported("gevent.socket", lambda module: _hook_socket_module(module, module.socket))
 
 
 def _hook_socket_module(module: ModuleType, socket_class: type) -> None:
@@ -139,8 +137,8 @@ def _gethost(addresses: Callable[[Any], list[str]], original: _Function) -> _Fun
 
 
 def _hook_event_loops() -> None:
-    wrapt.register_post_import_hook(_hook_asyncio, "asyncio")
-    wrapt.register_post_import_hook(_hook_uvloop, "uvloop")
+    when_imported("asyncio", _hook_asyncio)
+    when_imported("uvloop", _hook_uvloop)
 
 
 def _hook_asyncio(asyncio: ModuleType) -> None:
@@ -234,7 +232,7 @@ class _Protocol(wrapt.ObjectProxy):  # type: ignore[type-arg]
 def _hook_native_clients() -> None:
     hooks = {"curl_cffi": _hook_curl_cffi, "pycurl": _hook_pycurl, "grpc": _hook_grpc}
     for client, hook in hooks.items():
-        wrapt.register_post_import_hook(partial(_hook_or_warn, hook), client)
+        when_imported(client, partial(_hook_or_warn, hook))
 
 
 def _hook_or_warn(hook: Callable[[ModuleType], None], module: ModuleType) -> None:

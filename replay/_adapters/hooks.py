@@ -51,13 +51,16 @@ def install(route: Route) -> None:
         if _registered:
             repatch()
             return
-        import wrapt
-
         for client, adapter in ADAPTERS.items():
-            wrapt.register_post_import_hook(
-                partial(_install_adapter, client, adapter, route), client
-            )
+            when_imported(client, partial(_install_adapter, client, adapter, route))
         _registered = True
+
+
+def when_imported(module: str, hook: Callable[[ModuleType], object]) -> None:
+    """Call `hook` with a module now if it is imported, and otherwise as soon as it is."""
+    import wrapt  # It imports asyncio, which is slow.
+
+    wrapt.register_post_import_hook(hook, module)
 
 
 def patch(owner: Any, name: str, wrap: _Wrap, purpose: str = "") -> None:

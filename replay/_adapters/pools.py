@@ -11,11 +11,9 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
-import wrapt
-
 from replay._adapters.children import Ticket, current_launcher
 from replay._adapters.guard import GUARD
-from replay._adapters.hooks import patch
+from replay._adapters.hooks import patch, when_imported
 
 __tracebackhide__ = True
 
@@ -56,8 +54,8 @@ def install() -> None:
         patch(module.ProcessPoolExecutor, "__init__", _remember_run)
         patch(module.ProcessPoolExecutor, "submit", partial(_hand_over, ()))
 
-    wrapt.register_post_import_hook(hook_pool, "multiprocessing.pool")
-    wrapt.register_post_import_hook(hook_executor, "concurrent.futures.process")
+    when_imported("multiprocessing.pool", hook_pool)
+    when_imported("concurrent.futures.process", hook_executor)
 
 
 def _remember_run(original: _Function) -> _Function:

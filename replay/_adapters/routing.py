@@ -215,13 +215,11 @@ def current_run() -> RunHandler | None:
 
 @cache
 def _follow_tasks() -> None:
-    import wrapt
-
     def hook(module: ModuleType) -> None:
         wrap = partial(branches.following_tasks, has_open_run)
         hooks.patch(module.BaseEventLoop, "create_task", wrap, "branches")
 
-    wrapt.register_post_import_hook(hook, "asyncio.base_events")
+    hooks.when_imported("asyncio.base_events", hook)
 
 
 @cache

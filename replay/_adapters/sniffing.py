@@ -13,10 +13,8 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-import wrapt
-
 from replay._adapters.guard import GUARD
-from replay._adapters.hooks import patch
+from replay._adapters.hooks import patch, when_imported
 from replay._engine.network_policy import WireProtocol
 
 __tracebackhide__ = True
@@ -34,7 +32,7 @@ def install() -> None:
     real = next(c for c in _socket.socket.__subclasses__() if c.__module__ == "socket")
     for name in ("send", "sendall"):
         patch(real, name, partial(_sniffing, _peer_of_socket), "sniffing")
-    wrapt.register_post_import_hook(_hook_ssl, "ssl")
+    when_imported("ssl", _hook_ssl)
 
 
 def _hook_ssl(ssl: ModuleType) -> None:

@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl
 
 from replay._errors import ReplayError
 from replay._interaction.json_body import DECODER, NOT_JSON, Json, parse
+from replay._regex import Regex
 
 if TYPE_CHECKING:
     from replay._interaction.messages import Headers, Request, Response
@@ -23,9 +24,9 @@ BodyKind = Literal["JSON", "multipart", "form", "text"]
 
 FORM = "application/x-www-form-urlencoded"
 
-_BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
-_MULTIPART_TYPE = re.compile(rb"^content-type: *multipart/.*", re.IGNORECASE | re.MULTILINE)
-_NAME = re.compile(rb'[;\s]name=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
+_BOUNDARY = Regex(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
+_MULTIPART_TYPE = Regex(rb"^content-type: *multipart/.*", re.IGNORECASE | re.MULTILINE)
+_NAME = Regex(rb'[;\s]name=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
 # Python has codecs that are no character sets, and some take quadratic time.
 _NOT_CHARSETS = frozenset({"idna", "punycode", "raw-unicode-escape", "unicode-escape", "undefined"})
 
@@ -83,14 +84,14 @@ class Part:
     @property
     def name(self) -> str:
         """The name of the form field, or an empty string."""
-        found = _NAME.search(self.head)
+        found = _NAME.compiled.search(self.head)
         if found is None:
             return ""
         return decode_text(found[1] or found[2] or b"")
 
     def inner_parts(self) -> list[Part] | None:
         """The parts of a part that is itself multipart, or `None`."""
-        found = _MULTIPART_TYPE.search(self.head)
+        found = _MULTIPART_TYPE.compiled.search(self.head)
         if found is None or (mark := _boundary_in(decode_text(found[0], "latin-1"))) is None:
             return None
         return _split_multipart(self.content, mark)
@@ -112,7 +113,7 @@ def boundary(message: Request | Response) -> bytes | None:
 
 
 def _boundary_in(content_type: str) -> bytes | None:
-    found = _BOUNDARY.search(content_type)
+    found = _BOUNDARY.compiled.search(content_type)
     if found is None:
         return None
     return (found[1] or found[2]).encode("latin-1", "replace")

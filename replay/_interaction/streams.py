@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 from replay._interaction.bodies import decode_text
 from replay._interaction.messages import Response
+from replay._regex import Regex
 
 AWS_EVENT_STREAM = "application/vnd.amazon.eventstream"
 SSE = "text/event-stream"
@@ -23,9 +24,9 @@ JSON_LINES = frozenset(
 )
 STREAMS = frozenset({SSE, AWS_EVENT_STREAM, *JSON_LINES})
 
-_BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
-_DATA_LINE = re.compile(r"((?:^\ufeff?|[\r\n])data(?:: ?|(?![^\r\n])))([^\r\n]*+)")
-_EVENT_LINE = re.compile(r"(?:^\ufeff?|[\r\n])event(?:: ?|(?![^\r\n]))([^\r\n]*+)")
+_BLANK_LINE = Regex(rb"(?>\r\n|\n|\r){2}")
+_DATA_LINE = Regex(r"((?:^\ufeff?|[\r\n])data(?:: ?|(?![^\r\n])))([^\r\n]*+)")
+_EVENT_LINE = Regex(r"(?:^\ufeff?|[\r\n])event(?:: ?|(?![^\r\n]))([^\r\n]*+)")
 
 _PRELUDE = struct.Struct(">III")
 _OVERHEAD = _PRELUDE.size + 4
@@ -33,8 +34,8 @@ _OVERHEAD = _PRELUDE.size + 4
 _FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 _STRING = 7
 # Bedrock's InvokeModel wraps the model's own event in base64, with random padding after it.
-_WRAPPED = re.compile(r'\{"bytes":"([\w+/=]*)"((?:,"p":"\w*")?\})', re.ASCII)
-_UNWRAPPED = re.compile(r'\{"bytes":(\{.*\})((?:,"p":"\w*")?\})', re.ASCII | re.DOTALL)
+_WRAPPED = Regex(r'\{"bytes":"([\w+/=]*)"((?:,"p":"\w*")?\})', re.ASCII)
+_UNWRAPPED = Regex(r'\{"bytes":(\{.*\})((?:,"p":"\w*")?\})', re.ASCII | re.DOTALL)
 
 
 def split_stream(response: Response) -> list[bytes]:
@@ -54,7 +55,7 @@ def split_sse(body: bytes) -> list[bytes]:
     """Split server-sent events after each blank line, whichever line ends they have."""
     if b"\r" not in body:
         return split_after(body, b"\n\n")
-    ends = [match.end() for match in _BLANK_LINE.finditer(body)]
+    ends = [match.end() for match in _BLANK_LINE.compiled.finditer(body)]
     pieces = (body[start:end] for start, end in zip([0, *ends], [*ends, len(body)], strict=True))
     return [piece for piece in pieces if piece]
 
@@ -88,7 +89,7 @@ class SseText:
     @classmethod
     def split(cls, text: str) -> "SseText":
         """Cut `text`, which may hold any number of events. `join` gives the same text again."""
-        pieces = _DATA_LINE.split(text)
+        pieces = _DATA_LINE.compiled.split(text)
         return cls(pieces[::3], pieces[1::3], pieces[2::3])
 
     def join(self) -> str:
@@ -101,7 +102,7 @@ def read_sse(body: bytes) -> Iterator[tuple[str, str]]:
     """The name and data of each server-sent event that has data."""
     for event in map(decode_text, split_sse(body)):
         if data := SseText.split(event).data:
-            names = _EVENT_LINE.findall(event) or [""]
+            names = _EVENT_LINE.compiled.findall(event) or [""]
             yield names[-1], "\n".join(data)
 
 
@@ -175,7 +176,7 @@ def _frame_as_text(piece: bytes) -> str:
     if frame is None:
         raise ValueError("not a frame")
     payload = decode_text(frame.payload)
-    if wrapped := _WRAPPED.fullmatch(payload):
+    if wrapped := _WRAPPED.compiled.fullmatch(payload):
         payload = f'{{"bytes":{decode_text(base64.b64decode(wrapped[1]))}{wrapped[2]}'
     head = "".join(f"{name}: {value}\n" for name, value in frame.headers.items())
     return f"{head}\n{payload}"
@@ -188,7 +189,7 @@ def frame_from_text(text: str) -> bytes:
     for line in lines.split("\n"):
         name, value = line.encode().split(b": ", 1)
         head += bytes([len(name), *name, _STRING, *divmod(len(value), 256)]) + value
-    if unwrapped := _UNWRAPPED.fullmatch(payload):
+    if unwrapped := _UNWRAPPED.compiled.fullmatch(payload):
         encoded = base64.b64encode(unwrapped[1].encode()).decode()
         payload = f'{{"bytes":"{encoded}"{unwrapped[2]}'
     return bytes(Frame(head, payload.encode()))

@@ -27,6 +27,7 @@ from replay._errors import ReplayError
 from replay._interaction import streams
 from replay._interaction.json_body import STYLE, as_json, parse, writer
 from replay._interaction.messages import Failure, Headers, Interaction, Response
+from replay._regex import Regex
 
 # Besides the messages there are three kinds of note. A `pause` is the seconds that the client took
 # over its next message. `meanwhile` counts the run's other requests since the last such note.
@@ -46,13 +47,13 @@ _KINDS: tuple[Kind, ...] = get_args(Kind)
 _FORMS: tuple[Form, ...] = get_args(Form)
 _CONTENT_TYPE = ("content-type", streams.SSE)
 _CHUNK_HEAD = struct.Struct(">BB?II")
-_CONTROL = re.compile(r"[\0-\x08\x0e-\x1f]")
-_NOT_ONE_LINE = re.compile(r"[\0\r\n]")
+_CONTROL = Regex(r"[\0-\x08\x0e-\x1f]")
+_NOT_ONE_LINE = Regex(r"[\0\r\n]")
 
 # The fields that hold audio in base64, each with a sign that the message must show, and the least
 # length. A short word is valid base64 too, so only a sure sign excuses any length.
 _AUDIO_FIELDS = [
-    (re.compile(sign), re.compile(rf'("(?:{names})":\s*")([\w+/-]{{{least},}}+={{0,2}})(?=")'))
+    (Regex(sign), Regex(rf'("(?:{names})":\s*")([\w+/-]{{{least},}}+={{0,2}})(?=")'))
     for sign, names, least in (
         (r'"input_audio_buffer\.append"', "audio", 2),
         (r'audio\.delta"', "delta", 2),
@@ -61,9 +62,9 @@ _AUDIO_FIELDS = [
         ("audio", "audio|audio_base_?64|user_audio_chunk", 256),
     )
 ]
-_AUDIO = re.compile(r"<audio (\d{1,12})( urlsafe)?(?: sha256-([0-9a-f]+))?>")
-_MEANWHILE = re.compile(rb"(event: meanwhile\ndata: )(\d+)")
-_EVENT_ID = re.compile(r'"event_id":\s*"[^"]*",\s*|,\s*"event_id":\s*"[^"]*"')
+_AUDIO = Regex(r"<audio (\d{1,12})( urlsafe)?(?: sha256-([0-9a-f]+))?>")
+_MEANWHILE = Regex(rb"(event: meanwhile\ndata: )(\d+)")
+_EVENT_ID = Regex(r'"event_id":\s*"[^"]*",\s*|,\s*"event_id":\s*"[^"]*"')
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -115,7 +116,7 @@ class Message:
         if self.form == "bytes":
             return int(self.fields["bytes"])
         if self.has_audio:
-            return sum(int(found[1]) for found in _AUDIO.finditer(self.text))
+            return sum(int(found[1]) for found in _AUDIO.compiled.finditer(self.text))
         return 0
 
     @property
@@ -129,12 +130,12 @@ class Message:
     @property
     def envelope(self) -> str:
         """The text of an audio chunk, without what differs from one chunk to the next."""
-        return _EVENT_ID.sub("", _AUDIO.sub("<audio>", self.text))
+        return _EVENT_ID.compiled.sub("", _AUDIO.compiled.sub("<audio>", self.text))
 
     @property
     def digest(self) -> str | None:
         """The digest that a stored message has in place of the client's audio."""
-        found = _AUDIO.search(self.text) if self.has_audio else None
+        found = _AUDIO.compiled.search(self.text) if self.has_audio else None
         return found[3] if found else None
 
     def payload(self) -> str | bytes:
@@ -144,14 +145,16 @@ class Message:
         text = self.text
         if self.has_audio:
             audio = BytesIO(self.data or bytes(self.size))
-            text = _AUDIO.sub(lambda found: _base64(audio.read(int(found[1])), found[2]), text)
+            text = _AUDIO.compiled.sub(
+                lambda found: _base64(audio.read(int(found[1])), found[2]), text
+            )
         return text.encode() if self.form == "binary" else text
 
     def with_digest(self) -> "Message":
         """Return a client's message with the digest of its audio in place of the audio."""
         if not (self.has_audio and self.data):
             return self
-        text = _AUDIO.sub(rf"<audio \1 sha256-{digest_of(self.data)}>", self.text)
+        text = _AUDIO.compiled.sub(rf"<audio \1 sha256-{digest_of(self.data)}>", self.text)
         return replace(self, text=text, data=b"")
 
     def as_chunk(self) -> bytes:
@@ -200,7 +203,7 @@ def with_requests_recounted(socket: Interaction, weights: Iterator[int]) -> Inte
     def recount(note: re.Match[bytes]) -> bytes:
         return b"%s%d" % (note[1], sum(islice(weights, int(note[2]))))
 
-    body = _MEANWHILE.sub(recount, socket.response.body)
+    body = _MEANWHILE.compiled.sub(recount, socket.response.body)
     return replace(socket, response=replace(socket.response, body=body))
 
 
@@ -299,7 +302,7 @@ def _as_event(message: Message) -> str:
     if message.has_audio:
         words.append("audio")
     text = message.text
-    if _NOT_ONE_LINE.search(text):
+    if _NOT_ONE_LINE.compiled.search(text):
         if parsed := as_json(text.encode()):
             words.append(parsed.style)
             text = writer("")(parsed.value).decode()
@@ -346,7 +349,7 @@ def _as_text(payload: bytes) -> str | None:
     """Return a binary message as text, unless it is data, as a run of quiet samples may be."""
     with suppress(UnicodeDecodeError):
         text = payload.decode()
-        if not _CONTROL.search(text):
+        if not _CONTROL.compiled.search(text):
             return text
     return None
 
@@ -367,8 +370,8 @@ def _without_audio(text: str) -> tuple[str, bytes]:
         return found[0]
 
     for sign, field in _AUDIO_FIELDS:
-        if not pieces and sign.search(text):
-            text = field.sub(take_out, text)
+        if not pieces and sign.compiled.search(text):
+            text = field.compiled.sub(take_out, text)
     return text, b"".join(pieces)
 
 

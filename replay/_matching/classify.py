@@ -19,6 +19,7 @@ from typing import Any, Literal
 from replay._interaction import bodies, urls
 from replay._interaction.messages import Request, Response
 from replay._matching.mcp import READ_METHODS, is_session_upkeep
+from replay._regex import Regex
 
 BackgroundKind = Literal["telemetry", "download", "token", "session"]
 
@@ -26,7 +27,7 @@ BackgroundKind = Literal["telemetry", "download", "token", "session"]
 DUMMY_KEY = "replay-placeholder-not-a-key"
 
 # Matched against host and path.
-_VENDOR_TELEMETRY = re.compile(
+_VENDOR_TELEMETRY = Regex(
     r"""
     api\.openai\.com/v1/traces/ingest
     | (\w+\.)*api\.smith\.langchain\.com/(api/v1/)?(info|runs/(batch|multipart)|otel/.*)
@@ -45,25 +46,25 @@ _VENDOR_TELEMETRY = re.compile(
     """,
     re.VERBOSE,
 )
-_OTLP = re.compile(r"/v1/(traces|metrics|logs)$")
-_LANGSMITH = re.compile(
+_OTLP = Regex(r"/v1/(traces|metrics|logs)$")
+_LANGSMITH = Regex(
     r"GET .*/info|POST .*(?<![0-9a-f-]{36})/runs(/batch|/multipart)?|PATCH .*/runs/[0-9a-f-]{36}"
 )
 # A server may be self-hosted and a path may also be read, so the URL alone does not tell.
-_LANGFUSE_UPLOAD = re.compile(r"POST .*/api/public/(ingestion|scores|otel/v1/\w+)")
-_POSTHOG_UPLOAD = re.compile(r"POST .*/(batch|i/v\d+/[\w/]+)/?")
-_POSTHOG_EVENTS = re.compile(r"/i/v1/\w+/events\b")
+_LANGFUSE_UPLOAD = Regex(r"POST .*/api/public/(ingestion|scores|otel/v1/\w+)")
+_POSTHOG_UPLOAD = Regex(r"POST .*/(batch|i/v\d+/[\w/]+)/?")
+_POSTHOG_EVENTS = Regex(r"/i/v1/\w+/events\b")
 # tiktoken's files, and those of google-genai's local tokenizer.
-_DOWNLOAD = re.compile(
+_DOWNLOAD = Regex(
     r"/encodings/\w+\.tiktoken$|^/gpt-2/encodings/main/[\w.]+$"
     r"|^/google/gemma_pytorch/\w+/tokenizer/[\w.]+\.model$"
 )
-_GRANT = re.compile(
+_GRANT = Regex(
     r"client_credentials|refresh_token|urn:ietf:params:oauth:grant-type:(jwt-bearer|token-exchange)"
 )
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
-_GRAPHQL_NAME = re.compile(r"^\s*(?:query|mutation|subscription)\s+(\w+)", re.MULTILINE)
+_GRAPHQL_NAME = Regex(r"^\s*(?:query|mutation|subscription)\s+(\w+)", re.MULTILINE)
 
 
 def background_kind(request: Request) -> BackgroundKind | None:
@@ -87,9 +88,9 @@ def is_vendor_telemetry(request: Request) -> bool:
 @lru_cache(maxsize=256)
 def _kind_by_url(url: str) -> BackgroundKind | None:
     parts = urls.split(url)
-    if _VENDOR_TELEMETRY.fullmatch(parts.host + parts.path):
+    if _VENDOR_TELEMETRY.compiled.fullmatch(parts.host + parts.path):
         return "telemetry"
-    if _DOWNLOAD.search(parts.path):
+    if _DOWNLOAD.compiled.search(parts.path):
         return "download"
     return None
 
@@ -99,18 +100,20 @@ def _is_trace_upload(request: Request) -> bool:
     address = f"{request.method} {request.url.partition('?')[0]}"
     if address.endswith("/v1/traces/ingest"):
         return request.method == "POST"
-    if "/api/public/" in address and _LANGFUSE_UPLOAD.fullmatch(address):
+    if "/api/public/" in address and _LANGFUSE_UPLOAD.compiled.fullmatch(address):
         is_cloud = urls.split(request.url).host.endswith("cloud.langfuse.com")
         return is_cloud or request.header("x-langfuse-sdk-name") is not None
     if _user_agent(request).startswith("posthog-"):
-        return bool(_POSTHOG_UPLOAD.fullmatch(address))
-    return _user_agent(request).startswith("langsmith") and bool(_LANGSMITH.fullmatch(address))
+        return bool(_POSTHOG_UPLOAD.compiled.fullmatch(address))
+    return _user_agent(request).startswith("langsmith") and bool(
+        _LANGSMITH.compiled.fullmatch(address)
+    )
 
 
 def _is_otlp(request: Request) -> bool:
     return (
         request.method == "POST"
-        and bool(_OTLP.search(request.url.partition("?")[0]))
+        and bool(_OTLP.compiled.search(request.url.partition("?")[0]))
         and (_user_agent(request).startswith("otel-otlp") or "x-protobuf" in request.media_type)
     )
 
@@ -124,7 +127,7 @@ def _is_token_exchange(request: Request) -> bool:
     if not isinstance(body, bytes) or len(body) > 65536 or b"grant_type" not in body:
         return False
     fields = request.fields or bodies.read_query(request.text)
-    return bool(_GRANT.fullmatch(str(fields.get("grant_type"))))
+    return bool(_GRANT.compiled.fullmatch(str(fields.get("grant_type"))))
 
 
 def local_answer(kind: BackgroundKind, url: str = "") -> Response:
@@ -135,7 +138,7 @@ def local_answer(kind: BackgroundKind, url: str = "") -> Response:
     if kind == "token":
         # It expires at once, so credentials that outlive the run ask again for a live call.
         answer = {"access_token": DUMMY_KEY, "token_type": "Bearer", "expires_in": 1}
-    elif _POSTHOG_EVENTS.search(url):
+    elif _POSTHOG_EVENTS.compiled.search(url):
         answer = {"results": {}}  # Its client takes an answer without this for an error.
     body = json.dumps(answer).encode()
     return Response(200, (("content-type", "application/json"),), body)
@@ -174,5 +177,5 @@ def operation_name(fields: dict[str, Any]) -> str | None:
     query = fields.get("query")
     if not isinstance(query, str):
         return None
-    names = _GRAPHQL_NAME.findall(query)
+    names = _GRAPHQL_NAME.compiled.findall(query)
     return names[0] if len(names) == 1 else None

@@ -1,7 +1,6 @@
 """Whether a take says anything that its cassette does not, and so whether to write the file."""
 
 import json
-import re
 from collections.abc import Collection, Iterable, Sequence
 
 from replay._interaction import bodies, streams
@@ -10,10 +9,11 @@ from replay._interaction.messages import Failure, Interaction, Request, Response
 from replay._matching.normalize import Normalizer, loopback_ports, without_ports
 from replay._providers.conventions import without_reply_metadata
 from replay._providers.payloads import unwrap_chunk
+from replay._regex import Regex
 from replay._settings import Settings
 
 # Clients quote ports in their own ways, and the addresses of their objects.
-_IN_ERRORS = re.compile(r"0x[0-9a-fA-F]+|(?<=port=)\d+|(?<=', )\d+")
+_IN_ERRORS = Regex(r"0x[0-9a-fA-F]+|(?<=port=)\d+|(?<=', )\d+")
 
 _encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True, check_circular=False).encode
 
@@ -90,7 +90,11 @@ class _Reducer:
         return body.split("--" + boundary.decode("latin-1"))
 
     def _error(self, error: Failure) -> object:
-        return error.kind, error.name, _IN_ERRORS.sub("", self._without_ports(error.message))
+        return (
+            error.kind,
+            error.name,
+            _IN_ERRORS.compiled.sub("", self._without_ports(error.message)),
+        )
 
     def _response(self, response: Response, is_model: bool) -> object:
         body = self._model_body(response) if is_model else self._body(response)

@@ -20,18 +20,19 @@ from replay._interaction.messages import ALWAYS_MATCHED, Interaction, Lane, Requ
 from replay._matching.mcp import without_per_request_fields
 from replay._providers import registry
 from replay._providers.conventions import GENERATED_TEXT
+from replay._regex import Regex
 from replay._settings import Settings
 
 # Put in place of ignored text, so that a date may change but not vanish.
 IGNORED = "\ufffc"
 
 # openai-agents makes one up for each run, or hashes the id of its session or conversation.
-_CACHE_KEY = re.compile(r"agents-sdk:[a-z]+:[0-9a-f]{32}")
+_CACHE_KEY = Regex(r"agents-sdk:[a-z]+:[0-9a-f]{32}")
 
 # claude-agent-sdk sends its session's ids as `metadata.user_id`, and describes the machine and the
 # day in a block of its own.
 _CLAUDE_MARKS = ('{"device_id":"', "You have been invoked in the following environment")
-_CLAUDE_GENERATED = re.compile(
+_CLAUDE_GENERATED = Regex(
     r'^\{"device_id":"[0-9a-f]{64}",.*'
     r"|^ - (Primary working directory|Is a git repository|Platform|Shell|OS Version): .*"
     r"|^Today's date is [\d-]{10}\.",
@@ -46,14 +47,14 @@ _TOKEN_NAME = (
 )
 _UUID4 = r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
 # XML and CBOR are compared as text. `x$` is how CBOR opens a string of 36 bytes.
-_TOKEN_IN_TEXT = re.compile(rf"({_TOKEN_NAME}(?:>|x\$)){_UUID4}")
+_TOKEN_IN_TEXT = Regex(rf"({_TOKEN_NAME}(?:>|x\$)){_UUID4}")
 
 
 # In raw bytes the colon is escaped where a URL is the value of a query or form field.
 _ENCODED_PORT = re.compile(r"(localhost|127(?:\.\d{1,3}){3}|\[::1\])(?::|%3[Aa])(\d+)")
 
 _DEEPEST_MULTIPART = 8
-_FILENAME = re.compile(rb'filename\*?=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
+_FILENAME = Regex(rb'filename\*?=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -94,7 +95,7 @@ class Rules:
         if self.lane == "model" and "pyd_ai_" in text:
             text = GENERATED_TEXT.sub(IGNORED, text)
         if self.lane == "model" and any(mark in text for mark in _CLAUDE_MARKS):
-            text = _CLAUDE_GENERATED.sub(IGNORED, text)
+            text = _CLAUDE_GENERATED.compiled.sub(IGNORED, text)
         if "127." in text or "localhost:" in text or "[::1]" in text:
             text = without_ports(text, self.ports)
         return text
@@ -223,7 +224,7 @@ def without_volatile_fields(body: Any, lane: Lane) -> Any:
     if not isinstance(body, dict):
         return body
     if lane == "model":
-        generated = _CACHE_KEY.fullmatch(str(body.get("prompt_cache_key")))
+        generated = _CACHE_KEY.compiled.fullmatch(str(body.get("prompt_cache_key")))
         if generated:
             return {name: value for name, value in body.items() if name != "prompt_cache_key"}
         return body
@@ -237,7 +238,7 @@ def is_generated(live: Request, key: object, *values: str) -> bool:
     if not is_for_aws(live):
         return False
     if key is None:
-        return len({_TOKEN_IN_TEXT.sub(r"\1", value) for value in values}) == 1
+        return len({_TOKEN_IN_TEXT.compiled.sub(r"\1", value) for value in values}) == 1
     return bool(re.fullmatch(_TOKEN_NAME, str(key))) and all(
         re.fullmatch(_UUID4, value) for value in values
     )
@@ -278,7 +279,7 @@ def _read_body(request: Request) -> tuple[str, Any]:
 def _read_part(part: bodies.Part, depth: int = 0) -> Any:
     if depth < _DEEPEST_MULTIPART and (inner := part.inner_parts()) is not None:
         return [{"name": each.name, "part": _read_part(each, depth + 1)} for each in inner]
-    if found := _FILENAME.search(part.head):
+    if found := _FILENAME.compiled.search(part.head):
         return {"filename": _as_text(found[1] or found[2] or b""), "file": _as_text(part.content)}
     return _as_text(part.content)
 

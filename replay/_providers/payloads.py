@@ -14,13 +14,14 @@ from replay._interaction.bodies import decode_text
 from replay._interaction.json_body import DECODER, NOT_JSON, parse, too_deep
 from replay._interaction.messages import Response
 from replay._providers.fields import Object, error_text, obj, objs, string
+from replay._regex import Regex
 
 # The key of the payload that stands for `data: [DONE]`.
 DONE = "[DONE]"
 
-_OPENS = re.compile(rb"\s*[\[{]")
-_BETWEEN = re.compile(r"[\s,\[]*")
-_CHUNK_BYTES = re.compile(rb'"bytes"\s*:\s*"([^"]*)')
+_OPENS = Regex(rb"\s*[\[{]")
+_BETWEEN = Regex(r"[\s,\[]*")
+_CHUNK_BYTES = Regex(rb'"bytes"\s*:\s*"([^"]*)')
 
 # How a recorder that took Bedrock's binary stream for text may have stored it, and the way back.
 _DISGUISES: tuple[Callable[[bytes], bytes], ...] = (
@@ -29,7 +30,7 @@ _DISGUISES: tuple[Callable[[bytes], bytes], ...] = (
     lambda body: decode_text(body, errors="strict").encode("latin-1"),
 )
 # A header's name, the code for a string, two bytes of length, and the value.
-_TYPE_HEADER = re.compile(rb":(event|exception)-type\x07\x00.([A-Za-z]+)", re.DOTALL)
+_TYPE_HEADER = Regex(rb":(event|exception)-type\x07\x00.([A-Za-z]+)", re.DOTALL)
 # What follows a payload is a checksum and the next frame's lengths, which may hold braces too.
 _MOST_STRAY_BRACES = 8
 
@@ -43,7 +44,7 @@ def read_payloads(response: Response) -> tuple[list[Object], bool]:
         return objs(whole), False  # Its closing bracket is its closing event.
     if whole is not NOT_JSON:
         return objs([whole]), declared
-    if _OPENS.match(body):
+    if _OPENS.compiled.match(body):
         return objs(list(_one_after_another(decode_text(body)))), True
     found = objs([_event(name, data) for name, data in streams.read_sse(body)])
     found = found or read_aws_events(body)
@@ -76,7 +77,7 @@ def _event(name: str, data: str) -> Any:
 def _one_after_another(text: str) -> Iterator[Any]:
     """JSON lines, or the items of an array that was cut short."""
     at = 0
-    while gap := _BETWEEN.match(text, at):
+    while gap := _BETWEEN.compiled.match(text, at):
         try:
             value, at = DECODER.raw_decode(text, gap.end())
         except (ValueError, RecursionError):
@@ -101,7 +102,7 @@ def unwrap_chunk(payload: Any) -> bytes | None:
 
 def rewrap_chunk(payload: bytes, event: bytes) -> bytes:
     """Put `event` in place of the one that `unwrap_chunk` found, and keep the other bytes."""
-    found = _CHUNK_BYTES.search(payload)
+    found = _CHUNK_BYTES.compiled.search(payload)
     if found is None:  # The key is spelled with escapes.
         return b'{"bytes":"%s"}' % base64.b64encode(event)
     return payload[: found.start(1)] + base64.b64encode(event) + payload[found.end(1) :]
@@ -138,7 +139,7 @@ def _from_frame(frame: streams.Frame) -> Object:
 
 def _salvage(body: bytes) -> list[Object]:
     """Read a damaged event stream, whose lengths and checksums are lost but whose JSON is not."""
-    pieces = _TYPE_HEADER.split(body)[1:]
+    pieces = _TYPE_HEADER.compiled.split(body)[1:]
     found = zip(pieces[::3], pieces[1::3], map(_object_in, pieces[2::3]), strict=True)
     return [
         _aws_event(name.decode(), payload, failed=kind == b"exception")

@@ -13,6 +13,7 @@ from replay._interaction import urls
 from replay._interaction.messages import Request
 from replay._interaction.websocket import Message
 from replay._providers.fields import Object, obj, objs, string
+from replay._regex import Regex
 
 Protocol = Literal["realtime", "responses", "gemini"]
 
@@ -25,13 +26,13 @@ Protocol = Literal["realtime", "responses", "gemini"]
 Role = Literal["plain", "audio", "result", "reaction", "aside"]
 
 _REALTIME_PATH = re.compile(r"/realtime(?:/translations)?/?$")
-_REALTIME_QUERY = re.compile(r"(?:^|&)(?:model|deployment|call_id|intent)=")
+_REALTIME_QUERY = Regex(r"(?:^|&)(?:model|deployment|call_id|intent)=")
 _RESPONSES_PATH = re.compile(r"/(?:v1|openai)/responses/?$")
 _GEMINI_PATH = re.compile(r"/ws/google\.[\w.]+[./]BidiGenerateContent(?:Constrained)?$")
 PATHS = "|".join(path.pattern for path in (_REALTIME_PATH, _RESPONSES_PATH, _GEMINI_PATH))
 
 _MESSAGES_TO_GUESS_FROM = 20
-_HAS_ROLE = re.compile(
+_HAS_ROLE = Regex(
     r'_output"|"tool_?[rR]esponse"|"tracing"|"response\.c|"conversation\.item\.[tr]|_buffer\.clear'
 )
 _REACTIONS = frozenset(
@@ -39,7 +40,7 @@ _REACTIONS = frozenset(
     | {"conversation.item.truncate", "conversation.item.retrieve"}
 )
 # What a server says before the model has said anything.
-_ACKNOWLEDGEMENT = re.compile(
+_ACKNOWLEDGEMENT = Regex(
     r"(?:transcription_)?session\.\w+|conversation\.[\w.]+|input_audio_buffer\.\w+"
     r"|rate_limits\.updated|setupComplete|sessionResumptionUpdate"
 )
@@ -55,7 +56,7 @@ def protocol_of(request: Request) -> Protocol | None:
     is_at_openai = f".{url.host}".endswith(".api.openai.com")
     has_key = request.header("authorization") or request.header("api-key")
     is_versioned = has_key and url.path.endswith("/v1/realtime")
-    names_model = _REALTIME_QUERY.search(url.query)
+    names_model = _REALTIME_QUERY.compiled.search(url.query)
     if _REALTIME_PATH.search(url.path) and (is_at_openai or is_versioned or names_model):
         return "realtime"
     if _RESPONSES_PATH.search(url.path) and (is_at_openai or has_key):
@@ -93,7 +94,7 @@ def role_of(message: Message) -> Role:
     """Return the role of one of the client's messages."""
     if message.is_audio_chunk:
         return "audio"
-    if not _HAS_ROLE.search(message.text):
+    if not _HAS_ROLE.compiled.search(message.text):
         return "plain"
     fields = message.fields
     kind = string(fields.get("type"))
@@ -116,7 +117,7 @@ def asks_for_reply(message: Message) -> bool:
 
 def is_acknowledgement(message: Message) -> bool:
     """Whether a server's message holds nothing that the model wrote."""
-    return bool(_ACKNOWLEDGEMENT.fullmatch(event_type(message)))
+    return bool(_ACKNOWLEDGEMENT.compiled.fullmatch(event_type(message)))
 
 
 def without_chance(fields: Object) -> Object:
