@@ -1,8 +1,11 @@
 """The index of a run's recordings, for requests that do not come in the recorded order."""
 
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
 from heapq import merge
+from itertools import islice
 
 from replay._interaction import urls
 from replay._interaction.json_body import to_text
@@ -10,7 +13,14 @@ from replay._interaction.untyped_bodies import is_json_or_form
 from replay._matching import normalize
 from replay._matching.normalize import NormalizedRequest
 from replay._matching.variables import Variables, holds_word_secret
-from replay._playback.required_values import ANY_VALUE, LiveValues, rarest_required, rules_of
+from replay._playback.required_values import (
+    ANY_VALUE,
+    LiveValues,
+    ends_of,
+    rarest_required,
+    rules_of,
+)
+from replay._redaction.placeholders import Substitution
 
 # Comparing a request with this many recordings costs no more than reading their values.
 _SMALL_GROUP = 8
@@ -26,6 +36,7 @@ class Index:
         its method and lane             otherwise
 
     A large group is divided again, by `required_values.py`, once its first candidate has failed.
+    If several more fail, the recordings that share a variable with the request go first.
 
     The index only proposes. The matcher decides. A live path may hold a stand-in where the file
     holds a short secret's copy, and then every recording is a candidate.
@@ -51,10 +62,16 @@ class Index:
         keys = self._sought_under(live)
         # In the recorded order the first is the match, and no values need be read.
         first = next(self._unplayed_under(keys, played), None)
-        if first is not None:
-            yield first
-            rest = self._unplayed_under(self._narrowed(keys, live), played)
-            yield from (index for index in rest if index != first)
+        if first is None:
+            return
+        yield first
+        narrowed = self._unplayed_under(self._narrowed(keys, live), played)
+        rest = (index for index in narrowed if index != first)
+        yield from islice(rest, _SMALL_GROUP)
+        for index in islice(rest, 1):
+            yield from (each for each in self._by_variable.sharing(live) if not played[each])
+            yield index
+        yield from rest
 
     def last_first(self, live: NormalizedRequest) -> Iterator[int]:
         """Yield all the candidates for `live`, played or not, from the last."""
@@ -62,6 +79,10 @@ class Index:
             return reversed(range(len(self.requests)))
         keys = self._narrowed(self._sought_under(live), live)
         return iter(merge(*(self._all[key] for key in keys), reverse=True))
+
+    @cached_property
+    def _by_variable(self) -> "_ByVariable":
+        return _ByVariable(self.requests, self._variables)
 
     def _file(self, index: int, keys: Iterable[Hashable]) -> None:
         for key in keys:
@@ -125,6 +146,42 @@ class Index:
             or normalize.is_for_aws(normalized.request)
             or is_json_or_form(normalized.request)
         )
+
+
+class _ByVariable:
+    """The recordings by their rarest variable, for those that nothing else tells apart."""
+
+    def __init__(self, requests: Sequence[NormalizedRequest], variables: Variables) -> None:
+        self._variables = variables
+        self._values = Substitution()
+        self._values_seen = 0
+        self._holders: dict[str, list[int]] = {}
+        names = [dict.fromkeys(variables.names_in(_text(request))) for request in requests]
+        counts = Counter(name for own in names for name in own)
+        for index, own in enumerate(names):
+            if own:
+                self._holders.setdefault(min(own, key=counts.__getitem__), []).append(index)
+
+    def sharing(self, live: NormalizedRequest) -> list[int]:
+        """Return, in order, the recordings whose variable `live` holds, as itself or its value."""
+        if not self._holders:
+            return []
+        values = self._variables.values
+        for name in islice(reversed(values), len(values) - self._values_seen):
+            self._values.add(values[name], name)
+        self._values_seen = len(values)
+        text = _text(live)
+        stand_ins = [edit.text for edit in self._values.in_text(text, "")]
+        names = set(self._variables.names_in(" ".join([text, *stand_ins])))
+        return sorted(index for name in names for index in self._holders.get(name, ()))
+
+
+def _text(normalized: NormalizedRequest) -> str:
+    """Return the request's text, with a history cut down to its ends."""
+    body = normalized.body
+    if normalized.lane == "model" and isinstance(body, dict):
+        body = [ends_of(field) if isinstance(field, list) else field for field in body.values()]
+    return to_text([normalized.path, normalized.query, body])
 
 
 def _any_in(regexes: Sequence[re.Pattern[str]], text: str) -> bool:

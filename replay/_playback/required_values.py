@@ -10,7 +10,7 @@ Leaving out a required value only makes the search slower. Calling a value requi
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from replay._interaction import jsonpath, urls
 from replay._interaction.untyped_bodies import is_json_or_form
@@ -25,11 +25,18 @@ _ENDS = 3
 # Stands for a live marker, which may match any recorded value.
 ANY_VALUE = object()
 
+_Item = TypeVar("_Item")
+
 
 def rules_of(normalized: NormalizedRequest) -> Hashable:
     """Return what two requests must share if their values are to be read alike."""
     is_for_aws = normalize.is_for_aws(normalized.request)
     return normalized.lane, normalized.ignore, normalized.ignore_text, is_for_aws
+
+
+def ends_of(items: Sequence[_Item]) -> list[_Item]:
+    """Return the first and the last few items of a history."""
+    return [*items[:_ENDS], *items[_ENDS:][-_ENDS:]]
 
 
 def rarest_required(recorded: Sequence[NormalizedRequest], variables: Variables) -> list[Hashable]:
@@ -100,7 +107,7 @@ class _Required:
         indexes = range(len(items))
         if self._recorded.lane != "model":
             return indexes
-        ends = [*indexes[:_ENDS], *indexes[_ENDS:][-_ENDS:]]
+        ends = ends_of(indexes)
         if self._ignores_by_index:  # Tool results are sorted, and may come to an ignored place.
             return [index for index in ends if result_key(items[index]) is None]
         return ends

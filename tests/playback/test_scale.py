@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from replay._cassette.cassette import Cassette, Origin
 from replay._interaction.json_body import MessageCache
+from replay._interaction.messages import Response
 from replay._matching.compare import Matcher
 from replay._matching.normalize import Normalizer
 from replay._matching.variables import Variables
@@ -76,6 +77,38 @@ def test_requests_in_another_order(make, settings):
             assert decision.recorded is interaction
 
     assert_linear(work, 15)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda text: asked(f"Write to {text} today."),
+        lambda text: posted({"to": text}),
+        lambda text: post(f"/customers/{text}"),
+    ],
+    ids=["prompt", "body", "path"],
+)
+@pytest.mark.parametrize("stand_in", ["user{}@example.com", "__REDACTED__{}__"])
+@pytest.mark.parametrize("is_handed_over", [True, False])
+def test_requests_that_only_a_variable_tells_apart(make, stand_in, is_handed_over):
+    def work(count):
+        stand_ins = [stand_in.format(n + 1) for n in range(count)]
+        values = [f"person{n}@corp.io" for n in range(count)]
+        opening = posted({"all": stand_ins})
+        live_opening = posted({"all": values})
+        if is_handed_over:
+            listing = Response(200, body=json.dumps(stand_ins).encode())
+            opening = live_opening = replace(posted({}), response=listing)
+            values = stand_ins
+        recorded = [make(text) for text in stand_ins]
+        kinds = {text: "email" for text in stand_ins if "@" in text}
+        cassette = Cassette([opening, *recorded], origin=Origin(stand_ins=kinds))
+        player = Player(cassette, Settings(), POLICIES["none"])
+        assert player.decide(live_opening.request).recorded is opening
+        for value, interaction in reversed(list(zip(values, recorded, strict=True))):
+            assert player.decide(make(value).request).recorded is interaction
+
+    assert_linear(work, 60)
 
 
 def test_a_miss_after_many_stand_ins():
@@ -162,12 +195,13 @@ def test_an_ignored_image_is_no_part_of_a_miss():
     assert "base64" not in message
 
 
-def test_a_plain_replay_does_not_import_the_trace(tmp_path):
+def test_a_plain_replay_imports_only_what_it_uses(tmp_path):
     Cassette([]).save(tmp_path / "c.json")
     code = "import sys, replay\nwith replay.use('c.json', record='none'): pass\nprint(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
     assert "replay._engine.engine" in modules
-    assert "replay._trace" not in modules
+    unused = ["_trace", "_playback.misses", "_playback.index", "_engine.sockets", "_proxy.server"]
+    assert not {f"replay.{name}" for name in unused} & set(modules)
 
 
 UUIDS = [f"{digit * 8}-0000-4000-8000-{digit * 12}" for digit in "12"]
