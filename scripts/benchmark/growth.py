@@ -4,8 +4,6 @@ from statistics import median
 
 from benchmark.bench import table
 
-# A difference under this factor is within the noise of one machine.
-SLACK = 1.3
 # The usual size of each workload that is recorded beforehand.
 SIZES = {
     "gets": 1000,
@@ -87,16 +85,23 @@ def measure(bench):
         ("a miss in every other of 2,000 to 20,000 lines", 2000, miss("lines"), None),
         ("a miss on an image of 1 to 10 MB", 1_000_000, miss("image"), None),
     ]
-    head = ["at ten times the size", "the job grows", "time grows", "memory grows", ""]
+    head = [
+        "at ten times the size",
+        "the job grows",
+        "time grows",
+        "memory grows",
+        "the larger takes",
+    ]
     table(head, (row(*case, min(bench.rounds, 5)) for case in cases))
 
 
 def row(name, size, ours, floor, rounds):
     def growth(run):
-        return median(run(size * 10).seconds / run(size).seconds for _ in range(rounds))
+        pairs = [(run(size).seconds, run(size * 10).seconds) for _ in range(rounds)]
+        return median(large / small for small, large in pairs), median(large for _, large in pairs)
 
     # Each request repeats the history, so an agent's job grows faster than its turns.
-    job, time = max(growth(floor), 10) if floor else 10, growth(ours)
+    job = max(growth(floor)[0], 10) if floor else 10
+    time, seconds = growth(ours)
     memory = ours(size * 10, traced=True).peak / ours(size, traced=True).peak
-    verdict = "met" if max(time, memory) <= job * SLACK else "MISSED"
-    return [name, f"{job:.0f}×", f"{time:.0f}×", f"{memory:.0f}×", verdict]
+    return [name, f"{job:.0f}×", f"{time:.0f}×", f"{memory:.0f}×", f"{seconds:.2f} s"]

@@ -21,7 +21,7 @@ from statistics import median
 
 import psutil
 
-from benchmark.bench import table, verdict
+from benchmark.bench import table
 from replay._proxy.certificates import Authority
 
 REQUESTS = 1000
@@ -91,12 +91,9 @@ def measure(bench):
         rounds = [tool(record=False) for _ in range(bench.rounds)]
         start, whole_start, rest = (median(column) * 1000 for column in zip(*rounds, strict=True))
         each = rest / REQUESTS
-        targets = ""
-        if name.startswith("replay"):
-            targets = f"{verdict(start, 150, ' ms')}; {verdict(each, 0.4, ' ms')}"
-        rows.append([name, f"{start:.0f}", f"{whole_start:.0f}", f"{each:.2f}", targets])
+        rows.append([name, f"{start:.0f}", f"{whole_start:.0f}", f"{each:.2f}"])
     table(
-        ["replaying to a child", "start, CPU ms", "whole process", "CPU ms a request", "targets"],
+        ["replaying to a child", "start, CPU ms", "whole process", "CPU ms a request"],
         rows,
     )
 

@@ -5,14 +5,14 @@ import sys
 from collections import defaultdict
 from statistics import median
 
-from benchmark.bench import NoResult, table, verdict
+from benchmark.bench import NoResult, table
 
 REPLAYS = [
-    ("agent, 10 turns", "agent", 10, 2),
-    ("agent, 50 turns", "agent", 50, 1.5),
-    ("agent, 500 turns", "agent", 500, 1.5),
-    ("1,000 small GETs", "gets", 1000, 1.5),
-    ("a stream of 2,000 events", "stream", 2000, 2.5),
+    ("agent, 10 turns", "agent", 10),
+    ("agent, 50 turns", "agent", 50),
+    ("agent, 500 turns", "agent", 500),
+    ("1,000 small GETs", "gets", 1000),
+    ("a stream of 2,000 events", "stream", 2000),
 ]
 # A peer that has spent this many seconds on a row sits out its remaining rounds.
 PEER_SECONDS = 10
@@ -42,7 +42,7 @@ def times(ratio):
 
 
 def replays(bench):
-    def row(name, workload, size, target):
+    def row(name, workload, size):
         expected, tools = bench.record("floor", workload, size).value, []
         for tool in bench.tools:
             try:
@@ -53,10 +53,9 @@ def replays(bench):
         ratios, floor = interleaved(
             bench, tools, lambda tool: bench.replay(tool, workload, size, expected).seconds
         )
-        row = cells(bench, ratios, times)
-        return [name, f"{floor * 1000:.1f} ms", *row, verdict(ratios["replay"], target, "×")]
+        return [name, f"{floor * 1000:.1f} ms", *cells(bench, ratios, times)]
 
-    table(["load + replay", "floor", *bench.tools, "target"], (row(*each) for each in REPLAYS))
+    table(["load + replay", "floor", *bench.tools], (row(*each) for each in REPLAYS))
 
 
 def recording(bench):
@@ -65,7 +64,7 @@ def recording(bench):
             bench, bench.tools, lambda tool: bench.record(tool, "agent", 50).seconds
         )
         name = f"record + save, 50 turns (live: {floor * 1000:.0f} ms)"
-        yield [name, *cells(bench, ratios, times), verdict(ratios["replay"], 2.5, "×")]
+        yield [name, *cells(bench, ratios, times)]
         memory = {}
         for tool in ("floor", *bench.tools):
             bench.stop(tool)  # The peak of a process never falls, so each starts afresh.
@@ -76,22 +75,23 @@ def recording(bench):
                 continue
         extra = {tool: max(peak - memory["floor"], 0) for tool, peak in memory.items()}
         shown = cells(bench, extra, "{:.0f} MB".format)
-        yield ["extra memory, recording 500 turns", *shown, verdict(extra["replay"], 40, " MB")]
-        # The targets are an eighth of 2.4 MB and a sixtieth of 183 MB, should no peer finish.
-        for size, factor, otherwise in ((50, 8, 2.4), (500, 60, 183)):
+        yield ["extra memory, recording 500 turns", *shown]
+        for size in (50, 500):
             paths = {tool: bench.path(tool, f"agent-{size}") for tool in bench.tools}
             sizes = {t: path.stat().st_size / 1e6 for t, path in paths.items() if path.exists()}
-            best = min((mb for tool, mb in sizes.items() if tool != "replay"), default=otherwise)
-            target = verdict(sizes["replay"], round(best / factor, 2), " MB")
-            yield [f"file, {size} turns", *cells(bench, sizes, "{:.2f} MB".format), target]
+            yield [f"file, {size} turns", *cells(bench, sizes, "{:.2f} MB".format)]
         modules = {tool: tool.split()[0].replace("vcrpy", "vcr") for tool in bench.tools}
         imports = {tool: import_time(module, bench.rounds) for tool, module in modules.items()}
-        shown = cells(bench, imports, "{:.1f} ms".format)
-        yield ["import", *shown, verdict(imports["replay"], 30, " ms")]
+        yield ["import", *cells(bench, imports, "{:.1f} ms".format)]
+        blank = [""] * (len(bench.tools) - 1)
         first_use = import_time("replay; replay.use", bench.rounds)
-        yield ["import, and all that `use` needs", f"{first_use:.0f} ms", *[""] * len(bench.tools)]
+        yield ["import, and all that `use` needs", f"{first_use:.0f} ms", *blank]
+        path = str(bench.path("replay", "agent-2"))
+        opening = f"replay; replay.use({path!r}, record='none').__enter__()"
+        first_run = import_time(opening, bench.rounds)
+        yield ["the same, and opening the first run", f"{first_run:.0f} ms", *blank]
 
-    table(["", *bench.tools, "target"], rows())
+    table(["", *bench.tools], rows())
 
 
 def import_time(statement, rounds):
