@@ -4,8 +4,9 @@ import binascii
 import re
 from collections.abc import Iterator
 
-from replay._redaction.scanner import MARKER, Regex, Span
+from replay._redaction.scanner import MARKER, Span
 from replay._redaction.secret_values import looks_random
+from replay._regex import Regex
 
 _START = r"(?<![A-Za-z0-9_-])"
 _CHAR = r"[A-Za-z0-9_-]"

@@ -20,7 +20,8 @@ from replay._redaction.phrases import (
     respell,
     words_of,
 )
-from replay._redaction.scanner import Edit, Regex
+from replay._redaction.scanner import Edit
+from replay._regex import Regex
 
 # "kept" words stay as they are, and a "fixed" one already holds its stand-in.
 Role = Literal["given", "family", "place", "character", "code", "joined", "kept", "fixed"]

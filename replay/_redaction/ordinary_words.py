@@ -4,7 +4,7 @@ A customer may be called Will, and "Will you check?" must stay as it is. Any nam
 here counts as a name wherever it stands.
 """
 
-from replay._redaction.scanner import Regex
+from replay._regex import Regex
 
 
 def word_set(text: str) -> frozenset[str]:

@@ -11,8 +11,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from replay._errors import ReplayError
-from replay._redaction.scanner import MARKER, Regex, Span
+from replay._redaction.scanner import MARKER, Span
 from replay._redaction.secrets import compile_pattern
+from replay._regex import Regex
 
 # An item of the recorder's `personal`: a regex, or a function that lists the values in a text.
 Pattern = str | re.Pattern[str] | Callable[[str], Iterable[str]]
@@ -374,7 +375,7 @@ class CustomFinder:
         for regex in self._regexes:
             yield from (match.span() for match in regex.finditer(text))
         for function in self._functions:
-            for value in _call_finder(function, text):
+            for value in call_finder(function, text):
                 at = text.find(value)
                 while at >= 0:
                     if _is_boundary(text, at) and _is_boundary(text, at + len(value)):
@@ -382,7 +383,7 @@ class CustomFinder:
                     at = text.find(value, at + len(value))
 
 
-def _call_finder(function: Callable[[str], Iterable[str]], text: str) -> list[str]:
+def call_finder(function: Callable[[str], Iterable[str]], text: str) -> list[str]:
     """Call a user's function, and return the distinct values that it finds in `text`."""
     name = getattr(function, "__name__", type(function).__name__)
     try:

@@ -9,7 +9,8 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from replay._redaction.ordinary_words import word_set
-from replay._redaction.scanner import MARKER, Regex
+from replay._redaction.scanner import MARKER
+from replay._regex import Regex
 
 FieldKind = Literal["name", "family_name", "address", "date", "phone", "custom"]
 

@@ -13,7 +13,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from replay._redaction.ordinary_words import is_ordinary, is_used_as_name
 from replay._redaction.placeholders import PLACEHOLDER
-from replay._redaction.scanner import MARKER, Regex
+from replay._redaction.scanner import MARKER
+from replay._regex import Regex
 
 _T = TypeVar("_T")
 

@@ -17,12 +17,12 @@ from urllib.parse import quote, quote_plus
 from replay._redaction.scanner import (
     MARKER,
     Edit,
-    Regex,
     ScanPosition,
     Unescaped,
     has_escapes,
     may_hide_words,
 )
+from replay._regex import Regex
 
 BOUND = "__BOUND_"
 NAME = r"[A-Za-z0-9]++(?:_[A-Za-z0-9]++)*+"

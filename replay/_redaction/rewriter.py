@@ -17,7 +17,8 @@ from replay._interaction.json_body import Json, parse
 from replay._interaction.messages import Headers, Interaction, Request, Response
 from replay._providers.payloads import rewrap_chunk, unwrap_chunk
 from replay._redaction import socket_messages, streamed_text
-from replay._redaction.scanner import Regex, Rules, apply, scan
+from replay._redaction.scanner import Rules, apply, scan
+from replay._regex import Regex
 
 _MAX_MULTIPART_DEPTH = 4
 _CONTENT_TYPE = Regex(r"(?im)^content-type:[ \t]*([^\r\n]*)")

@@ -26,8 +26,9 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Container, Iterable, Iterator
-from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
+
+from replay._regex import Regex as Regex
 
 # Safe in a URL, a header, a cookie and a JSON string, and unlikely to be in anyone's prompt.
 MARKER = "__REDACTED__"
@@ -40,18 +41,6 @@ NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?"
 ScanPosition = Literal["header", "query", "field"]
 # The start and the end of a slice of a text.
 Span = tuple[int, int]
-
-
-class Regex:
-    """A regex that is compiled on first use, since most runs need few and an import needs none."""
-
-    def __init__(self, source: str) -> None:
-        self.source = source
-
-    @cached_property
-    def compiled(self) -> re.Pattern[str]:
-        """The compiled pattern."""
-        return re.compile(self.source)
 
 
 _MAX_LAYERS = 12

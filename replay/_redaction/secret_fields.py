@@ -19,7 +19,6 @@ from replay._redaction.scanner import (
     MARKER,
     NUMBER,
     Edit,
-    Regex,
     ScanPosition,
     Unescaped,
     shifted,
@@ -36,6 +35,7 @@ from replay._redaction.secret_values import (
     looks_generated,
     looks_random,
 )
+from replay._regex import Regex
 
 __all__ = ["FreeTextSecrets", "Secrecy", "SecretFields", "SecretNames", "looks_random"]
 
@@ -570,7 +570,7 @@ def _quoted_header_value(name: str, text: str, at: int) -> str:
     return ""
 
 
-def _peek(regex: Regex, text: str, at: int) -> str:
+def _peek(regex: Regex[str], text: str, at: int) -> str:
     """The text that `regex` matches at `at`, up to `_MAX_PEEK` characters, or the empty text."""
     match = regex.compiled.match(text, at, at + _MAX_PEEK)
     return match[0] if match else ""

@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
 
-from replay._redaction.scanner import Regex, ScanPosition
+from replay._redaction.scanner import ScanPosition
 from replay._redaction.secret_syntax import COMMAND_HINTS
+from replay._regex import Regex
 
 
 def _words(text: str) -> frozenset[str]:

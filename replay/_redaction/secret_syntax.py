@@ -8,7 +8,7 @@ the name and the value as it does anywhere else.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from replay._redaction.scanner import Regex
+from replay._regex import Regex
 
 _NAME = r"(?P<name>[\w./-]{1,100}+)"
 _IN_QUOTES = r""""(?:[^"\\\r\n]|\\.){1,4096}+"|'[^'\r\n]{1,4096}+'"""

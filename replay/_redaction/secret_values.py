@@ -4,7 +4,8 @@ People write words and numbers, with separators or capitals between them. A gene
 between letters, digits and cases at any place. So randomness is measured in such switches.
 """
 
-from replay._redaction.scanner import MARKER, Regex
+from replay._redaction.scanner import MARKER
+from replay._regex import Regex
 
 # Between a letter and a digit, or at a capital that begins no word.
 _SWITCH = Regex(r"[A-Za-z](?=[0-9])|[0-9](?=[A-Za-z])|[a-z](?=[A-Z](?![a-z]{2}))")

@@ -20,7 +20,8 @@ from replay._redaction.placeholders import (
     unescaped,
 )
 from replay._redaction.rewriter import Place, Rewriter
-from replay._redaction.scanner import MARKER, Regex
+from replay._redaction.scanner import MARKER
+from replay._regex import Regex
 
 # A value that no sentence holds by chance, so that its copies can be replaced where nothing names
 # them: letters with a digit or a symbol, or letters whose case changes again and again.

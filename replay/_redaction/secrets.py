@@ -23,17 +23,10 @@ from replay._providers import registry
 from replay._redaction.key_patterns import find_known_keys, may_hold_known_key
 from replay._redaction.placeholders import PLACEHOLDER
 from replay._redaction.rewriter import Place, Rewriter
-from replay._redaction.scanner import (
-    MARKER,
-    Edit,
-    Regex,
-    ScanPosition,
-    Span,
-    may_hide_words,
-    merged,
-)
+from replay._redaction.scanner import MARKER, Edit, ScanPosition, Span, may_hide_words, merged
 from replay._redaction.secret_fields import FreeTextSecrets, Secrecy, SecretFields, SecretNames
 from replay._redaction.secret_variables import Found, SecretTable
+from replay._regex import Regex
 from replay._settings import Settings
 
 # A shorter secret may also be a word: the key `test` must not be cut out of "latest".

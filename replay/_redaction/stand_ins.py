@@ -32,7 +32,8 @@ from replay._redaction.personal_data import (
 from replay._redaction.personal_fields import Personal
 from replay._redaction.phrases import without_placeholders
 from replay._redaction.rewriter import Rewriter
-from replay._redaction.scanner import Edit, Regex, ScanPosition, apply, has_escapes, may_hide_words
+from replay._redaction.scanner import Edit, ScanPosition, apply, has_escapes, may_hide_words
+from replay._regex import Regex
 
 # Agents say "ending in 1111", and at replay they work that out from the stand-in.
 _KEPT_DIGITS = 4

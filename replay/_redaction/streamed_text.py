@@ -16,7 +16,6 @@ from replay._redaction.scanner import (
     JSON_STRING,
     MARKER,
     Edit,
-    Regex,
     Rules,
     apply,
     scan,
@@ -24,6 +23,7 @@ from replay._redaction.scanner import (
     shifted,
     within_string,
 )
+from replay._regex import Regex
 
 _Path = tuple[Any, ...]
 
