@@ -81,7 +81,7 @@ _LABELLED = Regex(
     r"|: (?=(?P<line>[^\n;|]{1,200}+)))"
 )
 # Prose is a value only if it is written as one, since `first_name: the name to greet` is not.
-_IN_A_LINE: dict[FieldKind, Regex] = {
+_IN_A_LINE: dict[FieldKind, Regex[str]] = {
     "name": Regex(r"[A-ZÀ-Þ][^\W\d_]*+(?:[ '-][A-ZÀ-Þ][^\W\d_]*+){0,3}+(?=\s*(?:[,.()]|\Z))"),
     "address": Regex(r"(?=[^,.]*[0-9])[0-9A-ZÀ-Þ][\w-]*+(?:,? [0-9A-ZÀ-Þ][\w-]*+(?!:)){1,12}"),
     "date": Regex(r"[0-9]{1,4}[./-][0-9]{1,2}[./-][0-9]{1,4}|\w+ \w+,? [0-9]{4}"),
