@@ -13,7 +13,7 @@ from replay._interaction import bodies
 from replay._interaction.json_body import Json
 from replay._interaction.messages import Request
 from replay._matching.json_diff import Difference
-from replay._redaction.scanner import Regex
+from replay._regex import Regex
 
 # No secret is this long, so a checksum gives none away.
 _LARGE = 50_000

@@ -60,7 +60,7 @@ def dummy_api_keys(but: Collection[str] = ()) -> Iterator[None]:
 
 def _unset_variables() -> Iterator[str]:
     for group in _GROUPS:
-        if not any(os.environ.get(variable) and not _users[variable] for variable in group):
+        if not any(not _users[variable] and os.environ.get(variable) for variable in group):
             yield from group
 
 
