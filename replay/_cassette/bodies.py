@@ -10,11 +10,11 @@ from collections import deque
 from functools import lru_cache
 from typing import Any
 
-from replay._cassette import event_templates
 from replay._cassette.encodings import Column, Line, OneLine, Row
 from replay._cassette.validation import (
     Budget,
     FormatError,
+    check_keys,
     check_value,
     choice,
     expect,
@@ -90,6 +90,8 @@ def _exact_text(body: bytes, charset: str) -> str | None:
 
 
 def _write_templates(events: list[str], budget: Budget) -> dict[str, Any]:
+    from replay._cassette import event_templates
+
     stored = event_templates.write_events(events)
     # Reading it back also refuses a stream that would be past the limit when it is loaded.
     if "values" not in stored or event_templates.read_events(stored, budget) != events:
@@ -117,13 +119,10 @@ def _write_events(body: bytes, terminator: bytes, budget: Budget) -> dict[str, A
     return stored
 
 
-def form(stored: dict[str, Any]) -> str | None:
-    """The key that holds the body of this stored request or response, if it has one."""
-    return _form(tuple(stored))
-
-
 @lru_cache(maxsize=128)
-def _form(keys: tuple[str, ...]) -> str | None:
+def form(keys: tuple[str, ...], known: frozenset[str]) -> str | None:
+    """Check the keys of a stored request or response, and return the one that holds its body."""
+    check_keys(dict.fromkeys(keys), known)
     found = [key for key in keys if key in _FORMS]
     if len(found) > 1:
         raise FormatError(f"there are two bodies, {found[0]!r} and {found[1]!r}. Keep one.")
@@ -154,17 +153,26 @@ def read_body(
 def read_style(stored: dict[str, Any], default: str = "") -> str:
     """The checked `style` of a stored JSON body."""
     style = read_field(stored, "style", str, default)
-    if style and not (STYLE.fullmatch(style) and style.count("indent=") <= 1):
+    if style and not _is_style(style):
         words = "spaced, indent=N (one, from 1 to 8), ascii, html, newline"
         raise FormatError(f"expected words among: {words}.", "style")
     return style
 
 
+@lru_cache(maxsize=64)
+def _is_style(style: str) -> bool:
+    return bool(STYLE.fullmatch(style)) and style.count("indent=") <= 1
+
+
 def _read_json(stored: dict[str, Any], orders: KeyOrderTable | None, budget: Budget) -> bytes:
     value = stored["json"]
-    style = read_style(stored)
-    budget.indent(value, style)
-    own = read_key_order(stored.get("key_order", []))
+    style = ""
+    if "style" in stored:
+        style = read_style(stored)
+        budget.indent(value, style)
+    own = []
+    if "key_order" in stored:
+        own = read_key_order(stored["key_order"])
     try:
         if orders is not None:
             value = restore(value, orders, own)
@@ -182,6 +190,8 @@ def _read_json(stored: dict[str, Any], orders: KeyOrderTable | None, budget: Bud
 
 def _read_events(stored: dict[str, Any], budget: Budget) -> bytes:
     if {"sequence", "values", "pieces", "padding", "escapes"} & stored.keys():
+        from replay._cassette import event_templates
+
         events = event_templates.read_events(stored, budget)
     else:
         events = strings(stored["events"], "events")
@@ -238,8 +248,11 @@ def by_name(headers: Headers) -> dict[str, list[str]]:
     return grouped
 
 
-def read_headers(stored: object) -> Headers:
-    """Headers from either form that `write_headers` gives."""
+def read_headers(message: dict[str, Any], default: Headers = ()) -> Headers:
+    """The headers of a stored request or response, from either form that `write_headers` gives."""
+    if "headers" not in message:
+        return default
+    stored = message["headers"]
     if type(stored) is dict:
         try:
             return _read_usual(tuple(stored.items()))

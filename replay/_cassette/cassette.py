@@ -1,4 +1,4 @@
-"""A cassette in memory: how one is built from traffic, redacted, and prepared for showing."""
+"""A cassette in memory: its origin, and how it is built from traffic and redacted."""
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,13 +8,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from replay._interaction.messages import Interaction, without_noise
-from replay._matching.normalize import Normalizer
-from replay._providers import registry
-from replay._providers.socket_turns import with_socket_turns
-from replay._redaction.secrets import Redactor, redactor_for
-from replay._settings import Settings
 
-if TYPE_CHECKING:  # A plain replay reads no trace, and does not import that package.
+if TYPE_CHECKING:  # A plain replay reads no trace and redacts nothing, so it imports neither.
+    from replay._redaction.secrets import Redactor
+    from replay._settings import Settings
     from replay._trace.trace import Trace
 
 # The traffic of child processes, MCP over stdio included, and of the Python clients in
@@ -93,6 +90,7 @@ class Cassette:
     @cached_property
     def trace(self) -> "Trace":
         """What the agent did when it was recorded."""
+        from replay._redaction.secrets import Redactor
         from replay._trace.trace import Trace
 
         return Trace(self.interactions, output_tools=self.output_tools, redact=Redactor().text)
@@ -104,9 +102,74 @@ class Cassette:
             path: The file to write. Its suffix chooses the encoding.
         """
         from replay._cassette import files  # That module imports this one.
+        from replay._redaction.secrets import Redactor
 
         files.check_suffix(path)
         files.write(redact_cassette(self, Redactor()), path)
+
+
+def build_cassette(
+    interactions: Sequence[Interaction],
+    settings: "Settings",
+    redactor: "Redactor",
+    origin: Origin | None = None,
+    revision: int = 1,
+    *,
+    known: Mapping[str, str] | None = None,
+    taken: Iterable[str] = (),
+) -> Cassette:
+    """Turn traffic into a cassette that is fit to store, without noise and without secrets.
+
+    `known` and `taken` are as for `Redactor.with_variables`.
+    """
+    redactor.learn(interactions)  # A header that is about to be dropped may name a secret.
+    quiet = [without_noise(interaction, settings.match_headers) for interaction in interactions]
+    empty = Cassette([], revision, origin or Origin(), settings.output_tools)
+    redact_cassette(empty, redactor)  # The origin may name one too.
+    stored = redactor.with_variables(quiet, known, taken)
+    return replace(redact_cassette(empty, redactor), interactions=stored)
+
+
+def redact_cassette(cassette: Cassette, redactor: "Redactor") -> Cassette:
+    """Return the cassette with the secrets removed from its traffic and its origin."""
+    metadata = {name: getattr(cassette.origin, name) for name in _FREE_TEXT_FIELDS}
+    metadata["tags"] = dict(cassette.origin.tags)
+    # A secret that the metadata names may stand unnamed in the traffic, and the reverse. So the
+    # redactor sees the metadata both before and after the traffic.
+    redactor.value(list(metadata.values()))
+    interactions = redactor.interactions(cassette.interactions)
+    # The values go alone, since a pattern in `redact_text` may match a field's name.
+    values = redactor.value(list(metadata.values()))
+    origin = replace(cassette.origin, **dict(zip(metadata, values, strict=True)))
+    return replace(cassette, interactions=interactions, origin=origin)
+
+
+def in_lanes(interactions: Sequence[Interaction], settings: "Settings") -> list[Interaction]:
+    """Move the interactions that `model_urls` names into the model lane.
+
+    A file may be older than that setting, and vcrpy's files know nothing of it.
+    """
+    if not settings.model_urls:
+        return list(interactions)
+    from replay._matching.normalize import Normalizer
+
+    normalizer = Normalizer(settings)
+
+    def in_lane(interaction: Interaction) -> Interaction:
+        if interaction.lane == "world" and normalizer.lane(interaction.request) == "model":
+            return replace(interaction, lane="model")
+        return interaction
+
+    return list(map(in_lane, interactions))
+
+
+def with_settings(
+    cassette: Cassette, settings: "Settings", output_tools: Collection[str] = ()
+) -> Cassette:
+    """Return the cassette with the lanes and the output tools that these settings add."""
+    tools = dict.fromkeys([*cassette.output_tools, *settings.output_tools, *output_tools])
+    interactions = in_lanes(cassette.interactions, settings)
+    return replace(cassette, interactions=interactions, output_tools=tuple(tools))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -147,75 +210,15 @@ class CassetteView:
         return list(filter(_is_unreadable, self.interactions))
 
 
-def build_cassette(
-    interactions: Sequence[Interaction],
-    settings: Settings,
-    redactor: Redactor,
-    origin: Origin | None = None,
-    revision: int = 1,
-    *,
-    known: Mapping[str, str] | None = None,
-    taken: Iterable[str] = (),
-) -> Cassette:
-    """Turn traffic into a cassette that is fit to store, without noise and without secrets.
-
-    `known` and `taken` are as for `Redactor.with_variables`.
-    """
-    redactor.learn(interactions)  # A header that is about to be dropped may name a secret.
-    quiet = [without_noise(interaction, settings.match_headers) for interaction in interactions]
-    empty = Cassette([], revision, origin or Origin(), settings.output_tools)
-    redact_cassette(empty, redactor)  # The origin may name one too.
-    stored = redactor.with_variables(quiet, known, taken)
-    return replace(redact_cassette(empty, redactor), interactions=stored)
-
-
-def redact_cassette(cassette: Cassette, redactor: Redactor) -> Cassette:
-    """Return the cassette with the secrets removed from its traffic and its origin."""
-    metadata = {name: getattr(cassette.origin, name) for name in _FREE_TEXT_FIELDS}
-    metadata["tags"] = dict(cassette.origin.tags)
-    # A secret that the metadata names may stand unnamed in the traffic, and the reverse. So the
-    # redactor sees the metadata both before and after the traffic.
-    redactor.value(list(metadata.values()))
-    interactions = redactor.interactions(cassette.interactions)
-    # The values go alone, since a pattern in `redact_text` may match a field's name.
-    values = redactor.value(list(metadata.values()))
-    origin = replace(cassette.origin, **dict(zip(metadata, values, strict=True)))
-    return replace(cassette, interactions=interactions, origin=origin)
-
-
-def in_lanes(interactions: Sequence[Interaction], settings: Settings) -> list[Interaction]:
-    """Move the interactions that `model_urls` names into the model lane.
-
-    A file may be older than that setting, and vcrpy's files know nothing of it.
-    """
-    if not settings.model_urls:
-        return list(interactions)
-    normalizer = Normalizer(settings)
-
-    def in_lane(interaction: Interaction) -> Interaction:
-        if interaction.lane == "world" and normalizer.lane(interaction.request) == "model":
-            return replace(interaction, lane="model")
-        return interaction
-
-    return list(map(in_lane, interactions))
-
-
-def with_settings(
-    cassette: Cassette, settings: Settings, output_tools: Collection[str] = ()
-) -> Cassette:
-    """Return the cassette with the lanes and the output tools that these settings add."""
-    tools = dict.fromkeys([*cassette.output_tools, *settings.output_tools, *output_tools])
-    interactions = in_lanes(cassette.interactions, settings)
-    return replace(cassette, interactions=interactions, output_tools=tuple(tools))
-
-
 def view_of(
     cassette: Cassette,
-    settings: Settings,
-    redactor: Redactor | None = None,
+    settings: "Settings",
+    redactor: "Redactor | None" = None,
     output_tools: Collection[str] = (),
 ) -> CassetteView:
     """Prepare a cassette for showing. `output_tools` are added to those of the settings."""
+    from replay._providers.socket_turns import with_socket_turns
+    from replay._redaction.secrets import redactor_for
     from replay._trace.steps import is_in_trace
 
     cassette = redact_cassette(cassette, redactor or redactor_for(settings))
@@ -233,6 +236,8 @@ def view_of(
 
 
 def _is_unreadable(interaction: Interaction) -> bool:
+    from replay._providers import registry
+
     request = interaction.request
     if interaction.lane != "model" or registry.is_model(request):
         return False

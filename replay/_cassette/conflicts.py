@@ -5,18 +5,18 @@ conflict markers surround only the lines that both sides changed, and git has mi
 """
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from replay._cassette import files, formats, git, paths
+from replay._cassette import files, formats, paths
 from replay._cassette.cassette import Cassette
 from replay._errors import ReplayError
+from replay._regex import Regex
 
-_MARKER = re.compile(rb"^(?:([<|=>])\1{6,})(?: [^\n]*|\r)?\n", re.MULTILINE)
+_MARKER = Regex(rb"^(?:([<|=>])\1{6,})(?: [^\n]*|\r)?\n", re.MULTILINE)
 
 
-@dataclass(frozen=True, slots=True)
-class Conflict:
+class Conflict(NamedTuple):
     """The versions of a cassette that git could not merge."""
 
     ours: Cassette
@@ -58,6 +58,8 @@ def _marked_conflict(path: Path) -> Conflict | None:
     sides = _split_at_markers(data)
     if sides is None:
         return None
+    from replay._cassette import git
+
     if stages := git.conflict_stages(path) or git.conflict_stages(path, is_added=True):
         return _from_stages(path, stages)
     if formats.format_of(path).is_binary:  # git ends a side's last line before it adds a marker.
@@ -75,8 +77,10 @@ def _marked_conflict(path: Path) -> Conflict | None:
 
 def _unmarked_conflict(path: Path, cassette: Cassette) -> Conflict | None:
     """git leaves a binary file as our side had it, and only its index tells of the conflict."""
-    if not git.may_be_merging(path):
+    if not paths.may_be_merging(path):
         return None
+    from replay._cassette import git
+
     stages = git.conflict_stages(path)
     data = files.read_file(path)
     if data not in (stages.get(2), stages.get(3)):  # It has been mended since.
@@ -104,7 +108,7 @@ def _split_at_markers(data: bytes) -> tuple[bytes, bytes] | None:
     # The sign of the last marker: "<" opens our lines, "|" the ancestor's and "=" theirs.
     section = b">"
     start = 0
-    for marker in _MARKER.finditer(data):
+    for marker in _MARKER.compiled.finditer(data):
         if section in b"<>":
             ours.append(data[start : marker.start()])
         if section in b"=>":

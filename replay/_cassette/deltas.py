@@ -5,10 +5,8 @@ Spans taken from the base's list only move forward, so no body can grow larger t
 """
 
 import json
-import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import compress, count, islice
 from operator import getitem, is_not
@@ -20,7 +18,6 @@ from replay._cassette.validation import Budget, FormatError, check_value, read_f
 from replay._interaction.json_body import PartTextCache, Texts
 
 _EARLIER = "$earlier"
-_LIKE_EARLIER = re.compile(r"\$+earlier")
 # Bases are sought among the latest few holders of each of a list's last few known items.
 _REACH = 3
 # Sharing less than this, and no item of a list, is not worth tying two requests together.
@@ -41,8 +38,7 @@ class _Span(NamedTuple):
     stop: int
 
 
-@dataclass(frozen=True, slots=True)
-class _Plan:
+class _Plan(NamedTuple):
     """One way to store a body as changes to a base, and its cost."""
 
     base: int
@@ -99,7 +95,7 @@ class Deltas:
         if plan is None:
             return None
         added = sum(len(insertion["text"]) for insertion in grows)
-        return replace(plan, stored_bytes=plan.stored_bytes + added, grows=grows)
+        return plan._replace(stored_bytes=plan.stored_bytes + added, grows=grows)
 
     def _candidates(self, texts: Texts) -> set[int]:
         found = set(islice(reversed(self._bodies), 1))
@@ -146,8 +142,9 @@ def apply(stored: dict[str, Any], base: dict[str, Any], budget: Budget) -> dict[
     check_value(changed, "json")
     budget.share(keys=len(base))
     body = dict(base)
-    for name in strings(stored.get("without", []), "without"):
-        body.pop(name, None)
+    if "without" in stored:
+        for name in strings(stored["without"], "without"):
+            body.pop(name, None)
     for name, value in changed.items():
         if type(value) is not list:
             body[name] = value
@@ -248,7 +245,7 @@ def _marker(item: Any) -> str | None:
     """Return the item's only key, if that is `$earlier` with one or more dollar signs."""
     if isinstance(item, dict) and len(item) == 1:
         key: str = next(iter(item))
-        if _LIKE_EARLIER.fullmatch(key):
+        if key.startswith("$") and key.lstrip("$") == "earlier":
             return key
     return None
 

@@ -1,24 +1,18 @@
-"""A cassette as a document of JSON's types, in both directions.
+"""The reading of a cassette from a document of JSON's types. `document_writer.py` makes one.
 
-Format 2 is written. It is a superset of format 1, so one reader reads both.
-
-People edit the files, so reading checks each field and names the place of a fault. Writing
-stores what repeats only once, and refers to it by the id of an earlier interaction.
+Format 2 is a superset of format 1, so one reader reads both. People edit the files, so it checks
+each field and names the place of a fault.
 """
 
-import json
 import re
-from collections import Counter
-from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields, replace
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, get_args
 
 from replay._cassette import bodies, deltas
 from replay._cassette.cassette import ALL_LIVE_KINDS, Cassette, Origin
-from replay._cassette.deltas import Deltas
-from replay._cassette.encodings import Column
 from replay._cassette.validation import (
     Budget,
     FormatError,
@@ -32,7 +26,7 @@ from replay._cassette.validation import (
 )
 from replay._errors import ReplayError
 from replay._interaction import websocket
-from replay._interaction.json_body import Json, MessageCache
+from replay._interaction.json_body import Json
 from replay._interaction.messages import (
     Branch,
     Failure,
@@ -45,6 +39,7 @@ from replay._interaction.messages import (
     Timing,
 )
 from replay._providers.registry import with_known_lanes
+from replay._regex import Regex
 
 FORMAT = 2
 
@@ -57,23 +52,22 @@ _REQUEST_KEYS = bodies.KEYS | {"method", "url", "headers"}
 _EXTENDING_KEYS = frozenset(
     {"extends", "method", "url", "headers", "json", "style", "without", "order", "grows"}
 )
+_MODEL_REQUEST_KEYS = _REQUEST_KEYS | _EXTENDING_KEYS
 _RESPONSE_KEYS = bodies.KEYS | {"status", "reason", "headers", "abandoned"}
 _ERROR_KEYS = frozenset({"kind", "name", "message"})
-_TIMING_KEYS = ("start_ms", "duration_ms")
+TIMING_KEYS = ("start_ms", "duration_ms")
 _EARLIER_AFTER_KEYS = frozenset({"after", "first"})
 _LANES = get_args(Lane)
 _FAILURES = get_args(FailureKind)
 # A line break would end the head early, and the rest would pass for the body. HTTP allows a fold.
-_LINE_BREAK = re.compile(r"(?:\r(?!\n)|\n)(?![ \t])")
-_BRANCH = re.compile(r"[0-9]{1,9}\.[0-9]{1,9}( [0-9]{1,9}\.[0-9]{1,9})*")
-# A smaller body is repeated, so that it can be read and edited where it is used.
-_SHARED_BYTES = 2048
+_LINE_BREAK = Regex(r"(?:\r(?!\n)|\n)(?![ \t])")
+_BRANCH = Regex(r"[0-9]{1,9}\.[0-9]{1,9}( [0-9]{1,9}\.[0-9]{1,9})*")
 
-_ORIGIN_FIELDS = tuple(origin_field.name for origin_field in fields(Origin))
-_ORIGIN_KEYS = frozenset(_ORIGIN_FIELDS)
+ORIGIN_FIELDS = tuple(origin_field.name for origin_field in fields(Origin))
+_ORIGIN_KEYS = frozenset(ORIGIN_FIELDS)
 _SOURCES = ("test", "command", "production", "vcrpy", "har")
-_TIMES = ("recorded_at", "checked_at")
-_TABLES = ("tags", "stand_ins")
+TIMES = ("recorded_at", "checked_at")
+TABLES = ("tags", "stand_ins")
 
 
 def from_document(document: Any) -> Cassette:
@@ -90,30 +84,10 @@ def from_document(document: Any) -> Cassette:
         origin = replace(origin, left_live=ALL_LIVE_KINDS)
     return Cassette(
         interactions=reader.interactions(read_field(document, "interactions", list)),
-        revision=_check_revision(read_field(document, "revision", int, 1)),
+        revision=check_revision(read_field(document, "revision", int, 1)),
         origin=origin,
         output_tools=tuple(strings(document.get("output_tools", []), "output_tools")),
     )
-
-
-def to_document(cassette: Cassette) -> dict[str, Any]:
-    """Return the document that stores a cassette, or raise `FormatError` if it would not load."""
-    from replay._trace.trace import summary  # Loading does without that package.
-
-    writer = _Writer(cassette.interactions)
-    interactions = writer.interactions()
-    document: dict[str, Any] = {
-        "format": FORMAT,
-        "revision": _check_revision(cassette.revision),
-        "summary": Column(summary(cassette.trace)),
-        "origin": _write_origin(cassette.origin),
-    }
-    if cassette.output_tools:
-        document["output_tools"] = list(cassette.output_tools)
-    document["interactions"] = interactions
-    if writer.orders:
-        document["key_order"] = bodies.write_key_order(writer.orders)
-    return document
 
 
 def read_origin(stored: dict[str, Any]) -> Origin:
@@ -150,7 +124,9 @@ class _Reader:
 
     def _interaction(self, stored: Any) -> Interaction:
         check_keys(stored, _INTERACTION_KEYS)
-        lane = choice(stored, "lane", _LANES)
+        lane = stored.get("lane")
+        if lane not in _LANES:
+            choice(stored, "lane", _LANES)  # Raises the error that names the cause.
         stored_request = read_field(stored, "request", dict)
         response = failure = timing = None
         part = "request"
@@ -170,12 +146,13 @@ class _Reader:
                 timing = _read_timing(stored[part])
         except FormatError as error:
             raise error.within(part) from None
-        _check_outcome(response, failure)
+        if response is None:
+            check_outcome(response, failure)
         spare = "spare" in stored and read_field(stored, "spare", bool)
         aside = "aside" in stored and read_field(stored, "aside", bool)
         branch = _read_branch(stored) if "branch" in stored else ()
         interaction = Interaction(
-            request, response, failure, lane, spare, None, aside, branch, timing=timing
+            request, response, failure, lane, spare, None, aside, branch, timing
         )
         if "id" in stored:
             name = read_field(stored, "id", str)
@@ -191,11 +168,12 @@ class _Reader:
             raise FormatError(cause, key)
         return self._named[name]
 
-    def _request(self, stored: Any, *, parsed: bool = False) -> Request:
-        check_keys(stored, _REQUEST_KEYS)
+    def _request(self, stored: dict[str, Any], *, parsed: bool = False) -> Request:
         content: bytes | Json
-        form = bodies.form(stored)
-        if form == "same_as":
+        form = bodies.form(tuple(stored), _REQUEST_KEYS)
+        if form is None:
+            content = b""
+        elif form == "same_as":
             content = self._earlier(stored, form).request.content
             if isinstance(content, Json):
                 raise FormatError("a model request's JSON is shared through 'extends'.", form)
@@ -209,15 +187,13 @@ class _Reader:
         return Request(
             read_field(stored, "method", str),
             read_field(stored, "url", str),
-            _read_headers(stored),
+            bodies.read_headers(stored),
             content,
         )
 
     def _model_request(self, stored: dict[str, Any]) -> Request:
         if "extends" not in stored:
-            check_keys(
-                stored, _REQUEST_KEYS | _EXTENDING_KEYS
-            )  # A misspelt "extends" gets its hint.
+            check_keys(stored, _MODEL_REQUEST_KEYS)  # A misspelt "extends" gets its hint.
             return self._request(stored, parsed=True)
         check_keys(stored, _EXTENDING_KEYS)
         base = self._earlier(stored, "extends").request
@@ -229,13 +205,12 @@ class _Reader:
         return Request(
             read_field(stored, "method", str, base.method),
             read_field(stored, "url", str, base.url),
-            _read_headers(stored, base.headers),
+            bodies.read_headers(stored, base.headers),
             Json(value, style),
         )
 
     def _response(self, stored: Any) -> Response:
-        check_keys(stored, _RESPONSE_KEYS)
-        form = bodies.form(stored)
+        form = bodies.form(tuple(expect(stored, dict)), _RESPONSE_KEYS)
         if form == "same_as":
             earlier = self._earlier(stored, form).response
             if earlier is None:
@@ -246,7 +221,7 @@ class _Reader:
             body = bodies.read_body(stored, form, self._orders, self._budget)
         response = Response(
             read_field(stored, "status", int),
-            _read_headers(stored),
+            bodies.read_headers(stored),
             body,
             read_field(stored, "reason", str) if "reason" in stored else None,
             "abandoned" in stored and read_field(stored, "abandoned", bool),
@@ -256,7 +231,7 @@ class _Reader:
                 websocket.read(body)
             except ReplayError as error:
                 raise FormatError(str(error), "events") from None
-        return _check_head(response)
+        return check_head(response)
 
     def _after(self, stored: dict[str, Any]) -> tuple[Request, ...]:
         writes: list[Request] = []
@@ -267,7 +242,7 @@ class _Reader:
                 elif index == 0 and "after" in expect(entry, dict):
                     writes += self._earlier_after(entry)
                 else:
-                    writes.append(self._request(entry))
+                    writes.append(self._request(expect(entry, dict)))
             except FormatError as error:
                 raise error.within("after", index) from None
         after = tuple(writes)
@@ -295,193 +270,6 @@ class _Reader:
         return writes[:first]
 
 
-@dataclass(slots=True)
-class _Prefix:
-    """A node in the tree of every `after` so far, with the first interaction that reached it."""
-
-    index: int
-    longer: dict[Hashable, "_Prefix"] = field(default_factory=dict)
-
-
-class _Writer:
-    """The writing of one cassette's interactions. Only those that are referred to get an id."""
-
-    def __init__(self, interactions: Sequence[Interaction]) -> None:
-        self.orders: bodies.KeyOrderTable = {}
-        self._all = interactions
-        self._ids = _ids(interactions)
-        self._referred_to: set[int] = set()
-        self._budget = Budget()
-        self._messages = MessageCache()
-        self._deltas = Deltas(self._budget)
-        self._styles: dict[int, str] = {}
-        self._large: dict[tuple[type, bytes], int] = {}
-        self._afters = _Prefix(-1)
-        self._world = {
-            _identity(interaction.request): index
-            for index, interaction in reversed(list(enumerate(interactions)))
-            if interaction.lane == "world"
-        }
-
-    def interactions(self) -> list[dict[str, Any]]:
-        stored = []
-        for index, interaction in enumerate(self._all):
-            try:
-                stored.append(self._interaction(index, interaction))
-            except FormatError as error:
-                raise error.within("interactions", index) from None
-        for index in self._referred_to:
-            stored[index] = {"id": self._ids[index], **stored[index]}
-        return stored
-
-    def _refer(self, index: int) -> str:
-        self._referred_to.add(index)
-        return self._ids[index]
-
-    def _interaction(self, index: int, interaction: Interaction) -> dict[str, Any]:
-        _check_outcome(interaction.response, interaction.error)
-        stored: dict[str, Any] = {"lane": interaction.lane}
-        if interaction.spare:
-            stored["spare"] = True
-        if interaction.aside:
-            stored["aside"] = True
-        if interaction.branch:
-            stored["branch"] = " ".join(f"{fork}.{arm}" for fork, arm in interaction.branch)
-        if interaction.after is not None:
-            stored["after"] = self._after(index, interaction.after)
-        if interaction.lane == "model":
-            stored["request"] = self._model_request(index, interaction.request)
-        else:
-            stored["request"] = self._request(index, interaction.request)
-        if interaction.response is not None:
-            stored["response"] = self._response(index, interaction.response)
-        if interaction.error is not None:
-            stored["error"] = _write_error(interaction.error)
-        if interaction.timing is not None:
-            stored["timing"] = {key: getattr(interaction.timing, key) for key in _TIMING_KEYS}
-        return stored
-
-    def _request(self, index: int, request: Request) -> dict[str, Any]:
-        return _head(request) | self._body(index, request)
-
-    def _model_request(self, index: int, request: Request) -> dict[str, Any]:
-        content = request.content
-        if isinstance(content, bytes):
-            content = self._messages.read(content)
-        if not isinstance(content, Json) or not isinstance(content.value, dict):
-            return self._request(index, request)
-        base, body = self._deltas.add(index, content.value)
-        self._styles[index] = content.style
-        if base is None:
-            self._budget.indent(content.value, content.style)
-            if content.style:
-                body["style"] = content.style
-            return _head(request) | body
-        earlier = self._all[base].request
-        stored: dict[str, Any] = {"extends": self._refer(base)}
-        if request.method != earlier.method:
-            stored["method"] = request.method
-        if request.url != earlier.url:
-            stored["url"] = request.url
-        if request.headers != earlier.headers:
-            stored["headers"] = bodies.write_headers(request.headers)
-        if content.style != self._styles[base]:
-            body["style"] = content.style
-        self._budget.indent(content.value if "style" in body else body.get("json"), content.style)
-        return stored | body
-
-    def _response(self, index: int, response: Response) -> dict[str, Any]:
-        stored: dict[str, Any] = {"status": int(_check_head(response).status)}
-        if response.reason is not None:
-            stored["reason"] = response.reason
-        if response.headers:
-            stored["headers"] = bodies.write_headers(response.headers)
-        stored |= self._body(index, response)
-        if response.abandoned:
-            stored["abandoned"] = True
-        return stored
-
-    def _body(self, index: int, message: Request | Response) -> dict[str, Any]:
-        body = message.body
-        if len(body) >= _SHARED_BYTES:
-            first = self._large.setdefault((type(message), body), index)
-            if first != index:
-                self._budget.repeat(body)
-                return {"same_as": self._refer(first)}
-        return bodies.write_body(message, body, self.orders, self._budget)
-
-    def _after(self, index: int, writes: tuple[Request, ...]) -> list[Any]:
-        """Store the writes before a spare, sharing their start with an earlier spare's."""
-        node = self._afters
-        shared = 0
-        source = index
-        for write in writes:
-            key = _identity(write)
-            if key in node.longer:
-                shared += 1
-                source = node.longer[key].index
-            else:
-                node.longer[key] = _Prefix(index)
-            node = node.longer[key]
-        if shared < 2:
-            return [self._write(write) for write in writes]
-        self._budget.share(shared)
-        start: dict[str, Any] = {"after": self._refer(source)}
-        if shared < len(self._all[source].after or ()):
-            start["first"] = shared
-        return [start, *map(self._write, writes[shared:])]
-
-    def _write(self, request: Request) -> str | dict[str, Any]:
-        if (index := self._world.get(_identity(request))) is not None:
-            return self._refer(index)
-        return _head(request) | bodies.write_body(request, request.body, self.orders, self._budget)
-
-
-def _ids(interactions: Sequence[Interaction]) -> list[str]:
-    ids = []
-    numbers: Counter[str] = Counter()
-    for interaction in interactions:
-        numbers[interaction.lane] += 1
-        ids.append(f"{interaction.lane} {numbers[interaction.lane]}")
-    return ids
-
-
-def _identity(request: Request) -> Hashable:
-    """Return a key that includes the body, which the hash of a `Request` leaves out."""
-    return request.method, request.url, request.headers, request.body
-
-
-def _head(request: Request) -> dict[str, Any]:
-    stored: dict[str, Any] = {"method": request.method, "url": request.url}
-    if request.headers:
-        stored["headers"] = bodies.write_headers(request.headers)
-    return stored
-
-
-def _write_error(error: Failure) -> dict[str, str]:
-    stored = {"kind": error.kind, "name": error.name, "message": error.message}
-    return {key: value for key, value in stored.items() if value}
-
-
-def _write_origin(origin: Origin) -> dict[str, Any]:
-    stored: dict[str, Any] = {}
-    for name in _ORIGIN_FIELDS:
-        value = getattr(origin, name)
-        if name in _TABLES:
-            value = dict(value) or None
-        if name == "left_live":
-            value = list(value) or None
-        if value is None:
-            continue
-        if name in _TIMES:
-            value = value.isoformat()
-        stored[name] = value
-    read_origin(stored)  # Its values come from the user, and what is saved must load.
-    if "input" in stored:  # JSON's own types: text for keys, lists for tuples.
-        stored["input"] = json.loads(json.dumps(stored["input"]))
-    return stored
-
-
 def _read_origin_field(stored: dict[str, Any], name: str) -> Any:
     if name == "source":
         return choice(stored, name, _SOURCES)
@@ -490,11 +278,11 @@ def _read_origin_field(stored: dict[str, Any], name: str) -> Any:
     if name == "input":
         check_value(stored[name], name)
         return stored[name]
-    if name in _TABLES:
+    if name in TABLES:
         table = read_field(stored, name, dict)
         return {expect(key, str, name): expect(table[key], str, name, key) for key in table}
     text = read_field(stored, name, str, None)
-    if name in _TIMES and text is not None:
+    if name in TIMES and text is not None:
         return _read_time(text, name)
     return text
 
@@ -532,38 +320,47 @@ def _check_format(document: Any) -> None:
         raise FormatError(f"there is no format {version}.", "format")
 
 
-def _check_revision(revision: int) -> int:
+def check_revision(revision: int) -> int:
     if not 1 <= revision < 2**53:
         raise FormatError("expected a count of recordings, from 1.", "revision")
     return revision
 
 
-def _check_head(response: Response) -> Response:
+def check_head(response: Response) -> Response:
     if not 100 <= response.status <= 999:
         raise FormatError("expected an HTTP status, from 100 to 999.", "status")
-    if response.reason and _LINE_BREAK.search(response.reason):
+    if response.reason and _has_line_break(response.reason):
         raise FormatError("expected one line.", "reason")
-    for name, value in response.headers:
-        if _LINE_BREAK.search(name + value):
-            raise FormatError("expected one line.", "headers", name)
+    _check_header_lines(response.headers)
     return response
 
 
-def _check_outcome(response: Response | None, error: Failure | None) -> None:
+@lru_cache(maxsize=128)  # Most responses of a cassette have the same headers.
+def _check_header_lines(headers: Headers) -> None:
+    for name, value in headers:
+        if _has_line_break(name + value):
+            raise FormatError("expected one line.", "headers", name)
+
+
+def _has_line_break(text: str) -> bool:
+    return not text.isprintable() and bool(_LINE_BREAK.compiled.search(text))
+
+
+def check_outcome(response: Response | None, error: Failure | None) -> None:
     if response is None and error is None:
         raise FormatError("there is neither a 'response' nor an 'error'.")
 
 
 def _read_branch(stored: dict[str, Any]) -> Branch:
     text = read_field(stored, "branch", str)
-    if not _BRANCH.fullmatch(text):
+    if not _BRANCH.compiled.fullmatch(text):
         raise FormatError('expected forks with their arms, such as "1.2 3.1".', "branch")
     return tuple((int(fork), int(arm)) for fork, arm in re.findall(r"(\d+)\.(\d+)", text))
 
 
 def _read_timing(stored: Any) -> Timing:
-    check_keys(stored, frozenset(_TIMING_KEYS))
-    for key in _TIMING_KEYS:
+    check_keys(stored, frozenset(TIMING_KEYS))
+    for key in TIMING_KEYS:
         if not 0 <= read_field(stored, key, int) < 2**53:
             raise FormatError("expected a count of milliseconds, from 0.", key)
     return Timing(**stored)
@@ -575,9 +372,3 @@ def _read_error(stored: Any) -> Failure:
     return Failure(
         kind, read_field(stored, "message", str, ""), read_field(stored, "name", str, "")
     )
-
-
-def _read_headers(stored: dict[str, Any], default: Headers = ()) -> Headers:
-    if "headers" not in stored:
-        return default
-    return bodies.read_headers(stored["headers"])

@@ -8,12 +8,12 @@ from json.encoder import encode_basestring as _quote
 from typing import Any
 
 from replay._cassette.validation import FormatError, locate, nested_too_deeply, repeated_key
+from replay._regex import Regex
 
 _WIDTH = 100
-_LINES = re.compile(r"\$+lines")
 # Editors strip these or reorder text around them, and half a surrogate pair has no UTF-8.
-_FRAGILE = re.compile("[\x80-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
-_CONFLICT = re.compile(r"^(?:<{7}|={7}|>{7})(?:\s|$)", re.MULTILINE)
+_FRAGILE = Regex("[\x80-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
+_CONFLICT = Regex(r"^(?:<{7}|={7}|>{7})(?:\s|$)", re.MULTILINE)
 _MEND_CONFLICT = "To mend it and keep both sides' world, run: pytest --replay-record=changed"
 _CONSTANTS = {None: "null", True: "true", False: "false"}
 
@@ -54,7 +54,7 @@ def dump_json(document: dict[str, Any]) -> bytes:
     """Write a document as JSON, with short values on one line and long text line by line."""
     text = _write(document, "\n", _WIDTH) + "\n"
     if not text.isascii():
-        text = _FRAGILE.sub(lambda char: f"\\u{ord(char[0]):04x}", text)
+        text = _FRAGILE.compiled.sub(lambda char: f"\\u{ord(char[0]):04x}", text)
     return text.encode()
 
 
@@ -69,17 +69,22 @@ def load_json(data: bytes) -> Any:
 
     def read_object(pairs: list[tuple[str, Any]]) -> Any:
         value = dict(pairs)
-        if len(pairs) == 1:
-            key, lines = pairs[0]
-            if key == "$lines":
-                if type(lines) is list and all(type(line) is str for line in lines):
-                    return "\n".join(lines)
-                return fault(FormatError("expected a list of strings.", key))
-            if key.startswith("$$") and _LINES.fullmatch(key):
-                return {key[1:]: lines}
-        if len(value) < len(pairs):
+        size = len(value)
+        if size < len(pairs):
             return fault(repeated_key(pairs))
+        if size == 1 and "$" in pairs[0][0]:
+            return read_lines(*pairs[0])
         return value
+
+    def read_lines(key: str, lines: Any) -> Any:
+        if key != "$lines":
+            return {key[1:] if _is_like_lines(key) else key: lines}
+        if type(lines) is list:
+            try:
+                return "\n".join(lines)
+            except TypeError:
+                pass
+        return fault(FormatError("expected a list of strings.", key))
 
     def read_float(source: str) -> Any:
         number = float(source)
@@ -151,6 +156,10 @@ def load_msgpack(data: bytes) -> Any:
     return document
 
 
+def _is_like_lines(key: str) -> bool:
+    return key.startswith("$") and key.lstrip("$") == "lines"
+
+
 def _write(value: Any, margin: str, taken: int = 0) -> str:
     """`margin` starts a line at this depth, and `taken` is the room that the value's key needs."""
     if isinstance(value, Line):
@@ -180,7 +189,7 @@ def _write(value: Any, margin: str, taken: int = 0) -> str:
 def _write_object(value: dict[str, Any], margin: str, taken: int) -> str:
     if len(value) == 1:
         [key] = value
-        if _LINES.fullmatch(key):  # The user's own "$lines" is escaped with one more "$".
+        if _is_like_lines(key):  # The user's own "$lines" is escaped with one more "$".
             value = {f"${key}": value[key]}
     inner = margin + "  "
     items = [f"{_quote(key)}: {_write(item, inner, len(key) + 4)}" for key, item in value.items()]
@@ -224,7 +233,7 @@ def _decode_json(data: bytes) -> str:
 
 
 def _json_syntax_error(text: str, error: json.JSONDecodeError) -> FormatError:
-    if conflict := _CONFLICT.search(text):
+    if conflict := _CONFLICT.compiled.search(text):
         line = text.count("\n", 0, conflict.start()) + 1
         return FormatError(
             f"it has an unresolved merge conflict at line {line}.",

@@ -17,10 +17,9 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import accumulate, chain, groupby, pairwise, repeat
 from json.encoder import encode_basestring, encode_basestring_ascii
-from typing import Any
+from typing import Any, NamedTuple
 
 from replay._cassette.encodings import SharedLine
 from replay._cassette.validation import (
@@ -33,22 +32,23 @@ from replay._cassette.validation import (
     strings,
 )
 from replay._interaction.json_body import writer
+from replay._regex import Regex
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 # A key with a string or a number for its value. Other strings are matched so as to be skipped.
-_FIELD = re.compile(rf'"([A-Za-z_]\w{{0,40}})": ?({_STRING}|-?\d[\d.eE+-]*+)|{_STRING}', re.ASCII)
-_PLACEHOLDER = re.compile(r"\$(?:\$|\{(\w+)(\+?)\})", re.ASCII)
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_FIELD = Regex(rf'"([A-Za-z_]\w{{0,40}})": ?({_STRING}|-?\d[\d.eE+-]*+)|{_STRING}', re.ASCII)
+_PLACEHOLDER = Regex(r"\$(?:\$|\{(\w+)(\+?)\})", re.ASCII)
+_SURROGATE = Regex("[\ud800-\udfff]")
 # Keys whose pieces belong together even in events of different shapes.
 _TEXT_KEYS = frozenset({"arguments", "content", "delta", "input", "text", "thinking"})
 # Keys whose values are new in each recording. With them taken out, the templates stay the same.
-_FRESH_KEY = re.compile(
+_FRESH_KEY = Regex(
     r"(id|\w+(_id|Id|_tokens|Tokens|TokenCount)|created\w*|createTime|system_fingerprint"
     r"|obfuscation)(_\d+)?"
 )
 _LONG_TEXT = 40
 _SHORTEST_ID = 8
-_RUN = re.compile(r"([0-9]{1,9})(?:\*([0-9]{1,9}))?")
+_RUN = Regex(r"([0-9]{1,9})(?:\*([0-9]{1,9}))?")
 
 _write_html = writer("html")
 _QUOTE: dict[str, Callable[[str], str]] = {
@@ -58,18 +58,19 @@ _QUOTE: dict[str, Callable[[str], str]] = {
 }
 
 
-@dataclass(slots=True)
 class _Field:
     """One value in one event."""
 
-    key: str
-    value: str | int | float
-    # The value as the event spells it, or the placeholder that has taken its place.
-    text: str
+    __slots__ = ("key", "text", "value")
+
+    def __init__(self, key: str, value: str | int | float, text: str) -> None:
+        self.key = key
+        self.value = value
+        # The value as the event spells it, or the placeholder that has taken its place.
+        self.text = text
 
 
-@dataclass(slots=True)
-class _Event:
+class _Event(NamedTuple):
     """An event cut at its values. There is one more of `between` than there are `fields`."""
 
     between: tuple[str, ...]
@@ -82,13 +83,13 @@ class _Event:
         return "".join(chain.from_iterable(zip(map(_escape, self.between), texts, strict=True)))
 
 
-@dataclass(slots=True)
 class _Channel:
     """The fields that stand at one place in the events of one choice, block or tool call."""
 
-    fields: list[_Field] = field(default_factory=list)
-    first_by_shape: dict[tuple[str, ...], _Field] = field(default_factory=dict)
-    varies_in_one_shape: bool = False
+    def __init__(self) -> None:
+        self.fields: list[_Field] = []
+        self.first_by_shape: dict[tuple[str, ...], _Field] = {}
+        self.varies_in_one_shape = False
 
     @property
     def is_streamed(self) -> bool:
@@ -160,22 +161,27 @@ class _Filler:
 
     def fill(self, template: str, times: int) -> Iterator[str]:
         """Yield `times` events from `template`."""
-        parts = _PLACEHOLDER.split(template)
-        columns: list[Iterator[str]] = [repeat(parts[0], times)]
+        parts = _PLACEHOLDER.compiled.split(template)
+        fixed = [[parts[0]]]  # What every event has before, between and after the pieces.
+        pieces = []
         size = len(template)
         for name, is_piece, after in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
             known = self._next if is_piece else self._whole
             if name is None:
-                columns.append(repeat("$"))
+                fixed[-1].append("$")
             elif name not in known:
                 raise FormatError(f"'values' has nothing for ${{{name[:80]}{is_piece}}}.")
             elif is_piece:
-                columns.append(self._next[name])
+                pieces.append(self._next[name])
+                fixed.append([])
             else:
-                columns.append(repeat(self._whole[name]))
+                fixed[-1].append(self._whole[name])
                 size += len(self._whole[name])
-            columns.append(repeat(after))
+            fixed[-1].append(after)
         self._budget.expand(times, size)
+        columns: list[Iterator[str]] = [repeat("".join(fixed[0]), times)]
+        for piece, texts in zip(pieces, fixed[1:], strict=True):
+            columns += piece, repeat("".join(texts))
         return map("".join, zip(*columns, strict=False))
 
     def _add(self, name: str, value: Any, lengths: list[int]) -> None:
@@ -186,7 +192,7 @@ class _Filler:
             self._whole[name] = self._quote(value)
             # The last piece takes all that is left, so that an edited text needs no new lengths.
             cuts = [0, *accumulate(map(abs, lengths[:-1])), len(value)]
-            texts = (value[start:end] for start, end in pairwise(cuts))
+            texts = [value[start:end] for start, end in pairwise(cuts)]
             self._next[name] = chain(map(self._quote, texts), repeat('""'))
         elif type(value) in (int, float):
             self._whole[name] = repr(value)
@@ -195,9 +201,9 @@ class _Filler:
 
 
 def _check_numbers(items: Any, kinds: tuple[type, ...], *place: str) -> None:
-    for index, item in enumerate(expect(items, list, *place)):
-        if type(item) not in kinds:
-            raise FormatError("expected a number.", *place, index)
+    found = list(map(type, expect(items, list, *place)))
+    if wrong := set(found).difference(kinds):
+        raise FormatError("expected a number.", *place, min(map(found.index, wrong)))
 
 
 def _padding(event: str) -> int:
@@ -226,7 +232,7 @@ def _parse(event: str, quote: Callable[[str], str]) -> _Event:
     fields = []
     indexes = []
     at = 0
-    for found in _FIELD.finditer(event):
+    for found in _FIELD.compiled.finditer(event):
         key, text = found.groups()
         if key and key.lower().endswith("index"):
             indexes.append(text)
@@ -248,7 +254,7 @@ def _exact_value(text: str, quote: Callable[[str], str]) -> str | int | float | 
     if not isinstance(value, str):
         return value if repr(value) == text and abs(value) < 2**53 else None
     # The halves of a surrogate pair would become one character once their pieces were joined.
-    is_exact = quote(value) == text and (value.isascii() or not _SURROGATE.search(value))
+    is_exact = quote(value) == text and (value.isascii() or not _SURROGATE.compiled.search(value))
     return value if is_exact else None
 
 
@@ -294,7 +300,7 @@ def _take_out_repeats(
     names: dict[str, str] = {}
     for each in left:
         is_long_repeat = len(each.text) > _LONG_TEXT and counts[each.text] > 1
-        is_worth_naming = is_long_repeat or _FRESH_KEY.fullmatch(each.key)
+        is_worth_naming = is_long_repeat or _FRESH_KEY.compiled.fullmatch(each.key)
         same = each.text
         if len(same) < _SHORTEST_ID:  # Two counts are equal only by chance.
             same = f"{each.key} {same}"
@@ -309,7 +315,7 @@ def _take_out_repeats(
 
 def fresh_last(values: dict[str, Any]) -> SharedLine:
     """Put the values that every recording changes on one line, to keep a diff short."""
-    fresh = {name: value for name, value in values.items() if _FRESH_KEY.fullmatch(name)}
+    fresh = {name: value for name, value in values.items() if _FRESH_KEY.compiled.fullmatch(name)}
     arranged = SharedLine({name: values[name] for name in values if name not in fresh} | fresh)
     arranged.count = len(fresh)
     return arranged
@@ -339,7 +345,7 @@ def _read_sequence(stored: dict[str, Any], templates: int) -> Iterator[tuple[int
         yield from zip(range(templates), repeat(1))
         return
     for run in read_field(stored, "sequence", str).split():
-        found = _RUN.fullmatch(run)
+        found = _RUN.compiled.fullmatch(run)
         if not found or not 1 <= int(found[1]) <= templates:
             cause = f'expected numbers of events from 1 to {templates}, as in "1 2*40 3".'
             raise FormatError(cause, "sequence")

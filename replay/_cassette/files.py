@@ -40,7 +40,8 @@ def load(path: StrPath | VcrpyCassette) -> Cassette:
     `path` may also be vcrpy's cassette object, whose trace is what it has played or recorded.
     Raise `ReplayError`, naming the file and the cause, if `path` is missing or damaged.
     """
-    if isinstance(path, VcrpyCassette):
+    # A test against a protocol is slow, so a path is ruled out first.
+    if not isinstance(path, str | os.PathLike) and isinstance(path, VcrpyCassette):
         from replay._cassette.vcr_persister import from_vcrpy_cassette
 
         return from_vcrpy_cassette(path)
@@ -51,7 +52,7 @@ def load(path: StrPath | VcrpyCassette) -> Cassette:
             raise FormatError("it is not a file.", advice="Give the path of one cassette.")
         check_suffix(name)
         check_size(status.st_size)
-        with open(name, "rb") as file:
+        with open(name, "rb", buffering=0) as file:
             data = file.read()
     except FormatError as error:
         raise error.to_replay_error(name) from None
@@ -95,6 +96,7 @@ def load_if_cassette(data: bytes, name: str, *, named: bool) -> Cassette | None:
 
 def read_file(path: Path) -> bytes:
     """Return the bytes of a file that is small enough to be a cassette."""
+    path = Path(os.path.expanduser(path))
     try:
         if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
             load(path)  # Raises the error that names the cause.
@@ -129,7 +131,7 @@ def write_atomically(
     `ReplayError` whose cause is a `FileExistsError`.
     """
     try:
-        target = Path(os.path.realpath(path))
+        target = Path(os.path.realpath(os.path.expanduser(path)))
         _make_folder(target.parent)
         # Hidden, with no cassette's suffix, and short in case the target's name is at the limit.
         temporary = target.with_name(f".replay-{os.urandom(8).hex()}.tmp")

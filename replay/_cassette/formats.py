@@ -1,7 +1,7 @@
 """The file formats of a cassette, and the one table that maps a suffix to its format.
 
 The formats also tell a damaged cassette from a file that never was one, such as package.json.
-PyYAML, msgpack and gzip are imported only when a file needs them.
+PyYAML, msgpack, gzip and the writers are imported only when a file needs them.
 """
 
 import json
@@ -9,30 +9,29 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from io import BytesIO
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from replay._cassette import encodings
 from replay._cassette.cassette import Cassette
-from replay._cassette.document import from_document, to_document
+from replay._cassette.document import from_document
 from replay._cassette.validation import MAX_FILE_BYTES, FormatError
 from replay._errors import ReplayError
+from replay._regex import Regex
 
 # "unclear" is a file too broken to say what it was.
 FileType = Literal["cassette", "other", "unclear"]
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
-_OUR_KEYS = re.compile(r'"interactions"\s*:|"format"\s*:\s*\d+\s*,\s*"revision"')
-_OUR_START = re.compile(r'\s*\{\s*"format"\s*:')
-_TOML_KEYS = re.compile(r"^(?:\[\[interactions\]\]|interactions = \[\])", re.MULTILINE)
-_VCR_KEYS = re.compile(r"^(?:(?:http_)?interactions:|- request:|responses:\s*-)", re.MULTILINE)
+_OUR_KEYS = Regex(r'"interactions"\s*:|"format"\s*:\s*\d+\s*,\s*"revision"')
+_OUR_START = Regex(r'\s*\{\s*"format"\s*:')
+_TOML_KEYS = Regex(r"^(?:\[\[interactions\]\]|interactions = \[\])", re.MULTILINE)
+_VCR_KEYS = Regex(r"^(?:(?:http_)?interactions:|- request:|responses:\s*-)", re.MULTILINE)
 # JSON with comments, and templates of YAML, are sound files that no parser of ours reads.
-_DIALECT = re.compile(r"^\s*(?://|/\*)|\{\{|\{%", re.MULTILINE)
+_DIALECT = Regex(r"^\s*(?://|/\*)|\{\{|\{%", re.MULTILINE)
 
 
-@dataclass(frozen=True, slots=True)
-class FileFormat:
+class FileFormat(NamedTuple):
     """How the files with one suffix are read, written and recognised."""
 
     suffix: str
@@ -98,7 +97,7 @@ def is_vcr_file(data: bytes, name: str) -> bool:
 
 def is_own_json(data: bytes) -> bool:
     """Whether a file starts as our JSON does. `VcrPersister` writes that under any name."""
-    return bool(_OUR_START.match(_text(data[:256])))
+    return bool(_OUR_START.compiled.match(_text(data[:256])))
 
 
 def is_lfs_pointer(data: bytes) -> bool:
@@ -116,7 +115,7 @@ def _text(data: bytes) -> str:
 
 
 def _detect_unparsable(text: str) -> FileType:
-    return "other" if _DIALECT.search(text) else "unclear"
+    return "other" if _DIALECT.compiled.search(text) else "unclear"
 
 
 def _json_is_vcr(document: Any) -> bool:
@@ -127,12 +126,18 @@ def _json_is_vcr(document: Any) -> bool:
     return vcr.is_vcr(document)
 
 
+def _dump_json(cassette: Cassette) -> bytes:
+    from replay._cassette.document_writer import to_document
+
+    return encodings.dump_json(to_document(cassette))
+
+
 def _detect_json(data: bytes) -> FileType:
     try:
         document = json.loads(encodings.decode_text(data))
     except (ValueError, RecursionError):
         text = _text(data)
-        if _OUR_KEYS.search(text):
+        if _OUR_KEYS.compiled.search(text):
             return "cassette"
         return _detect_unparsable(text)
     if not document or not isinstance(document, dict | list):
@@ -150,6 +155,12 @@ def _is_ours(document: Any) -> bool:
         case {"interactions": [] | [{"request": _}, *_]}:
             return "consumer" not in document
     return False
+
+
+def _dump_msgpack(cassette: Cassette) -> bytes:
+    from replay._cassette.document_writer import to_document
+
+    return encodings.dump_msgpack(to_document(cassette))
 
 
 def _detect_msgpack(data: bytes) -> FileType:
@@ -188,7 +199,7 @@ def _detect_yaml(data: bytes) -> FileType:
     import yaml
 
     text = _text(data)
-    if _VCR_KEYS.search(text) or (is_own_json(data) and _OUR_KEYS.search(text)):
+    if _VCR_KEYS.compiled.search(text) or (is_own_json(data) and _OUR_KEYS.compiled.search(text)):
         return "cassette"
     try:
         events = yaml.parse(
@@ -243,14 +254,14 @@ def _dump_toml(cassette: Cassette) -> bytes:
 
 
 def _detect_toml(data: bytes) -> FileType:
-    return "cassette" if _TOML_KEYS.search(_text(data)) else "other"
+    return "cassette" if _TOML_KEYS.compiled.search(_text(data)) else "other"
 
 
 _JSON = FileFormat(
     suffix=".json",
     encoding="json",
     parse=encodings.load_json,
-    dump=lambda cassette: encodings.dump_json(to_document(cassette)),
+    dump=_dump_json,
     is_vcr=_json_is_vcr,
     detect=_detect_json,
     text=_text,
@@ -259,7 +270,7 @@ _MSGPACK = FileFormat(
     suffix=".msgpack",
     encoding="msgpack",
     parse=encodings.load_msgpack,
-    dump=lambda cassette: encodings.dump_msgpack(to_document(cassette)),
+    dump=_dump_msgpack,
     is_vcr=lambda document: False,
     detect=_detect_msgpack,
     text=lambda data: data.decode("latin-1"),  # One character for each byte.
@@ -274,8 +285,8 @@ _YAML = FileFormat(
     detect=_detect_yaml,
     text=_yaml_text,
 )
-_GZIPPED_YAML = replace(
-    _YAML, suffix=".yaml.gz", dump=_dump_gzipped_yaml, detect=lambda data: "unclear", is_binary=True
+_GZIPPED_YAML = _YAML._replace(
+    suffix=".yaml.gz", dump=_dump_gzipped_yaml, detect=lambda data: "unclear", is_binary=True
 )
 _HAR = FileFormat(
     suffix=".har",
@@ -286,17 +297,17 @@ _HAR = FileFormat(
     detect=lambda data: "cassette",
     text=_text,
 )
-_TOML = replace(
-    _HAR, suffix=".toml", encoding="toml", parse=_parse_toml, dump=_dump_toml, detect=_detect_toml
+_TOML = _HAR._replace(
+    suffix=".toml", encoding="toml", parse=_parse_toml, dump=_dump_toml, detect=_detect_toml
 )
 
 FORMATS = (
     _JSON,
     _MSGPACK,
     _YAML,
-    replace(_YAML, suffix=".yml"),
+    _YAML._replace(suffix=".yml"),
     _GZIPPED_YAML,
-    replace(_GZIPPED_YAML, suffix=".yml.gz"),
+    _GZIPPED_YAML._replace(suffix=".yml.gz"),
     _HAR,
     _TOML,
 )

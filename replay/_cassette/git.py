@@ -10,19 +10,10 @@ from pathlib import Path
 from replay._cassette import files, formats
 from replay._cassette.cassette import Cassette
 from replay._cassette.paths import CASSETTES_FOLDER
+from replay._cassette.paths import working_tree as working_tree
 from replay._errors import ReplayError
 
 _FILE_MODES = (b":100644", b":100755")
-# git keeps one of these in its own folder while a conflict may be open.
-_MERGE_STATE = ("MERGE_HEAD", "MERGE_MSG", "REBASE_HEAD", "CHERRY_PICK_HEAD", "AUTO_MERGE")
-
-
-@dataclass(frozen=True, slots=True)
-class WorkingTree:
-    """The top of a working tree, and git's own folder for it."""
-
-    top: Path
-    folder: Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,24 +49,6 @@ def changed_cassettes(
     return versions
 
 
-def working_tree(path: Path) -> WorkingTree | None:
-    """Return the working tree that holds an absolute path, without running git."""
-    top = os.fspath(path)
-    while not os.path.exists(entry := os.path.join(top, ".git")):
-        if top == os.path.dirname(top):
-            return None
-        top = os.path.dirname(top)
-    if os.path.isfile(entry):  # In a submodule or a linked working tree, it names the folder.
-        entry = os.fsdecode(Path(entry).read_bytes().removeprefix(b"gitdir:").strip())
-    return WorkingTree(Path(top), Path(top, entry))
-
-
-def may_be_merging(path: Path) -> bool:
-    """Whether a conflict may be open where the file lies, judged without running git."""
-    tree = working_tree(path)
-    return tree is not None and any(os.path.exists(tree.folder / name) for name in _MERGE_STATE)
-
-
 def conflict_stages(path: Path, *, is_added: bool = False) -> dict[int, bytes]:
     """Return a file's ancestor (1), our side (2) and theirs (3), if it has the last two.
 
@@ -85,15 +58,16 @@ def conflict_stages(path: Path, *, is_added: bool = False) -> dict[int, bytes]:
     tree = working_tree(real)
     if tree is None:
         return {}
-    name = real.relative_to(tree.top).as_posix()
+    top, folder = map(Path, tree)
+    name = real.relative_to(top).as_posix()
     option = "--resolve-undo" if is_added else "--unmerged"
     try:
-        index = (tree.folder / "index").stat()
-        blobs = _staged_blobs(tree.top, option, (index.st_ino, index.st_mtime_ns)).get(name, {})
+        index = (folder / "index").stat()
+        blobs = _staged_blobs(top, option, (index.st_ino, index.st_mtime_ns)).get(name, {})
         if not (2 in blobs and 3 in blobs):
             return {}
         return {
-            stage: _Repository(tree.top).run("cat-file", "--filters", f"--path={name}", blob)
+            stage: _Repository(top).run("cat-file", "--filters", f"--path={name}", blob)
             for stage, blob in blobs.items()
         }
     except (ReplayError, OSError):  # Replaying needs no git.

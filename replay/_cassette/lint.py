@@ -20,13 +20,14 @@ from replay._interaction.messages import Interaction, Request, Response
 from replay._providers import registry
 from replay._redaction.key_patterns import find_known_keys
 from replay._redaction.secrets import Redactor, find_credentials, redactor_for
+from replay._regex import Regex
 from replay._settings import Settings
 from replay._text import plural
 
 Kind = Literal["damage", "leak", "size", "model error", "age"]
 
 _MAX_PLACES_SHOWN = 5
-_YAML_COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+_YAML_COMMENT = Regex(r"^[ \t]*#.*", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,7 +208,7 @@ def _leaks_outside_traffic(data: bytes, name: str, redactor: Redactor) -> Iterat
     document = file_format.parse(data)
     if file_format.encoding == "yaml":
         text = file_format.text(data)
-        for comment in _YAML_COMMENT.finditer(text):
+        for comment in _YAML_COMMENT.compiled.finditer(text):
             if redactor.text(comment[0]) != comment[0]:
                 yield _line(text, comment.start())
     if file_format.is_vcr(document):

@@ -1,12 +1,22 @@
-"""Where cassettes and their failed takes live, and how a path is shown."""
+"""Where cassettes and their failed takes live, in which working tree, and how a path is shown."""
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from replay._errors import ReplayError
 
 CASSETTES_FOLDER = "cassettes"
 _TAKES = (".replay", "takes")
+# git keeps one of these in its own folder while a conflict may be open.
+_MERGE_STATE = ("MERGE_HEAD", "MERGE_MSG", "REBASE_HEAD", "CHERRY_PICK_HEAD", "AUTO_MERGE")
+
+
+class WorkingTree(NamedTuple):
+    """The top of a working tree, and git's own folder for it."""
+
+    top: str
+    folder: str
 
 
 def project_folder(cassette: Path, root: Path) -> Path:
@@ -34,6 +44,32 @@ def ignore_in_git(take: Path) -> None:
     folder = next(parent for parent in take.parents if parent.name == _TAKES[0])
     if not (folder / ".gitignore").exists():
         (folder / ".gitignore").write_text("*\n", encoding="utf-8")
+
+
+def working_tree(path: Path) -> WorkingTree | None:
+    """Return the working tree that holds an absolute path, without running git."""
+    top = os.fspath(path)
+    while not _exists(top, ".git"):
+        parent = os.path.dirname(top)
+        if parent == top:
+            return None
+        top = parent
+    entry = os.path.join(top, ".git")
+    if os.path.isfile(entry):  # In a submodule or a linked working tree, it names the folder.
+        named = os.fsdecode(Path(entry).read_bytes().removeprefix(b"gitdir:").strip())
+        entry = os.path.join(top, named)
+    return WorkingTree(top, entry)
+
+
+def may_be_merging(path: Path) -> bool:
+    """Whether a conflict may be open where the file lies, judged without running git."""
+    tree = working_tree(path)
+    return tree is not None and any(_exists(tree.folder, name) for name in _MERGE_STATE)
+
+
+def _exists(folder: str, name: str) -> bool:
+    """Test for a file with no exception raised and caught, since every load tests for a dozen."""
+    return os.access(os.path.join(folder, name), os.F_OK)
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:

@@ -4,7 +4,8 @@ The limits apply to writing too, so that a saved file always loads.
 """
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 from replay._errors import ReplayError, did_you_mean
@@ -24,6 +25,8 @@ _SHRINK_ADVICE = "Split the case, or stub its largest responses."
 
 _encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
+_TEXT = frozenset({str})
+_LARGEST = sys.float_info.max
 _KINDS: dict[type, str] = {
     dict: "an object",
     list: "a list",
@@ -157,6 +160,8 @@ def nested_too_deeply(*place: str | int) -> FormatError:
 
 def check_value(value: Any, *place: str | int) -> None:
     """Require a value that can later be walked and written as JSON."""
+    if _is_plain([value], MAX_DEPTH):
+        return
     try:
         text = _encode(value)
     except RecursionError:
@@ -165,6 +170,24 @@ def check_value(value: Any, *place: str | int) -> None:
         raise FormatError("there is a value that JSON cannot hold.", *place) from None
     if too_deep(value, text):
         raise nested_too_deeply(*place)
+
+
+def _is_plain(values: Iterable[Any], room: int) -> bool:
+    """Whether values surely pass `check_value`, which spares writing their long texts out."""
+    for value in values:
+        kind = type(value)
+        if kind is str or value is None or kind is bool:
+            continue
+        if kind is dict:
+            is_plain = room > 1 and _TEXT.issuperset(map(type, value))
+            is_plain = is_plain and _is_plain(value.values(), room - 1)
+        elif kind is list:
+            is_plain = room > 1 and _is_plain(value, room - 1)
+        else:
+            is_plain = (kind is int or kind is float) and -_LARGEST < value < _LARGEST
+        if not is_plain:
+            return False
+    return True
 
 
 class Budget:

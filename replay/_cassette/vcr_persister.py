@@ -50,7 +50,7 @@ class VcrPersister:
         """Return vcrpy's requests and responses, and its metadata if there is any."""
         from vcr.persisters.filesystem import CassetteNotFoundError, FilesystemPersister
 
-        path = Path(cassette_path)
+        path = Path(os.path.expanduser(cassette_path))
         if not path.is_file():
             raise CassetteNotFoundError(f"{path} does not exist.")
         data = files.read_file(path)
@@ -70,7 +70,7 @@ class VcrPersister:
         cassette_path: str | os.PathLike[str], cassette_dict: Mapping[str, Any], serializer: Any
     ) -> None:
         """Write vcrpy's requests and responses, redacted and atomically."""
-        path = Path(cassette_path)
+        path = Path(os.path.expanduser(cassette_path))
         settings = resolve_config().settings
         pairs = zip(cassette_dict["requests"], cassette_dict["responses"], strict=True)
         suffix = ".msgpack" if _suffix(path, "") == ".msgpack" else ".json"

@@ -171,3 +171,11 @@ def test_a_file_in_the_way_of_a_folder():
     with pytest.raises(ReplayError, match=r"could not be written: .*is not a folder"):
         NEW.save("case.json/inner.json")
     assert_untouched()
+
+
+def test_a_path_under_the_home_folder_is_saved_where_it_is_loaded_from(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    OLD.save("~/case.json")
+    assert replay.load("~/case.json").interactions == OLD.interactions
+    assert files.read_file(Path("~/case.json")) == (tmp_path / "home/case.json").read_bytes()

@@ -11,7 +11,7 @@ import yaml
 
 from replay import Cassette, ReplayError
 from replay._cassette import files, validation
-from replay._interaction.json_body import Json
+from replay._interaction.json_body import MAX_DEPTH, Json
 from replay._interaction.messages import Interaction, Request, Response
 from tests.support.cassette_traffic import CHAT, get, said, step
 
@@ -148,3 +148,24 @@ def test_a_file_that_would_be_too_large_is_not_written(name, monkeypatch):
     with pytest.raises(ReplayError, match=f"^{name} cannot be saved: it is larger than the limit"):
         files.write(Cassette([get("/a", b"x" * 2**21)]), name)
     assert not Path(name).exists()
+
+
+def passes_check(value):
+    try:
+        validation.check_value(value)
+    except validation.FormatError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("wrap", [lambda inner: [inner], lambda inner: {"a": inner}])
+@pytest.mark.parametrize("depth", [0, 1, *range(MAX_DEPTH - 2, MAX_DEPTH + 3)])
+def test_the_quick_check_of_a_value_agrees_with_the_full_one(wrap, depth, monkeypatch):
+    numbers = [1, 1.5, 2**2000, 10**5000, float("nan"), float("inf"), float("-inf")]
+    values = [*numbers, "a", None, True, b"a", [], {}, (1,), {1: 1}, {b"a": 1}, {1}]
+    for _ in range(depth):
+        values = list(map(wrap, values))
+    quick = list(map(passes_check, values))
+    monkeypatch.setattr(validation, "_is_plain", lambda values, room: False)
+    assert quick == list(map(passes_check, values))
+    assert quick[0] == (depth <= MAX_DEPTH)
