@@ -52,7 +52,7 @@ _KINDS: dict[str, FailureKind] = {
     "ClientError": "broken",
 }
 # The exception for each kind, where the recorded one is another client's.
-_ERRORS: dict[FailureKind, str] = {
+_ERRORS: dict[str, str] = {
     "connect_timeout": "ConnectionTimeoutError",
     "timeout": "SocketTimeoutError",
     "proxy": "ClientProxyConnectionError",

@@ -177,8 +177,14 @@ class TransportAdapter(ABC):
 class ReplayedStream:
     """A recorded body, sync or async, which ends in the recorded error if there was one."""
 
-    def __init__(self, chunks: Iterator[bytes], error: Exception | None) -> None:
+    def __init__(
+        self,
+        chunks: Iterator[bytes],
+        error: Exception | None,
+        on_tick: Callable[[], None] | None = None,
+    ) -> None:
         self._chunks = chunks
+        self._on_tick = on_tick
         self._error = error
 
     def __iter__(self) -> Iterator[bytes]:
