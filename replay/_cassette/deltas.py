@@ -82,8 +82,9 @@ class Deltas:
         for name in (name for name in texts if name in old and texts[name] != old_texts[name]):
             if isinstance(body[name], list) and isinstance(old[name], list):
                 ungrown[name] = items = list(texts[name])
-                for at, (was, now) in enumerate(zip(old_texts[name], items, strict=False)):
-                    if len(now) <= len(was):
+                for at in compress(count(), map(is_not, old_texts[name], texts[name])):
+                    was = old_texts[name][at]
+                    if len(items[at]) <= len(was):
                         continue
                     if found := find_growth(old[name][at], body[name][at], [name, at]):
                         items[at] = was

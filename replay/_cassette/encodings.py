@@ -15,6 +15,7 @@ _WIDTH = 100
 _FRAGILE = Regex("[\x80-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
 _CONFLICT = Regex(r"^(?:<{7}|={7}|>{7})(?:\s|$)", re.MULTILINE)
 _MEND_CONFLICT = "To mend it and keep both sides' world, run: pytest --replay-record=changed"
+_NUMBERS = frozenset({int, float})
 _CONSTANTS = {None: "null", True: "true", False: "false"}
 
 # JSON's integers have no bound, so those past 64 bits are decimal digits in this extension type.
@@ -162,18 +163,20 @@ def _is_like_lines(key: str) -> bool:
 
 def _write(value: Any, margin: str, taken: int = 0) -> str:
     """`margin` starts a line at this depth, and `taken` is the room that the value's key needs."""
-    if isinstance(value, Line):
-        return _quote(value)
-    if isinstance(value, OneLine):
-        return json.dumps(value)
     if isinstance(value, str):
-        if "\n" not in value or value.index("\n") == len(value) - 1 or value.isspace():
+        if "\n" not in value or isinstance(value, Line):
+            return _quote(value)
+        if value.index("\n") == len(value) - 1 or value.isspace():
             return _quote(value)
         lines = _write_list(Column(value.split("\n")), margin, taken)
         return f'{{"$lines": {lines}}}'
+    if type(value) is int:
+        return repr(value)
+    if isinstance(value, OneLine):
+        return json.dumps(value)
     if isinstance(value, dict):
         return _write_object(value, margin, taken)
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return _write_list(value, margin, taken)
     if value is None or isinstance(value, bool):
         return _CONSTANTS[value]
@@ -205,7 +208,7 @@ def _write_list(value: list[Any] | tuple[Any, ...], margin: str, taken: int) -> 
         return _enclose("[", list(map(_quote, value)), "]", margin, _WIDTH)
     inner = margin + "  "
     items = [_write(item, inner) for item in value]
-    if all(type(item) in (int, float) for item in value):  # Nobody reviews a vector line by line.
+    if _NUMBERS.issuperset(map(type, value)):  # Nobody reviews a vector line by line.
         return f"[{', '.join(items)}]"
     return _enclose("[", items, "]", margin, taken)
 

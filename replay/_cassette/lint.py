@@ -6,7 +6,7 @@ it is saved, so the command rejects no fresh recording that was not warned of.
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -93,7 +93,9 @@ def check_saved(cassette: Cassette, path: Path, settings: Settings) -> list[Find
         message = "holds a credential (origin). Remove it, and revoke it if the file was shared."
         findings.append(Finding("leak", message))
     findings += _check_size(path.stat().st_size, path, _usual_limit(cassette))
-    findings += _check_recording(cassette, settings, None)
+    # Writing the summary has read these replies already.
+    answered = {id(step.interaction) for step in cassette.trace.steps if not step.reply.error}
+    findings += _check_recording(cassette, settings, None, answered)
     return findings
 
 
@@ -164,16 +166,21 @@ def _check_size(size: int, path: Path, limit: int) -> Iterator[Finding]:
 
 
 def _check_recording(
-    cassette: Cassette, settings: Settings, max_age: timedelta | None
+    cassette: Cassette, settings: Settings, max_age: timedelta | None, answered: Container[int] = ()
 ) -> Iterator[Finding]:
-    """Find the faults that recording again would cure: model errors and age."""
+    """Find the faults that recording again would cure: model errors and age.
+
+    `answered` has the ids of interactions whose replies are known to hold no error.
+    """
     interactions = in_lanes(cassette.interactions, settings)
     model_calls = [interaction for interaction in interactions if interaction.lane == "model"]
     advice = "Re-record it with --replay-record=model."
     if all(registry.is_pure(call.request) for call in model_calls):
         # Under `model` an equal embedding is replayed, which would renew nothing.
         advice = "Re-record it with --replay-record=all."
-    if errors := model_errors(model_calls):
+    if errors := model_errors(
+        [call for call in model_calls if call.error or id(call) not in answered]
+    ):
         fault = f"holds an error from the model ({', '.join(errors)})"
         yield Finding(
             "model error",

@@ -51,7 +51,7 @@ from replay._interaction.urls import DEFAULT_PORTS
 from replay._matching.normalize import Normalizer
 from replay._providers import payloads, registry
 from replay._redaction.scanner import MARKER, ScanPosition
-from replay._redaction.secret_fields import Secrecy, SecretNames
+from replay._redaction.secret_names import Secrecy, SecretNames
 from replay._settings import Settings
 
 T = TypeVar("T")

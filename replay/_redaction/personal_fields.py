@@ -41,10 +41,11 @@ _FIELDS: dict[FieldKind, str] = {
 _FIELD = Regex(
     "(?:^|_)(?:{})$".format("|".join(f"(?P<{kind}>{names})" for kind, names in _FIELDS.items()))
 )
-_HINT = Regex(
-    r"(?i)name|street|strasse|addr|birth|dob|born|ssn|social|passport|national|licen|tax_?id"
-    r"|holder|prenom|apellido|line_?1"
+_HINTS = (
+    *("name", "street", "strasse", "addr", "birth", "dob", "born", "ssn", "social", "passport"),
+    *("national", "licen", "taxid", "tax_id", "holder", "prenom", "apellido", "line1", "line_1"),
 )
+_HINT = Regex(f"(?i){'|'.join(_HINTS)}")
 _PERSON = Regex(rf"(?:^|_)(?:{_PEOPLE}|profile|(?:ship|bill)_to)s?(?:_(?:details|info))?$")
 _THING = Regex(
     r"(?:^|_)(?:product|item|tool|function|company|organi[sz]ation|merchant|store|shop|brand"
@@ -80,6 +81,8 @@ _LABELLED = Regex(
     r"|=(?=(?P<parameter>[^&\n=\"'()]{1,200}+)(?:&|\Z))"
     r"|: (?=(?P<line>[^\n;|]{1,200}+)))"
 )
+# Every match of that regex holds one of these.
+_SIGNS = ":=>"
 # Prose is a value only if it is written as one, since `first_name: the name to greet` is not.
 _IN_A_LINE: dict[FieldKind, Regex[str]] = {
     "name": Regex(r"[A-ZÀ-Þ][^\W\d_]*+(?:[ '-][A-ZÀ-Þ][^\W\d_]*+){0,3}+(?=\s*(?:[,.()]|\Z))"),
@@ -99,6 +102,8 @@ class Personal(NamedTuple):
 
 def may_hold_fields(text: str) -> bool:
     """Take a cheap look for the name of a personal field."""
+    if text.isascii():  # Beyond ASCII, a regex takes more letters for equal than `lower` does.
+        return any(map(text.lower().__contains__, _HINTS))
     return bool(_HINT.compiled.search(text))
 
 
@@ -107,6 +112,7 @@ def _snake_case(field: str) -> str:
     return _WORD_START.compiled.sub("_", field[-60:]).strip("_").lower()
 
 
+@lru_cache(maxsize=2048)
 def kind_of_field(field: str) -> FieldKind | None:
     """Return what a field of this name holds, if its name alone tells."""
     if match := _FIELD.compiled.search(_snake_case(field)):
@@ -114,10 +120,15 @@ def kind_of_field(field: str) -> FieldKind | None:
     return None
 
 
+@lru_cache(maxsize=2048)
+def _is_place(field: str) -> bool:
+    return bool(_PLACE.compiled.search(field))
+
+
 def kind_of_given(field: str, value: str) -> FieldKind:
     """Return the kind of a value that the user says is personal, under a name of their choice."""
     kind = kind_of_field(field)
-    if kind is None and (_PLACE.compiled.search(_snake_case(field)) or is_street(value)):
+    if kind is None and (_is_place(_snake_case(field)) or is_street(value)):
         return "address"
     if kind in (None, "name") and not is_name(value):
         return "custom"
@@ -164,6 +175,8 @@ def in_json(node: Any, field: str = "") -> Iterator[Personal]:
 
 def in_text(text: str) -> Iterator[Personal]:
     """Find the personal values that follow their field's name in a text that is not JSON."""
+    if not any(sign in text for sign in _SIGNS):
+        return
     record: dict[str, str] = {}
     for match in _LABELLED.compiled.finditer(text):
         name = _snake_case(match["field"])
@@ -193,7 +206,7 @@ def _kinds_in_record(fields: Mapping[str, Any], holder: str) -> dict[str, FieldK
     if holder == "name" or held == "name":
         kinds |= {name: kind for name, kind in _NAME_PARTS.items() if name in fields}
 
-    places = [name for name in fields if _PLACE.compiled.search(name)]
+    places = [name for name in fields if _is_place(name)]
     if held == "address" or places:
         kinds |= dict.fromkeys(_LINES & fields.keys(), "address")
     has_street = any(
@@ -204,6 +217,8 @@ def _kinds_in_record(fields: Mapping[str, Any], holder: str) -> dict[str, FieldK
 
     if _THING.compiled.search(holder) or not _FIELDS_OF_THINGS.isdisjoint(fields):
         return {name: kind for name, kind in kinds.items() if name != "full_name"}
+    if _PLAIN_NAMES.isdisjoint(fields):
+        return kinds
     is_person = (
         _PERSON.compiled.search(holder)
         or has_street
@@ -235,7 +250,7 @@ def _fits(value: str, kind: FieldKind, field: str) -> bool:
         return is_name(value)
     if kind != "address":
         return any(map(str.isdecimal, value))
-    if _PLACE.compiled.search(field):
+    if _is_place(field):
         return bool(value)
     if not value or _NOT_AN_ADDRESS.compiled.search(value):
         return False

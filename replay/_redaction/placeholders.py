@@ -10,7 +10,6 @@ A suffix, as in `__BOUND_workspace-url__`, says how the value was spelled in tha
 """
 
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from urllib.parse import quote, quote_plus
 
@@ -41,7 +40,7 @@ _SPELLING = f"(?:-(?:{'|'.join(filter(None, SPELLINGS))}))?__"
 SECRET = Regex(rf"{MARKER}(?:[0-9]{{1,6}}t)?[0-9]{{1,9}}w?{_SPELLING}")
 PLACEHOLDER = Regex(f"{SECRET.source}|{BOUND}{NAME}{_SPELLING}")
 
-_IN_BYTES = re.compile(f"__(?:REDACTED__[0-9]|{BOUND[2:]})".encode())
+_IN_BYTES = Regex(f"__(?:REDACTED__[0-9]|{BOUND[2:]})".encode())
 _WORD = Regex(r"[^\W_]++")
 # These touch a value without being a part of its word, as the flag does in -I/usr/include.
 _COLOUR_CODE = Regex(r"\x1b\[[0-9;]{0,40}+[mK]")
@@ -54,7 +53,7 @@ _FEW_TEXTS = 16
 
 def may_hold_placeholder(data: bytes) -> bool:
     """Take a cheap look for a placeholder in a body."""
-    return bool(_IN_BYTES.search(data))
+    return bool(_IN_BYTES.compiled.search(data))
 
 
 def spelled(placeholder: str, spelling: str) -> str:
@@ -188,6 +187,11 @@ class Substitution:
         for spelling, spell in SPELLINGS.items():
             self._replacements.setdefault(spell(text), spelled(replacement, spelling))
             self._exact.add(spell(text))
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether there is nothing to replace, so that a walk can be spared."""
+        return not (self._replacements or self._for_placeholder)
 
     def may_match(self, text: str) -> bool:
         return bool(self._for_placeholder and "__" in text) or self._exact.may_be_in(text)

@@ -7,9 +7,11 @@ stays the same object.
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
-from operator import is_
+from functools import partial
+from itertools import compress, count
+from operator import is_, not_
 from typing import Any, NamedTuple, TypeVar
 
 from replay._interaction import bodies, streams, websocket
@@ -17,6 +19,7 @@ from replay._interaction.json_body import Json, parse
 from replay._interaction.messages import Headers, Interaction, Request, Response
 from replay._providers.payloads import rewrap_chunk, unwrap_chunk
 from replay._redaction import socket_messages, streamed_text
+from replay._redaction.clean_cache import CleanCache
 from replay._redaction.scanner import Rules, apply, scan
 from replay._regex import Regex
 
@@ -42,12 +45,17 @@ class Place(NamedTuple):
     prompt: Request | None = None
 
 
+_NOWHERE = Place()
+
+
 class Rewriter:
     """A set of rules, with a cache of what they changed. Safe for several threads."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, clean: CleanCache | None = None) -> None:
+        """`clean` is for rules that report their sightings to it. It outlives `forget`."""
         self._rules = rules
-        self.place = Place()
+        self._clean = clean
+        self.place = _NOWHERE
         self.lock = threading.RLock()
         self._learned = 0  # What the rules knew when the oldest answer below was given.
         self._headers: dict[tuple[str, str, bool], tuple[str, str]] = {}
@@ -58,6 +66,7 @@ class Rewriter:
         self._parts: dict[tuple[str, bool], dict[int, Any]] = defaultdict(dict)
         # Holding each part keeps its id from passing to another object.
         self._sources: list[tuple[dict[int, Any], Any, str]] = []
+        self._part_texts: dict[tuple[str, bool, int], tuple[Any, str]] = {}
 
     def learn(self, interactions: Iterable[Interaction]) -> None:
         """Show the rules the values in `interactions`, and discard the rewritten copies."""
@@ -98,7 +107,7 @@ class Rewriter:
         with self.lock:
             results = list(originals)
             knew = [-1] * len(originals)  # How much the rules had learned at each rewrite.
-            while stale := [n for n, count in enumerate(knew) if count != self._rules.learned]:
+            while stale := [n for n, known in enumerate(knew) if known != self._rules.learned]:
                 self._forget_outdated()
                 for number in stale:
                     knew[number] = self._learned
@@ -139,14 +148,14 @@ class Rewriter:
         if seen := self._requests.get(id(old)):
             return seen[1]
         headers = self._all_headers(old.headers, is_response=False)
-        url = self._text(old.url)
+        url = self._unless_clean(old.url, self._text, old.url)
         content = old.content
         if isinstance(old.content, Json):
             value = self._shared(old.content.value)
             if value is not old.content.value:
                 content = Json(value, old.content.style)
         else:
-            content = rewrite_body(old, old.content, self._rules)
+            content = self._body(old, old.content)
         if content is not old.content:
             headers = _with_length(headers, content)
         same = headers is old.headers and url is old.url and content is old.content
@@ -164,20 +173,37 @@ class Rewriter:
             if websocket.is_conversation(old):
                 body = self._conversation(old.body, prompt)
             else:
-                body = rewrite_body(old, old.body, self._rules)
+                body = self._body(old, old.body)
         finally:
-            self.place = Place()
+            self.place = _NOWHERE
         if body is not old.body:
             headers = _with_length(headers, body)
         if headers is old.headers and reason is old.reason and body is old.body:
             return old
         return replace(old, headers=headers, body=body, reason=reason)
 
+    def _unless_clean(self, key: Hashable, rewrite: Callable[[_T], _T], old: _T) -> _T:
+        """Rewrite `old`, unless it is known to be clean. `key` holds all that the rewrite reads."""
+        if self._clean is None:
+            return rewrite(old)
+        if key in self._clean:
+            return old
+        sightings = self._clean.sightings
+        new = rewrite(old)
+        self._clean.add(key, sightings)
+        return new
+
+    def _body(self, message: Request | Response, old: bytes) -> bytes:
+        if not old:
+            return old
+        key = message.header("content-type"), old
+        return self._unless_clean(key, partial(rewrite_body, message, rules=self._rules), old)
+
     def _conversation(self, body: bytes, handshake: Request | None) -> bytes:
         """Rewrite a WebSocket's messages. The client's are a request's, and a model's prompt."""
         old = websocket.read(body)
         new = old.copy()
-        self.place = Place()
+        self.place = _NOWHERE
         socket_messages.rewrite_sent(new, self._rules)
         sent = "\n".join(message.text for message in old if message.kind == "send")
         prompt = handshake and replace(handshake, content=sent.encode())
@@ -193,18 +219,24 @@ class Rewriter:
     def _header(self, name: str, value: str, is_response: bool) -> tuple[str, str]:
         edited = value
         if name not in _FRAMING:
-            try:
-                self.place = Place(is_response, name, is_credential_header=True)
-                named = list(self._rules.in_named(name, value, "header"))
-                self.place = Place(is_response, name, bool(named) or not is_response)
-                edited = apply(value, [*named, *scan(value, self._rules, name)])
-            finally:
-                self.place = Place()
+            rewrite = partial(self._header_value, name, is_response)
+            edited = self._unless_clean((name, value), rewrite, value)
         self._headers[name, value, is_response] = name, edited
         return name, edited
 
+    def _header_value(self, name: str, is_response: bool, value: str) -> str:
+        try:
+            self.place = Place(is_response, name, is_credential_header=True)
+            named = list(self._rules.in_named(name, value, "header"))
+            self.place = Place(is_response, name, bool(named) or not is_response)
+            return apply(value, [*named, *scan(value, self._rules, name)])
+        finally:
+            self.place = _NOWHERE
+
     def _text(self, text: str) -> str:
-        return apply(text, scan(text, self._rules))
+        if edits := scan(text, self._rules):
+            return apply(text, edits)
+        return text
 
     def _value(self, value: Any) -> Any:
         try:
@@ -242,13 +274,11 @@ class Rewriter:
         results = list(map(memo.get, map(id, parts)))
         if all(results):
             return results
-        at = -1
-        for _ in range(results.count(None)):
-            at = results.index(None, at + 1)
+        for at in list(compress(count(), map(not_, results))):
             part = parts[at]
             if id(part) not in memo:
-                text = _dump({name: [part] if listed else part})
-                if (edited := self._text(text)) is text:
+                text = self._text_of_part(name, part, listed=listed)
+                if (edited := self._unless_clean(text, self._text, text)) is text:
                     memo[id(part)] = part
                 else:
                     [new] = json.loads(edited).values()
@@ -256,6 +286,12 @@ class Rewriter:
                 self._sources.append((memo, part, text))
             results[at] = memo[id(part)]
         return results
+
+    def _text_of_part(self, name: str, part: Any, *, listed: bool) -> str:
+        key = name, listed, id(part)
+        if key not in self._part_texts:
+            self._part_texts[key] = part, _dump({name: [part] if listed else part})
+        return self._part_texts[key][1]
 
 
 def _prompt_of(interaction: Interaction) -> Request | None:

@@ -140,15 +140,16 @@ def scan_json(text: str, rules: Rules, skip: Container[int] = (), layer: int = 0
             continue
         literal, colon = token.groups()
         if not literal:
-            yield from shifted(_scan_number(token[0], rules, name), token.start())
+            if rules.may_match(token[0]):
+                yield from shifted(_scan_number(token[0], rules, name), token.start())
             continue
         value = literal[1:-1]
         if "\\" in literal:
             value = json.loads(literal)
         if token.start() not in skip:
             label = "" if colon else name
-            edits = scan(value, rules, label, layer + 1)
-            yield from shifted(within_string(literal, edits), token.start())
+            if edits := scan(value, rules, label, layer + 1):
+                yield from shifted(within_string(literal, edits), token.start())
         if colon:
             name = value
             for edit in rules.in_field(name, text, token.end()):
@@ -291,8 +292,6 @@ def _decode_escape(spelling: str) -> str:
 
 
 def _scan_number(number: str, rules: Rules, label: str) -> Iterator[Edit]:
-    if not rules.may_match(number):
-        return
     edited = apply(number, rules.in_text(number, label))
     if edited == number:
         return

@@ -37,8 +37,6 @@ from replay._redaction.secret_values import (
 )
 from replay._regex import Regex
 
-__all__ = ["FreeTextSecrets", "Secrecy", "SecretFields", "SecretNames", "looks_random"]
-
 # The start of an Authorization header, such as "Bearer ".
 _AUTH_SCHEME = Regex(
     r"(?i)(?:bearer|basic|token|digest|negotiate|ntlm|api-?key|key|bot|oauth|dpop|ssws|splunk"

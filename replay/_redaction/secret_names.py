@@ -98,6 +98,8 @@ _RARE_HINTS = (
     *("wachtw", "contrase", "verifier", "totp", "api_key", "apikey", "api key"),
     *COMMAND_HINTS,
 )
+# Several hints hold each of these, so that one search of a text rules them all out.
+_STEMS = ("pass", "key", "sec", "ps", "sql", "cred", "auth", " -", "j")
 _END_OF_NAME = (
     r"(?:[_.-]?(?:\d|id\b|va|te|st|pl|ra|ha|ba|b6|he|da|pr|de|li|ne|ol|cu|co|ag|re|ve|ch)\w{0,12}+)?"
     r"(?:[\\\"'>\]<*`\r\n,()]|[ \t]*+[:=]| (?:is )?[\\\"'`]*+[^\s\"]{8}"
@@ -144,7 +146,10 @@ class SecretNames:
         """`listed` is the setting `redact`, and `exempt` the setting `not_secret`."""
         self._listed = frozenset(map(_fold, listed))
         self._exempt = frozenset(map(_fold, exempt))
-        self._hints = [max(name.split("_"), key=len) for name in self._listed]
+        hints = [max(name.split("_"), key=len) for name in self._listed]
+        if not all(map(str.isascii, hints)):
+            hints = [""]  # An escape may hide such a name, so every text is read closely.
+        self._hints = ("=", *hints)
 
     def secrecy(self, name: str, place: ScanPosition) -> Secrecy:
         """Decide how secret `name` is as the name of a header, a query parameter or a field."""
@@ -159,12 +164,24 @@ class SecretNames:
     def may_be_in(self, text: str) -> bool:
         """Take a cheap look for a secret name in `text`."""
         lower = text.lower()
-        if "=" in lower or any(hint in lower or not hint.isascii() for hint in self._hints):
+        if any(map(lower.__contains__, self._hints)):
             return True
-        if any(map(lower.__contains__, _RARE_HINTS)):
-            return True
-        hints = filter(lower.__contains__, _COMMON_HINTS)
-        return any(_COMMON_HINTS[hint].compiled.search(lower) for hint in hints)
+        for stem in filter(lower.__contains__, _HINTS_BY_STEM):
+            for hint in filter(lower.__contains__, _HINTS_BY_STEM[stem]):
+                if hint not in _COMMON_HINTS or _COMMON_HINTS[hint].compiled.search(lower):
+                    return True
+        return False
+
+
+def _group_by_stem(hints: Iterable[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for hint in hints:
+        stem = next(filter(hint.__contains__, _STEMS), hint)
+        groups.setdefault(stem, []).append(hint)
+    return groups
+
+
+_HINTS_BY_STEM = _group_by_stem([*_RARE_HINTS, *_COMMON_HINTS])
 
 
 def words_of(name: str) -> list[str]:

@@ -15,23 +15,28 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from replay._errors import ReplayError
 from replay._interaction.messages import Interaction, Request, Response
 from replay._providers import registry
+from replay._redaction.clean_cache import CleanCache
 from replay._redaction.key_patterns import find_known_keys, may_hold_known_key
 from replay._redaction.placeholders import PLACEHOLDER
 from replay._redaction.rewriter import Place, Rewriter
 from replay._redaction.scanner import MARKER, Edit, ScanPosition, Span, may_hide_words, merged
-from replay._redaction.secret_fields import FreeTextSecrets, Secrecy, SecretFields, SecretNames
+from replay._redaction.secret_fields import FreeTextSecrets, SecretFields
+from replay._redaction.secret_names import Secrecy, SecretNames
 from replay._redaction.secret_variables import Found, SecretTable
 from replay._regex import Regex
 from replay._settings import Settings
 
+_T = TypeVar("_T")
+
 # A shorter secret may also be a word: the key `test` must not be cut out of "latest".
 _MIN_SEEN_LENGTH = 16
 _BLOCK_SIZE = 8
+_MOST_UNSUSPECTED = 10_000
 _SECRET_VARIABLES = ("_API_KEY", "_ACCESS_KEY", "_SECRET_KEY", "_TOKEN", "_SECRET", "_PASSWORD")
 
 _TO_URL_SAFE_BASE64 = str.maketrans("+/", "-_")
@@ -59,7 +64,7 @@ class Redactor:
         """The arguments are the settings `redact`, `redact_text` and `not_secret`."""
         self._table = SecretTable(not_secret)
         rules = CredentialRules(names, patterns, not_secret, self._table, self._place)
-        self._rewriter: Rewriter = Rewriter(rules)
+        self._rewriter: Rewriter = Rewriter(rules, rules.clean)
 
     def _place(self) -> Place:
         return self._rewriter.place
@@ -153,6 +158,9 @@ class CredentialRules:
         self._patterns = [compile_pattern(pattern, "redact_text") for pattern in patterns]
         self._fields = SecretFields(self._names, self._proposed.append)
         self._free_text = FreeTextSecrets(self._names, self._fields)
+        self.clean = CleanCache(self._count_remembered)
+        # Short texts without a name or a key. The names of fields come again and again.
+        self._unsuspected: set[str] = set()
 
     @cached_property
     def _seen(self) -> "SeenSecrets":
@@ -166,15 +174,24 @@ class CredentialRules:
     def learned(self) -> int:
         return len(self._seen) + self._table.learned
 
+    def _count_remembered(self) -> int:
+        return len(self._seen) + len(self._table.copies)
+
     def may_match(self, text: str) -> bool:
+        ascii_text = _as_ascii(text)
+        if text not in self._unsuspected:
+            if self._may_hold_new_secret(text, ascii_text):
+                return True
+            if len(text) <= _LONGEST_NAME and len(self._unsuspected) < _MOST_UNSUSPECTED:
+                self._unsuspected.add(text)
+        return self._table.copies.may_be_in(text) or self._seen.may_be_in(text, ascii_text)
+
+    def _may_hold_new_secret(self, text: str, ascii_text: bytes) -> bool:
         if self._patterns or self._names.may_be_in(text) or may_hide_words(text):
             return True
         if "@" in text and "://" in text:  # A URL may hold a user and a password.
             return True
-        if self._table.copies.may_be_in(text):
-            return True
-        ascii_text = _as_ascii(text)
-        return may_hold_known_key(text, ascii_text) or self._seen.may_be_in(text, ascii_text)
+        return may_hold_known_key(text, ascii_text)
 
     def may_match_seen(self, text: str) -> bool:
         if self._table.copies.may_be_in(text):
@@ -186,7 +203,7 @@ class CredentialRules:
 
     def in_text(self, text: str, label: str) -> list[Edit]:
         named = self._judged(text, self._free_text.edits(text), label)
-        copies = self._table.copies.find(text)
+        copies = self._sighted(self._table.copies.find(text))
         copied = [Edit(*span) for span in copies if not self._table.is_spared(text[slice(*span)])]
         return self._with_stand_ins(text, [*named, *self._unnamed(text), *copied], label)
 
@@ -202,20 +219,25 @@ class CredentialRules:
         edits = self._judged(value, self._fields.in_value(name, value, place), name)
         return self._with_stand_ins(value, edits, name)
 
+    def _sighted(self, found: Iterable[_T]) -> Iterator[_T]:
+        """Pass on what a finder sees, and count it. What every finder sees must come this way."""
+        for each in found:
+            self.clean.sightings += 1
+            yield each
+
     def _unnamed(self, text: str) -> list[Edit]:
         """Find the secrets that need no name: known shapes, `redact_text`, and long repeats."""
-        edits = [
-            Edit(*span) for span in (*find_known_keys(text), *self._find_listed_patterns(text))
-        ]
+        spans = self._sighted((*find_known_keys(text), *self._find_listed_patterns(text)))
+        edits = [Edit(*span) for span in spans]
         for edit in edits:
             self._fields.learn(text[edit.start : edit.end])
         self._remember_proposed()
-        repeats = self._seen.find(text)
+        repeats = self._sighted(self._seen.find(text))
         return edits + [Edit(*at) for at in repeats if not self._table.is_spared(text[slice(*at)])]
 
     def _judged(self, text: str, found: Iterable[Edit], label: str) -> list[Edit]:
         """Keep those of the values found by their names that are secrets, and remember them."""
-        edits = [edit for edit in found if self._is_secret(text, edit, label)]
+        edits = [edit for edit in self._sighted(found) if self._is_secret(text, edit, label)]
         if edits:
             self._remember_proposed()
         self._proposed.clear()
@@ -245,6 +267,8 @@ class CredentialRules:
         self._proposed.clear()
 
     def _with_stand_ins(self, text: str, edits: list[Edit], label: str) -> list[Edit]:
+        if not edits:
+            return edits
         replaced = []
         place = self._place()
         for edit in merged(edit for edit in edits if not _is_replaced(text, edit)):
