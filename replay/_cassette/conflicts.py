@@ -37,13 +37,15 @@ def load(path: Path) -> Cassette | Conflict:
     return _unmarked_conflict(path, cassette) or cassette
 
 
-def chosen_side(conflict: Conflict, name: str, *, pinned: bool) -> Cassette:
+def chosen_side(
+    conflict: Conflict, name: str, *, pinned: bool, command: str = "pytest --replay-record=changed"
+) -> Cassette:
     """Return what a run that cannot record replays, or raise `ReplayError` with the cure."""
     if conflict.chosen:
         return conflict.chosen
     cure = (
         "This mends every such cassette. It keeps both sides' world and asks only the model:\n"
-        "  pytest --replay-record=changed"
+        f"  {command}"
     )
     if pinned:
         cure = (

@@ -72,9 +72,12 @@ def _exists(folder: str, name: str) -> bool:
     return os.access(os.path.join(folder, name), os.F_OK)
 
 
-def absolute(path: str | os.PathLike[str]) -> Path:
-    """Return the absolute path, with `~` expanded and symlinks left as they are."""
-    return Path(os.path.abspath(os.path.expanduser(path)))
+def absolute(path: str | os.PathLike[str], start: str | os.PathLike[str] = "") -> Path:
+    """Return the absolute path, with `~` expanded and symlinks left as they are.
+
+    A relative path is taken from `start`, or else from the working folder.
+    """
+    return Path(os.path.abspath(os.path.join(start, os.path.expanduser(path))))
 
 
 def display_path(path: Path) -> str:
