@@ -1,8 +1,8 @@
 """Searching a store: picking captures by their names, reading them, and testing them on a query.
 
 A search reads as little as its query allows. File names answer `--id` and `--since`. A capture's
-origin answers `--tag` and `--failed`, and the model's replies answer `--called`. Only `--text`
-needs the whole trace.
+origin answers `--tag` and `--failed`, and its list of tools answers `--called`, or else the model's
+replies do. Only `--text` needs the whole trace.
 """
 
 import re
@@ -19,20 +19,19 @@ from replay._captures import stores
 from replay._captures.stores import Store
 from replay._cassette import files
 from replay._cassette.cassette import Cassette, Origin, with_settings
-from replay._cassette.document import FORMAT, from_document, read_origin
+from replay._cassette.document import FORMAT, from_document, read_origin, read_tools_called
 from replay._cassette.validation import FormatError, NewerFormatError, expect
 from replay._errors import ReplayError, did_you_mean
-from replay._providers import registry
 from replay._settings import Settings
 from replay._text import plural
-from replay._trace.steps import Step, ToolCall, replies_of
-from replay._trace.text_calls import read_written
+from replay._trace.called_tools import calls_of as calls_of
+from replay._trace.called_tools import names_in_traffic
+from replay._trace.steps import Step, replies_of
 from replay._trace.timeline import last_input
 from replay._trace.trace import callers_of
 
 # Reading from an object store is mostly waiting. A batch bounds what is held in memory.
 _READERS = 16
-_LOCAL_CALL = b"tool:"
 _BATCH = 128
 
 # So many of the newest captures are read whole. That checks their every field, and tells which
@@ -202,22 +201,31 @@ class Search:
         return self._match(path, cassette.origin, [call.name for call in calls_of(steps)])
 
     def _skim(self, path: str, data: bytes) -> FoundCapture | None:
-        """Test a capture on all but `text`, without its world traffic or its trace."""
+        """Test a capture on all but `text`, without its trace."""
         document = msgpack.unpackb(data)
-        interactions = expect(document["interactions"], list)
-        model_lane = [stored for stored in interactions if stored["lane"] == "model"]
-        # A query that names a tool reads on, so that the tool counts as seen wherever it is.
-        may_stop = document["format"] <= FORMAT and not self._query.names_tools()
-        if may_stop and not self._query.fits_origin(read_origin(document["origin"])):
+        expect(document["interactions"], list)
+        if not 1 <= document["format"] <= FORMAT:
+            raise FormatError("its format is unknown.")
+        tools = None
+        # A query that names a tool reads every file's, so that it counts as seen wherever it is.
+        if self._query.names_tools():
+            tools = self._tools_in(document)
+            if not self._query.fits_tools(tools):
+                return None
+        origin = read_origin(document["origin"])
+        if not self._query.fits_origin(origin):
             return None
-        # A call of `replay.tool` is in the world lane, and only the trace tells if it counts.
-        if _LOCAL_CALL in data:
-            cassette = from_document(document)
-        else:
-            cassette = from_document(document | {"interactions": model_lane})
-        tools = tools_called(with_settings(cassette, self._settings))
+        if tools is None:
+            tools = self._tools_in(document)
+        return self._match(path, origin, tools)
+
+    def _tools_in(self, document: dict[str, Any]) -> list[str]:
+        tools = read_tools_called(document)
+        # The list was made with the output tools of its day, and today's may be more.
+        if tools is None or not set(self._settings.output_tools).isdisjoint(tools):
+            tools = tools_called(with_settings(from_document(document), self._settings))
         self._tools_seen.update(tools)
-        return self._match(path, cassette.origin, tools)
+        return tools
 
     def _match(self, path: str, origin: Origin, tools: Sequence[str]) -> FoundCapture | None:
         if self._conversation and not self._conversation.holds(path, origin):
@@ -280,42 +288,9 @@ def steps_of(cassette: Cassette, settings: Settings) -> list[Step]:
     return callers_of(with_settings(cassette, settings).trace)
 
 
-def calls_of(steps: Sequence[Step]) -> list[ToolCall]:
-    """Return the tool calls, hosted ones included. Parallel calls are sorted by name."""
-    return [
-        call
-        for step in steps
-        for call in (*step.hosted_calls, *sorted(step.calls, key=lambda call: call.name))
-    ]
-
-
 def tools_called(cassette: Cassette) -> list[str]:
-    """Return the names of `calls_of` the cassette's steps, from the replies alone if it can."""
-    names: list[str] = []
-    for interaction in cassette.interactions:
-        request = interaction.request
-        response = interaction.response
-        if request.is_tool_call:
-            return _tools_in_trace(cassette)
-        if interaction.lane != "model" or interaction.spare:
-            continue
-        if response is None or not 200 <= response.status < 300:
-            continue
-        provider = registry.provider_of(request)
-        if provider is None and not registry.is_model(request):
-            provider = registry.guess_provider(request)
-        if provider:
-            reply = provider.read_reply(response)
-            if read_written(reply.text or "").calls:
-                return _tools_in_trace(cassette)
-            names += [call.name for call in reply.hosted_calls]
-            called = (call.name for call in reply.calls)
-            names += sorted(name for name in called if name not in cassette.output_tools)
-    return names
-
-
-def _tools_in_trace(cassette: Cassette) -> list[str]:
-    return [call.name for call in calls_of(callers_of(cassette.trace))]
+    """Return the names of `calls_of` the cassette's steps, without making its trace."""
+    return names_in_traffic(cassette.interactions, cassette.output_tools)
 
 
 def offered_in(steps: Sequence[Step]) -> set[str]:

@@ -43,7 +43,16 @@ from replay._regex import Regex
 
 FORMAT = 2
 
-_ORDER = ("format", "revision", "summary", "origin", "output_tools", "interactions", "key_order")
+_ORDER = (
+    "format",
+    "revision",
+    "summary",
+    "tools_called",
+    "origin",
+    "output_tools",
+    "interactions",
+    "key_order",
+)
 _DOCUMENT_KEYS = frozenset(_ORDER)
 _INTERACTION_KEYS = frozenset(
     {"id", "lane", "spare", "aside", "branch", "after", "request", "response", "error", "timing"}
@@ -75,6 +84,7 @@ def from_document(document: Any) -> Cassette:
     _check_format(document)
     check_keys(document, _DOCUMENT_KEYS)
     strings(document.get("summary", []), "summary")
+    read_tools_called(document)
     orders = bodies.read_key_order(document.get("key_order", []))
     # While the keys are as we wrote them, a different order in a body is an edit and must count.
     was_sorted = list(document) != [key for key in _ORDER if key in document]
@@ -97,6 +107,13 @@ def read_origin(stored: dict[str, Any]) -> Origin:
         return Origin(**{name: _read_origin_field(stored, name) for name in stored})
     except FormatError as error:
         raise error.within("origin") from None
+
+
+def read_tools_called(document: dict[str, Any]) -> list[str] | None:
+    """Return the names of the calls in a capture's trace, if the document lists them."""
+    if "tools_called" not in document:
+        return None
+    return strings(document["tools_called"], "tools_called")
 
 
 class _Reader:

@@ -36,22 +36,29 @@ from replay._interaction.messages import (
     Request,
     Response,
 )
+from replay._trace.called_tools import names_in_trace
 from replay._trace.trace import summary
 
 # A smaller body is repeated, so that it can be read and edited where it is used.
 _SHARED_BYTES = 2048
 
 
-def to_document(cassette: Cassette) -> dict[str, Any]:
-    """Return the document that stores a cassette, or raise `FormatError` if it would not load."""
+def to_document(cassette: Cassette, *, list_tools: bool = False) -> dict[str, Any]:
+    """Return the document that stores a cassette, or raise `FormatError` if it would not load.
+
+    `list_tools` adds the names of the trace's calls, so that a search need not read the traffic.
+    """
     writer = _Writer(cassette.interactions)
     interactions = writer.interactions()
     document: dict[str, Any] = {
         "format": FORMAT,
         "revision": check_revision(cassette.revision),
         "summary": Column(summary(cassette.trace)),
-        "origin": _write_origin(cassette.origin),
     }
+    # Traffic without a step may be in a format that a later version reads.
+    if list_tools and cassette.trace.steps:
+        document["tools_called"] = names_in_trace(cassette.trace)
+    document["origin"] = _write_origin(cassette.origin)
     if cassette.output_tools:
         document["output_tools"] = list(cassette.output_tools)
     document["interactions"] = interactions

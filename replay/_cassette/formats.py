@@ -160,7 +160,9 @@ def _is_ours(document: Any) -> bool:
 def _dump_msgpack(cassette: Cassette) -> bytes:
     from replay._cassette.document_writer import to_document
 
-    return encodings.dump_msgpack(to_document(cassette))
+    # JSON has no such list, since an edit by hand would leave it behind.
+    is_capture = cassette.origin.source == "production"
+    return encodings.dump_msgpack(to_document(cassette, list_tools=is_capture))
 
 
 def _detect_msgpack(data: bytes) -> FileType:
