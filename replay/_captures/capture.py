@@ -1,7 +1,8 @@
 """A capture in memory: its traffic, its input and tags, and the recorder's counters.
 
 This code runs on the path of the service's requests, so it only copies and appends, within
-limits. Decoding, redaction and writing come later, in `writer.py`.
+limits. Decoding, redaction and writing come later, in `writer.py`. What it holds is a few objects
+for each exchange, so that neither the garbage collector nor freeing them pauses the service.
 """
 
 import dataclasses
@@ -19,7 +20,7 @@ from enum import Enum
 from typing import Any, Literal
 
 from replay._adapters import function_values
-from replay._engine.handler import RecordingTap
+from replay._captures.exchanges import Exchange, Packed
 from replay._errors import ReplayError
 from replay._interaction.messages import Failure, Headers, Request, Timing
 from replay._interaction.websocket import Message
@@ -29,6 +30,11 @@ _SECONDS_BETWEEN_WARNINGS = 60
 
 # The approximate size of a request's or a response's headers, in bytes.
 _OVERHEAD = 1024
+# A capture's exchanges are packed once this many have followed them. Most captures have fewer.
+_UNPACKED_EXCHANGES = 100
+# A body's small chunks are joined whenever they make up this many bytes, or this many chunks.
+_PIECE_BYTES = 2**14
+_LOOSE_CHUNKS = 500
 
 # The limits on what is copied of a capture's input and exception.
 _DEEPEST = 40
@@ -36,6 +42,7 @@ _MOST_VALUES = 20_000
 _MOST_BITS = 14_000  # Python refuses to write much more in decimal.
 _LONGEST_EXCEPTION = 100_000
 _BYTES_A_VALUE = 16
+_COLLECTIONS = (list, tuple, set, frozenset, deque)
 
 StatName = Literal[
     "written",
@@ -137,9 +144,10 @@ class Capture:
         self.started = time.time()
         self.clock_at_start = time.perf_counter()
         self.pid = os.getpid()
-        self.exchanges: list[BoundedTap] = []
+        self.exchanges: list[BoundedTap | Packed] = []
         self.size = _OVERHEAD + len(id)
         self.is_in_run = False
+        self.is_sealed = False
         self.gaps: dict[str, None] = {}  # Why the capture is cut short, as an ordered set.
         self._limit = limit
         self._is_full = False
@@ -149,7 +157,12 @@ class Capture:
         if not self.reserve_traffic(len(request.body) + _OVERHEAD):
             return None
         exchange = BoundedTap(request, self)
-        self.exchanges.append(exchange)
+        exchanges = self.exchanges
+        exchanges.append(exchange)
+        if (at := len(exchanges) - _UNPACKED_EXCHANGES) >= 0:
+            earlier = exchanges[at]
+            if isinstance(earlier, BoundedTap) and earlier.is_final:
+                exchanges[at] = earlier.pack()
         return exchange
 
     async def abegin(self, request: Request) -> "BoundedTap | None":
@@ -184,75 +197,146 @@ class Capture:
         self.size += size
         return True
 
-    def seal(self) -> list["BoundedTap"]:
-        """Detach and return the exchanges. Those still in progress record nothing more."""
-        exchanges = self.exchanges
+    def seal(self) -> None:
+        """Have the exchanges that are still in progress record nothing more."""
+        self.is_sealed = True
+
+    def discard(self) -> None:
+        """Seal the capture and free its traffic, though a response may keep its own tap alive."""
+        self.seal()
         self.exchanges = []
-        for exchange in exchanges:
-            exchange.capture = None
-        return exchanges
+        self.input = None
+
+    def count_unfinished(self) -> int:
+        """Count the exchanges that have not ended."""
+        return sum(isinstance(each, BoundedTap) and not each.is_over for each in self.exchanges)
+
+    def traffic(self) -> list[Packed]:
+        """Return the exchanges as they are now, but for any that did not fit."""
+        packed = []
+        for exchange in self.exchanges.copy():
+            if not isinstance(exchange, BoundedTap):
+                packed.append(exchange)
+            elif not exchange.is_lost:
+                packed.append(exchange.pack())
+        return packed
 
 
-class BoundedTap(RecordingTap):
-    """A tap that records one exchange for as long as its capture is unsealed and has room."""
+class _Body:
+    """A body in pieces, which are few however small its chunks. Another thread may read them."""
 
-    __slots__ = ("_exchanges", "_heard_at", "_sent_at", "capture", "is_lost", "is_over", "upload")
+    __slots__ = ("_loose_bytes", "_loose_from", "pieces")
+
+    def __init__(self) -> None:
+        self.pieces: list[bytes] = []
+        self._loose_from = 0
+        self._loose_bytes = 0
+
+    def add(self, chunk: bytes) -> None:
+        """Append a copy of the chunk, since a client may use its buffer again."""
+        pieces = self.pieces
+        pieces.append(bytes(chunk))
+        self._loose_bytes += len(chunk)
+        start = self._loose_from
+        if self._loose_bytes >= _PIECE_BYTES or len(pieces) - start >= _LOOSE_CHUNKS:
+            if len(chunk) < _PIECE_BYTES:
+                end = len(pieces)
+                pieces[start:end] = [b"".join(pieces[start:end])]
+            self._loose_from = len(pieces)
+            self._loose_bytes = 0
+
+
+class BoundedTap:
+    """A `Tap` that records one exchange for as long as its capture is unsealed and has room."""
+
+    __slots__ = (
+        "_body",
+        "_capture",
+        "_exchanges",
+        "_failure",
+        "_head",
+        "_heard_at",
+        "_request",
+        "_sent_at",
+        "_upload",
+        "is_lost",
+        "is_over",
+    )
 
     def __init__(self, request: Request, capture: Capture) -> None:
-        super().__init__(request, "world")
-        self.capture: Capture | None = capture
-        self.upload: list[bytes] = []
-        self._exchanges = len(capture.exchanges) + 1
         self.is_over = self.is_lost = False
+        self._request = request
+        self._capture = capture
+        self._upload = _Body()
+        self._head: tuple[int, Headers, str] | None = None
+        self._body = _Body()
+        self._failure: Failure | None = None
+        self._exchanges = len(capture.exchanges) + 1
         self._sent_at = time.perf_counter()
         # SDKs stop reading at a stream's closing event, so the last piece counts, and not `end`.
         self._heard_at = self._sent_at
 
-    def timing(self, clock_at_start: float) -> Timing:
-        """Return when the request was sent, and how long it took until the last that was heard."""
-        start = self._sent_at - clock_at_start
+    @property
+    def is_final(self) -> bool:
+        """Whether the exchange is whole, and can hear no more. A note may follow a socket's end."""
+        return self.is_over and not (self.is_lost or self._request.is_websocket)
+
+    def pack(self) -> Packed:
+        """Return what has passed so far."""
+        request = self._request
+        is_over = self.is_over  # Read first, so that it never claims a body that is not all here.
+        start = self._sent_at - self._capture.clock_at_start
         duration = self._heard_at - self._sent_at
-        return Timing(round(start * 1000), round(duration * 1000))
+        exchange = Exchange(
+            method=request.method,
+            url=request.url,
+            headers=request.headers,
+            upload=self._upload.pieces.copy() or [request.body],
+            head=self._head,
+            chunks=self._body.pieces.copy(),
+            failure=self._failure,
+            is_over=is_over,
+            timing=Timing(round(start * 1000), round(duration * 1000)),
+        )
+        return exchange.pack()
 
     def sent(self, chunk: bytes) -> None:
         if self._fits(len(chunk)):
-            self.upload.append(bytes(chunk))  # The client may use its buffer again.
+            self._upload.add(chunk)
 
     def head(self, status: int, headers: Headers, reason: str) -> None:
         if self._fits(_OVERHEAD):
-            super().head(status, headers, reason)
+            self._head = status, headers, reason
             self._heard_at = time.perf_counter()
 
     def chunk(self, data: bytes) -> None:
         if self._fits(len(data)):
             self._note_other_requests()
-            super().chunk(bytes(data))
+            self._body.add(data)
             self._heard_at = time.perf_counter()
 
     def end(self) -> None:
-        if self.capture:
-            super().end()
+        if not self._capture.is_sealed:
             self.is_over = True
 
     def fail(self, failure: Failure) -> None:
-        if self.capture:
-            super().fail(failure)
+        if not self._capture.is_sealed:
+            self._failure = failure
             self._heard_at = time.perf_counter()
             self.is_over = True
 
     def _note_other_requests(self) -> None:
         """Mark where in a WebSocket's messages the capture's other requests fall."""
-        capture = self.capture
-        if capture and self.request.is_websocket and self._head and self._head[0] == 101:
-            others = len(capture.exchanges) - self._exchanges
-            if others:
-                super().chunk(Message("meanwhile", str(others)).as_chunk())
+        if self._head and self._head[0] == 101 and self._request.is_websocket:
+            others = len(self._capture.exchanges) - self._exchanges
+            if others > 0:
+                self._body.add(Message("meanwhile", str(others)).as_chunk())
                 self._exchanges += others
 
     def _fits(self, size: int) -> bool:
-        if (capture := self.capture) is None:
+        if self._capture.is_sealed:
             return False
-        if not capture.reserve_traffic(size):
+        if not self._capture.reserve_traffic(size):
             self.is_over = self.is_lost = True
         return not self.is_lost
 
@@ -264,7 +348,8 @@ class TooLarge(Exception):
 class Snapshot:
     """A copy of any value as plain JSON data, made at a bounded cost.
 
-    An object with no such form becomes its class's name in angle brackets.
+    An object with no such form becomes its class's name in angle brackets. Bytes may be many, and
+    so stay as they are until `with_bytes_as_text`.
     """
 
     def __init__(self, original: Any) -> None:
@@ -277,6 +362,11 @@ class Snapshot:
         if self._count > _MOST_VALUES or depth > _DEEPEST:
             raise TooLarge
         cls = type(value)
+        if cls is str or cls is bytes:
+            self.size += len(value)
+            return value
+        if cls is dict:
+            return self._copy_fields(value, depth)
         if cls is int and value.bit_length() > _MOST_BITS:
             raise TooLarge
         if value is None or cls in (int, bool) or (cls is float and math.isfinite(value)):
@@ -286,13 +376,29 @@ class Snapshot:
         if isinstance(value, str):
             self.size += len(value)
             return str.__str__(value)
+        if cls is bytearray:
+            return self._copy(bytes(value), depth)
         if scalar := function_values.SCALARS.get(cls):
             return self._copy(scalar.write(value), depth)
-        if isinstance(value, list | tuple | set | frozenset | deque):
+        if isinstance(value, _COLLECTIONS):
             return [self._copy(item, depth + 1) for item in value]
         if (fields := _fields(value)) is None:
             return f"<{function_values.full_name(cls)}>"
+        return self._copy_fields(fields, depth)
+
+    def _copy_fields(self, fields: Mapping[Any, Any], depth: int) -> dict[str, Any]:
         return {str(key): self._copy(item, depth + 1) for key, item in fields.items()}
+
+
+def with_bytes_as_text(value: Any) -> Any:
+    """Finish a `Snapshot`'s value, by writing its bytes as JSON can hold them."""
+    if isinstance(value, bytes):
+        return function_values.SCALARS[bytes].write(value)
+    if isinstance(value, list):
+        return list(map(with_bytes_as_text, value))
+    if isinstance(value, dict):
+        return {key: with_bytes_as_text(item) for key, item in value.items()}
+    return value
 
 
 def _fields(value: Any) -> Mapping[Any, Any] | None:

@@ -45,8 +45,8 @@ class Recorder:
             reply = agent(message)
 
     A capture is kept if its id is in the sample, if `keep` says so, or if its block raised.
-    Secrets are removed and personal data is replaced before it is written, in a background
-    thread. Once made, a recorder never raises, alters a response or waits for the store: faults
+    Secrets are removed and personal data is replaced before it is written, in a helper
+    process. Once made, a recorder never raises, alters a response or waits for the store: faults
     are counted in `stats` and logged as warnings on the `replay` logger.
 
     The recorder reads no `pyproject.toml` and no `REPLAY_*` variable.
@@ -55,7 +55,7 @@ class Recorder:
         store: A folder, or a URL such as `s3://bucket/captures`, which needs the extra `stores`.
         sample: The share of ids to keep, from 0 to 1. Every process picks the same ids, so a
             conversation is kept whole.
-        keep: A function of the trace, called before redaction and in the background thread. A
+        keep: A function of the trace, called before redaction and in a background thread. A
             true result keeps a capture that is not in the sample.
         personal: More personal data to replace with stand-ins: regexes, and functions that
             return the values found in a text.
@@ -192,7 +192,7 @@ class Recorder:
         if not capture.is_in_run and self._saver.may_keep(capture):
             self._queue.add(capture)
         else:
-            capture.seal()
+            capture.discard()
             self._counters.add("skipped")
 
 

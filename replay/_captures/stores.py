@@ -20,8 +20,10 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from replay._captures.greenlets import in_a_real_thread
 from replay._cassette.files import write_atomically
 from replay._errors import ReplayError, missing_extra
 from replay._redaction.secrets import Redactor
@@ -160,7 +162,7 @@ class Folder:
             for folder in (self._root, os.path.dirname(target)):
                 with suppress(FileExistsError):  # A file in the way is reported below.
                     os.makedirs(folder, mode=0o700)
-        write_atomically(target, data, private=True, overwrite=False)
+        in_a_real_thread(partial(write_atomically, target, data, private=True, overwrite=False))
 
     def keys(self) -> list[bytes]:
         path = f"{_KEYS}/key"

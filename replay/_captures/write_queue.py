@@ -16,8 +16,11 @@ from weakref import WeakSet
 from replay._adapters import hooks
 from replay._captures import context
 from replay._captures.capture import Capture, Counters, error_location
+from replay._captures.helper_process import HELPER
 from replay._captures.writer import is_under_way
 from replay._engine.handler import live
+from replay._errors import ReplayError
+from replay._redaction.secrets import Redactor
 
 # In seconds. A response that outlasts its block is waited for while it keeps coming.
 _LONGEST_SILENCE = 10.0
@@ -38,6 +41,8 @@ class _Entry:
     size: int
     ended: float
     last_grew: float
+    # How many exchanges were unfinished when it was found to be under way, if it has not grown.
+    unfinished: int | None = None
 
 
 class WriteQueue:
@@ -77,7 +82,7 @@ class WriteQueue:
                 self._ready.append(_Entry(capture, number, size, now, now))
                 self._changed.notify_all()
                 return
-        capture.seal()
+        capture.discard()
         self._counters.add(
             "dropped",
             f"A capture was dropped: the queue is full at max_queue_bytes ({self._limit:,}). "
@@ -118,7 +123,8 @@ class WriteQueue:
         """Save captures as they come, setting aside those whose responses are still arriving."""
         waiting: list[_Entry] = []
         looked = 0.0
-        with live():  # The store's own requests belong to no run and no capture.
+        # The store's requests and the helper process belong to no run and no capture.
+        with live(), HELPER.in_use():
             while True:
                 with self._changed:
                     if not self._ready and not self._is_flushing(waiting):
@@ -143,8 +149,11 @@ class WriteQueue:
             if self._should_wait(entry, now):
                 return False
             self._save(entry.capture)
+        except ReplayError as error:
+            self._counters.add("failed", f"A capture was lost: {Redactor().text(str(error))}")
         except BaseException as error:  # Nothing may end the thread.
             self._counters.add("failed", f"A capture was lost to {error_location(error)}.")
+        entry.capture.discard()
         with self._changed:
             self._size -= entry.size
             del self._unsaved[entry.number]
@@ -157,13 +166,23 @@ class WriteQueue:
                 self._size += grown
                 entry.size += grown
                 entry.last_grew = now
+                entry.unfinished = None
         return (
             entry.number > self._flush_through
             and self._size <= self._limit
             and now - entry.last_grew < _LONGEST_SILENCE
             and now - entry.ended < _LONGEST_WAIT
-            and is_under_way(entry.capture)
+            and _is_still_under_way(entry, has_grown=bool(grown))
         )
+
+
+def _is_still_under_way(entry: _Entry, *, has_grown: bool) -> bool:
+    """Decide as `is_under_way` does, which sends all the traffic, but ask only once in a lull."""
+    unfinished = entry.capture.count_unfinished()
+    if unfinished and (has_grown or unfinished == entry.unfinished):
+        return True
+    entry.unfinished = unfinished
+    return is_under_way(entry.capture)
 
 
 @cache
@@ -186,6 +205,7 @@ def _flush_all() -> None:
     deadline = time.monotonic() + _AT_EXIT
     for queue in list(_queues):
         queue.finish(max(deadline - time.monotonic(), 0))
+    HELPER.stop()
 
 
 def _flushing(raise_signal: Callable[[int], None]) -> Callable[[int], None]:
@@ -204,4 +224,5 @@ def _reset_after_fork() -> None:
     for queue in _queues:
         queue._reset()
         queue._counters.reset()
+    HELPER.reset_after_fork()
     context.reset_after_fork()

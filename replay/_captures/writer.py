@@ -1,39 +1,33 @@
-"""The step from an ended capture to a file: sampling, decoding, redaction and writing.
+"""The step from an ended capture to a file in the store: sampling, `keep`, redaction and writing.
 
-All of it but `Saver.may_keep` runs in the write queue's thread, off the path of any request.
+All of it but `Saver.may_keep` runs in the write queue's thread, off the path of any request. That
+thread calls the user's functions and the store, and leaves the rest to the helper process.
 """
 
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from replay._captures import stores
-from replay._captures.capture import BoundedTap, Capture, Counters, error_location
+from replay._captures import capture_file, exchanges, personal_functions, stores
+from replay._captures.capture import Capture, Counters, error_location
+from replay._captures.capture_file import CaptureFile, Job
+from replay._captures.exchanges import Packed
+from replay._captures.helper_process import HELPER
+from replay._captures.personal_functions import Answers, Finder
 from replay._captures.stores import Store
-from replay._cassette import files
-from replay._cassette.cassette import Cassette, Origin, build_cassette
-from replay._engine.handler import decode_request
+from replay._cassette.cassette import Cassette
 from replay._errors import ReplayError
-from replay._interaction.json_body import MessageCache
 from replay._interaction.messages import Interaction
-from replay._matching import classify
-from replay._matching.normalize import Normalizer
-from replay._playback import takes
-from replay._providers import registry
-from replay._redaction.personal_fields import Personal, kind_of_given
+from replay._redaction.personal_fields import Personal
 from replay._redaction.secrets import Redactor
-from replay._redaction.stand_ins import StandIns
 from replay._settings import Settings
 from replay._trace.trace import Trace
 
-_NOT_STORED = ("telemetry", "download")
 _SECONDS_TO_TRUST_A_KEY = 60
 _KEY_BYTES = 32
 _CONVERSATIONS_REMEMBERED = 1000
-_VALUES_REMEMBERED = 100
 
 
 class Saver:
@@ -52,7 +46,8 @@ class Saver:
         self._settings = settings
         self._sample = sample
         self._keep = keep
-        self._personal = personal
+        self._patterns = [rule for rule in personal if not callable(rule)]
+        self._functions: list[Finder] = [rule for rule in personal if callable(rule)]
         self._counters = counters
         self._key = b""
         self._key_expires = 0.0
@@ -64,41 +59,57 @@ class Saver:
         return self._keep is not None or self._is_wanted(capture)
 
     def save(self, capture: Capture) -> None:
-        """Write the capture if it is to be kept, and count the outcome."""
-        interactions = _seal_and_decode(capture, self._settings)
-        if not (self._is_wanted(capture) or self._is_kept(interactions)):
+        """Write the capture if it is to be kept, and count that, or raise `ReplayError`."""
+        capture.seal()
+        traffic = capture.traffic()
+        if not (self._is_wanted(capture) or self._is_kept(traffic)):
             self._counters.add("skipped")
             return
-        try:
-            name, cassette = self.redact(capture, interactions)
-            self._store.write(name, files.dumps(cassette, name))
-        except ReplayError as error:
-            self._counters.add("failed", f"A capture was lost: {Redactor().text(str(error))}")
-            return
+        file = self._make_file(self._job(capture), traffic)
+        self._remember(capture.id, file.known)
+        self._store.write(file.name, file.data)
         self._counters.add("written")
-        if why := cassette.origin.cut_short:
-            self._counters.add("cut_short", f"{self._store.address(name)} is cut short: {why}.")
+        if why := file.cut_short:
+            address = self._store.address(file.name)
+            self._counters.add("cut_short", f"{address} is cut short: {why}.")
 
     def redact(self, capture: Capture, interactions: Sequence[Interaction]) -> tuple[str, Cassette]:
-        """Return a new file name for the capture, and its cassette as it may be stored."""
-        key = self._store_key()
-        stand_ins = self._stand_ins_for(capture, key)
-        redacted = _build_redacted(capture, interactions, self._settings, stand_ins, key)
-        self._remember(capture.id, stand_ins.known)
-        return redacted
+        """Return a new file name and the cassette to store, worked out in the caller's thread."""
+        job = self._job(capture)
+        name, cassette, known = capture_file.redact(job, interactions, self._functions)
+        self._remember(capture.id, known)
+        return name, cassette
 
-    def _stand_ins_for(self, capture: Capture, key: bytes) -> StandIns:
-        # A key for each conversation, so that nobody learns another's stand-ins from their own.
-        stand_ins = StandIns(self._personal, key=stores.digest(capture.id, key, b"stand-ins"))
-        stand_ins.add(self._known.get(capture.id, ()))
-        given = capture.personal
-        stand_ins.add(Personal(value, kind_of_given(name, value)) for name, value in given)
-        return stand_ins
+    def _job(self, capture: Capture) -> Job:
+        return Job(
+            id=capture.id,
+            started=datetime.fromtimestamp(capture.started, UTC).astimezone().isoformat(),
+            input=capture.input,
+            tags=capture.tags,
+            exception=capture.exception,
+            gaps=list(capture.gaps),
+            given=capture.personal,
+            known=self._known.get(capture.id, []),
+            patterns=self._patterns,
+            settings=self._settings,
+            key=self._store_key(),
+        )
+
+    def _make_file(self, job: Job, traffic: list[Packed]) -> CaptureFile:
+        """Have the helper process make the file, and answer for the `personal` functions."""
+        answers: list[Answers] = []
+        while True:
+            made = HELPER.call(
+                capture_file.make, job, traffic, answers if self._functions else None
+            )
+            if isinstance(made, CaptureFile):
+                return made
+            answers += [personal_functions.answer(self._functions, batch) for batch in made]
 
     def _remember(self, id: str, values: list[Personal]) -> None:
         self._known.pop(id, None)
         if values:
-            self._known[id] = values[:_VALUES_REMEMBERED]
+            self._known[id] = values
         if len(self._known) > _CONVERSATIONS_REMEMBERED:
             del self._known[next(iter(self._known))]
 
@@ -112,9 +123,10 @@ class Saver:
         draw = int.from_bytes(stores.digest(capture.id, b"", b"sample")[:6])
         return draw < self._sample * 2**48
 
-    def _is_kept(self, interactions: list[Interaction]) -> bool:
-        """Ask the user's `keep` function."""
+    def _is_kept(self, traffic: list[Packed]) -> bool:
+        """Ask the user's `keep` function, which needs the trace in this process."""
         assert self._keep is not None
+        interactions, _ = exchanges.decode(traffic, self._settings)
         trace = Trace(
             interactions, output_tools=self._settings.output_tools, redact=Redactor().text
         )
@@ -141,101 +153,6 @@ class Saver:
 
 def is_under_way(capture: Capture) -> bool:
     """Return whether a response to a request made inside the block may still be arriving."""
-    try:
-        exchanges = list(capture.exchanges)
-        return any(
-            not exchange.is_over and _is_incomplete(exchange.interaction(), exchanges[number:])
-            for number, exchange in enumerate(exchanges, 1)
-        )
-    except ReplayError:  # Saving the capture will note this as a gap.
+    if not capture.count_unfinished():
         return False
-
-
-def _is_incomplete(unfinished: Interaction, later: Sequence[BoundedTap]) -> bool:
-    """Return whether an exchange that has not ended lacks something that a replay needs."""
-    request = unfinished.request
-    response = unfinished.response
-    if classify.background_kind(request):
-        return False
-    if response is None:
-        return True
-    # An SDK that tries again closes the error's response unread, and does so in a replay too.
-    address = (request.method, request.url)
-    if response.status >= 400 and any((e.request.method, e.request.url) == address for e in later):
-        return False
-    # SDKs stop reading at a stream's closing event.
-    provider = registry.provider_of(request) or registry.guess_provider(request)
-    is_stream = response.media_type != "application/json"
-    return not (provider and is_stream and provider.read_reply(response).finished)
-
-
-def _seal_and_decode(capture: Capture, settings: Settings) -> list[Interaction]:
-    """Seal the capture and return its interactions, noting in its gaps what is missing."""
-    normalizer = Normalizer(settings)
-    cache = MessageCache()
-    found = []
-    exchanges = capture.seal()
-    for number, exchange in enumerate(exchanges, 1):
-        if exchange.is_lost:
-            continue
-        try:
-            interaction = _decode(exchange, normalizer, cache)
-        except ReplayError:
-            capture.gaps["a compressed body was too large to unpack"] = None
-            continue
-        request = interaction.request
-        if interaction.lane == "world" and classify.background_kind(request) in _NOT_STORED:
-            continue
-        if not exchange.is_over and request.is_function_call:
-            capture.gaps["a call of a frozen function has no result"] = None
-        elif not exchange.is_over and _is_incomplete(interaction, exchanges[number:]):
-            capture.gaps["a response was not read to its end"] = None
-        found.append(replace(interaction, timing=exchange.timing(capture.clock_at_start)))
-    return takes.assemble(found, ())
-
-
-def _decode(exchange: BoundedTap, normalizer: Normalizer, cache: MessageCache) -> Interaction:
-    request = exchange.request
-    if exchange.upload:
-        request = replace(request, content=b"".join(exchange.upload))
-    request, lane = normalizer.classify(decode_request(request), cache)
-    return replace(exchange.interaction(), request=request, lane=lane)
-
-
-def _build_redacted(
-    capture: Capture,
-    interactions: Sequence[Interaction],
-    settings: Settings,
-    stand_ins: StandIns,
-    key: bytes,
-) -> tuple[str, Cassette]:
-    """Return the capture's file name, and its cassette without secrets or personal data."""
-    metadata = {"input": capture.input, "tags": capture.tags, "exception": capture.exception}
-    redactor = Redactor(settings.redact, settings.redact_text, settings.not_secret)
-    # A secret that is named in one place may stand unnamed in another.
-    redactor.value(metadata)
-    cassette = build_cassette(interactions, settings, redactor)
-
-    # Each value is wrapped in a list, since a pattern could take a bare `null` or `true` for text.
-    metadata = {name: redactor.value([value])[0] for name, value in metadata.items()}
-    metadata["id"] = redactor.text(capture.id)
-    interactions, metadata = stand_ins.capture(cassette.interactions, metadata)
-
-    id = metadata["id"]
-    mark = stores.mark(capture.id)
-    if id != capture.id:
-        mark = stores.mark(capture.id, key)
-        id = f"{id}~{mark}"
-    started = datetime.fromtimestamp(capture.started, UTC).astimezone()
-    origin = Origin(
-        source="production",
-        recorded_at=started,
-        id=id,
-        input=metadata["input"],
-        tags={name: str(value) for name, value in metadata["tags"].items()},
-        exception=metadata["exception"],
-        cut_short="; ".join(capture.gaps.copy()) or None,
-        stand_ins=dict(stand_ins.kinds),
-    )
-    cassette = replace(cassette, interactions=interactions, origin=origin)
-    return stores.capture_name(started, mark), cassette
+    return HELPER.call(exchanges.lacks_a_response, capture.traffic())

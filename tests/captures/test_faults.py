@@ -105,10 +105,11 @@ def test_an_oversized_capture_keeps_its_beginning_and_says_so(server, get, caplo
     assert ".msgpack is cut short: it reached max_capture_bytes" in caplog.text
 
 
-def test_a_body_that_unpacks_to_too_much(recorder, server, get, monkeypatch):
-    monkeypatch.setattr(bodies, "MAX_DECODED_BYTES", 1000)
-    server.respond = lambda _: Reply(gzip.compress(bytes(5000)), 200, {"Content-Encoding": "gzip"})
-    converse(recorder, get)
+def test_a_body_that_unpacks_to_too_much(recorder, server):
+    members = gzip.compress(bytes(2**20)) * (bodies.MAX_DECODED_BYTES // 2**20 + 1)
+    server.respond = lambda _: Reply(members, 200, {"Content-Encoding": "gzip"})
+    with recorder.capture("one"), httpx.stream("GET", server.url, verify=False) as response:
+        assert b"".join(response.iter_raw()) == members
     assert captures(recorder)[0].origin.cut_short == "a compressed body was too large to unpack"
 
 
