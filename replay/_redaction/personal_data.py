@@ -11,8 +11,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from replay._errors import ReplayError
-from replay._redaction.scanner import MARKER, Span
-from replay._redaction.secrets import compile_pattern
+from replay._redaction.scanner import LETTERS_AND_DIGITS, MARKER, Span, compile_pattern
 from replay._regex import Regex
 
 # An item of the recorder's `personal`: a regex, or a function that lists the values in a text.
@@ -175,7 +174,6 @@ _PHONE_LENGTHS = {
 _LONGEST_PHONE = 15
 
 
-_WORD = Regex(r"[^\W_]++")
 # In the source of a user's regex, the capitals before the first class: the CUS- of CUS-\d+.
 _LITERAL_PREFIX = Regex(r"(?:\\b|\^)?([A-Z]{1,8}[_-]?)(?=\\d|\[)")
 
@@ -187,7 +185,7 @@ def stand_in_pattern(stand_in: str, kind: str) -> str:
     if kind in _WILDCARD_SOURCES:
         return f"(?:{_WILDCARD_SOURCES[kind]})"
     if kind in ("name", "address", "date"):  # As many words, each of any length.
-        return _ANY_WORD.join(map(re.escape, _WORD.compiled.split(stand_in)))
+        return _ANY_WORD.join(map(re.escape, LETTERS_AND_DIGITS.compiled.split(stand_in)))
     return "".join(map(_character_class, stand_in))
 
 
@@ -347,7 +345,7 @@ class CustomFinder:
         """Find what the patterns match, and the values seen before. The spans may overlap."""
         for start, end in self._matches(text):
             value = text[start:end]
-            if first_word := _WORD.compiled.search(value):
+            if first_word := LETTERS_AND_DIGITS.compiled.search(value):
                 self._remember(value, first_word)
                 yield start, end
         if self._seen:
@@ -362,7 +360,7 @@ class CustomFinder:
             layouts.add((first_word.start(), len(value)))
 
     def _find_seen(self, text: str) -> Iterator[Span]:
-        for word in _WORD.compiled.finditer(text):
+        for word in LETTERS_AND_DIGITS.compiled.finditer(text):
             for offset, length in self._by_first_word.get(word[0].lower(), ()):
                 start = word.start() - offset
                 end = start + length

@@ -12,8 +12,7 @@ from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
 from replay._redaction.ordinary_words import is_ordinary, is_used_as_name
-from replay._redaction.placeholders import PLACEHOLDER
-from replay._redaction.scanner import MARKER
+from replay._redaction.placeholders import ANY_MARKER
 from replay._regex import Regex
 
 _T = TypeVar("_T")
@@ -30,8 +29,6 @@ WORD = Regex(
 )
 # Folding takes a Hangul syllable apart, into letters that start at U+1100.
 _UNSPACED_START = Regex(f"[{_UNSPACED}\u1100-\u11ff]")
-# What stands in a secret's or a bound value's place, and must stay whole.
-_PLACEHOLDER = Regex(f"{PLACEHOLDER.source}|{MARKER}")
 _ACCENT = Regex("[\u0300-\u036f]")
 _GAP = Regex(r"[._+/,'\u2019-]?|,?[\s+]{1,4}")
 _FRACTION_POINT = Regex(r"[0-9]\.[0-9]")
@@ -158,7 +155,7 @@ def in_case_of(spelled: str, text: str) -> str:
 
 def without_placeholders(text: str) -> str:
     """Blank out the placeholders with NUL characters, so that offsets stay the same."""
-    return _PLACEHOLDER.compiled.sub(lambda match: "\0" * len(match[0]), text)
+    return ANY_MARKER.compiled.sub(lambda match: "\0" * len(match[0]), text)
 
 
 def _without_base64(text: str) -> str:

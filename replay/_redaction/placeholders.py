@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from urllib.parse import quote, quote_plus
 
 from replay._redaction.scanner import (
+    LETTERS_AND_DIGITS,
     MARKER,
     Edit,
     ScanPosition,
@@ -39,9 +40,10 @@ SPELLINGS: dict[str, Callable[[str], str]] = {
 _SPELLING = f"(?:-(?:{'|'.join(filter(None, SPELLINGS))}))?__"
 SECRET = Regex(rf"{MARKER}(?:[0-9]{{1,6}}t)?[0-9]{{1,9}}w?{_SPELLING}")
 PLACEHOLDER = Regex(f"{SECRET.source}|{BOUND}{NAME}{_SPELLING}")
+# What stands in a secret's or a bound value's place, and must stay whole.
+ANY_MARKER = Regex(f"{PLACEHOLDER.source}|{MARKER}")
 
 _IN_BYTES = Regex(f"__(?:REDACTED__[0-9]|{BOUND[2:]})".encode())
-_WORD = Regex(r"[^\W_]++")
 # These touch a value without being a part of its word, as the flag does in -I/usr/include.
 _COLOUR_CODE = Regex(r"\x1b\[[0-9;]{0,40}+[mK]")
 _FLAG_AT_END = Regex(r"(?<![\w-])-[A-Za-z]\Z")
@@ -102,7 +104,7 @@ class ExactTexts:
 
     def add(self, exact: str) -> None:
         """Remember a text, unless it has no letter or digit."""
-        words = list(_WORD.compiled.finditer(exact))
+        words = list(LETTERS_AND_DIGITS.compiled.finditer(exact))
         if exact in self._exact or not words:
             return
         self._exact.add(exact)
@@ -120,14 +122,14 @@ class ExactTexts:
                 return False
         if has_escapes(text) or "\x1b" in text:
             return True
-        return not self._by_word.keys().isdisjoint(_WORD.compiled.findall(text))
+        return not self._by_word.keys().isdisjoint(LETTERS_AND_DIGITS.compiled.findall(text))
 
     def find(self, text: str) -> Iterator[tuple[int, int]]:
         """Yield the span of each remembered text in `text`. Spans may overlap."""
         if not self._exact:
             return
         apart = _COLOUR_CODE.compiled.sub(lambda code: " " * len(code[0]), text)
-        for word in _WORD.compiled.finditer(apart):
+        for word in LETTERS_AND_DIGITS.compiled.finditer(apart):
             for exact, offset in self._by_word.get(word[0], ()):
                 start = word.start() - offset
                 end = start + len(exact)

@@ -28,6 +28,7 @@ from bisect import bisect_left
 from collections.abc import Container, Iterable, Iterator
 from typing import Literal, NamedTuple, Protocol
 
+from replay._errors import ReplayError
 from replay._regex import Regex as Regex
 
 # Safe in a URL, a header, a cookie and a JSON string, and unlikely to be in anyone's prompt.
@@ -36,6 +37,7 @@ MARKER = "__REDACTED__"
 # The regex sources of JSON's string and number literals.
 JSON_STRING = r'"(?:[^"\\]++|\\.)*+"'
 NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?"
+LETTERS_AND_DIGITS = Regex(r"[^\W_]++")
 
 # Where a named value stands. Some names, such as `sig`, are secret in a URL but not in a body.
 ScanPosition = Literal["header", "query", "field"]
@@ -189,6 +191,14 @@ def apply(text: str, edits: Iterable[Edit]) -> str:
         at = edit.end
     edited = "".join(pieces) + text[at:]
     return text if edited == text else edited
+
+
+def compile_pattern(pattern: str | re.Pattern[str], setting: str) -> re.Pattern[str]:
+    """Compile a user's regex, or raise a `ReplayError` that names the setting."""
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise ReplayError(f"A pattern in `{setting}` is not a valid regex: {error}.") from None
 
 
 def may_hide_words(text: str) -> bool:

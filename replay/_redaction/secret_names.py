@@ -9,61 +9,57 @@ from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
 
+from replay._redaction.ordinary_words import word_set
 from replay._redaction.scanner import ScanPosition
 from replay._redaction.secret_syntax import COMMAND_HINTS
 from replay._regex import Regex
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 # Last words that say which copy or encoding of a value this is.
-_QUALIFIERS = _words(
+_QUALIFIERS = word_set(
     "confirmation confirm confirmed conf again repeat repeated retype verify verification check "
     "new old current value val text string str plain plaintext raw hash digest base b hex data "
     "prod production dev staging test live"
 )
 # Words after a secret's name that make it the name of a fact about the secret.
-_ATTRIBUTES = _words(
+_ATTRIBUTES = word_set(
     "id ids uid uuid name names arn ref url uri path file dir type kind format version by at "
     "prefix suffix last hint fingerprint thumbprint policy algorithm algo method scheme encoding "
     "address mint contract owner user username label field header env var selector request "
     "ticket"
 )
 # First words that make a name a question or an action: is_secret, forgot_password.
-_VERBS = _words(
+_VERBS = word_set(
     "is has no requires require need needs use uses using show hide forgot change reset enable "
     "allow can should remember generate"
 )
 # The word before "token" where it is a cursor, an idempotency key or a piece of a model's text.
-_HARMLESS_BEFORE_TOKEN = _words(
+_HARMLESS_BEFORE_TOKEN = word_set(
     "page paging pagination next prev previous forward backward continuation continue cursor "
     "scroll skip sync delta change resume resumption marker start starting end idempotency "
     "idempotence idempotent request creation progress max min num per first last stop bos eos "
     "pad unk sep cls mask total prompt completion input output"
 )
 # The word before "token" where it is a coin.
-_COIN_BEFORE_TOKEN = _words("to from buy sell base quote source target src dst native reward")
+_COIN_BEFORE_TOKEN = word_set("to from buy sell base quote source target src dst native reward")
 # The word before "token" or "secret" where it is a credential.
-_PLAIN_BEFORE_TOKEN = _words(
+_PLAIN_BEFORE_TOKEN = word_set(
     "access refresh auth authentication authorization oauth api id identity session bearer csrf "
     "xsrf security private secret client consumer app bot admin webhook signing shared jwt hmac "
     "otp totp key token cookie"
 )
 # The word before "key" where it is a credential, where it may be one, and where it is none.
-_PLAIN_BEFORE_KEY = _words(
+_PLAIN_BEFORE_KEY = word_set(
     "api secret access private subscription auth signing encryption master license admin "
     "consumer functions"
 )
-_DOUBTFUL_BEFORE_KEY = _words("account app application client service session shared")
-_HARMLESS_BEFORE_KEY = _words(
+_DOUBTFUL_BEFORE_KEY = word_set("account app application client service session shared")
+_HARMLESS_BEFORE_KEY = word_set(
     "idempotency idempotence websocket partition cache surrogate routing public pub publishable "
     "row sort range hash foreign object s storage file dedup dedupe deduplication lookup site "
     "host next start last page cursor group item record entity thread message trace"
 )
 # The word before "pass" where it is short for "password".
-_PLAIN_BEFORE_PASS = _words(
+_PLAIN_BEFORE_PASS = word_set(
     "db database user admin root smtp mail email ftp ssh become sudo auth login new old "
     "confirm key store redis mysql pg ldap bind wifi http basic default"
 )
@@ -77,19 +73,19 @@ _PLAIN_ENDINGS = (
     *("recoveryphrase", "recoverycodes", "backupcodes", "passwort", "kennwort", "wachtwoord"),
     *("contraseña", "contrasena", "motdepasse"),
 )
-_PLAIN_LAST_WORDS = _words("pwd pw psw pswd psk senha")
+_PLAIN_LAST_WORDS = word_set("pwd pw psw pswd psk senha")
 _DOUBTFUL_ENDINGS = (
     *("token", "secret", "secrets", "credential", "credentials", "creds", "apikeys", "jwt"),
     *("cookies", "bearer", "totp"),
 )
-_COOKIE_HEADERS = _words("cookie setcookie setcookie2 proxyauthorization")
+_COOKIE_HEADERS = word_set("cookie setcookie setcookie2 proxyauthorization")
 # The last word of the name of a header or a query parameter.
-_PLAIN_IN_HEADER = _words(
+_PLAIN_IN_HEADER = word_set(
     "auth authentication authorization credential jwt signature sig hmac token secret key pass"
 )
-_PLAIN_IN_QUERY = _words("authorization credential jwt sig hmac jsessionid phpsessid")
-_DOUBTFUL_IN_QUERY = _words("auth authentication signature")
-_GENERATED_IN_QUERY = _words("appid sessionid ticket")
+_PLAIN_IN_QUERY = word_set("authorization credential jwt sig hmac jsessionid phpsessid")
+_DOUBTFUL_IN_QUERY = word_set("auth authentication signature")
+_GENERATED_IN_QUERY = word_set("appid sessionid ticket")
 _AUTHENTICATING = ("auth", "cookie", "api_key", "apikey", "subscription_key", "_token")
 
 # For the cheap look, in lower case. A text that holds one of these is read closely.

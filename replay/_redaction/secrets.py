@@ -12,19 +12,25 @@
 
 import binascii
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from replay._errors import ReplayError
 from replay._interaction.messages import Interaction, Request, Response
 from replay._providers import registry
 from replay._redaction.clean_cache import CleanCache
 from replay._redaction.key_patterns import find_known_keys, may_hold_known_key
-from replay._redaction.placeholders import PLACEHOLDER
+from replay._redaction.placeholders import ANY_MARKER
 from replay._redaction.rewriter import Place, Rewriter
-from replay._redaction.scanner import MARKER, Edit, ScanPosition, Span, may_hide_words, merged
+from replay._redaction.scanner import (
+    MARKER,
+    Edit,
+    ScanPosition,
+    Span,
+    compile_pattern,
+    may_hide_words,
+    merged,
+)
 from replay._redaction.secret_fields import FreeTextSecrets, SecretFields
 from replay._redaction.secret_names import Secrecy, SecretNames
 from replay._redaction.secret_variables import Found, SecretTable
@@ -46,7 +52,6 @@ _ESCAPE = Regex(r"%(?:25)*[0-9A-Fa-f]{2}|\\(?:u[0-9A-Fa-f]{4}|[bfnrt])")
 # What stands before a value: its name (group 2), which a URL opens with group 1.
 _NAME_BEFORE = Regex(r"""([?&]?)([\w.-]++)[\\"'\s]*+[:=>][\\"'\s]*+\Z""")
 _LONGEST_NAME = 60
-_ANY_MARKER = Regex(f"{PLACEHOLDER.source}|{MARKER}")
 
 
 class Redactor:
@@ -129,14 +134,6 @@ def find_credentials(interactions: Sequence[Interaction], redactor: Redactor) ->
         if new is not old
         for place in dict.fromkeys(_changed_places(old, new))
     ]
-
-
-def compile_pattern(pattern: str | re.Pattern[str], setting: str) -> re.Pattern[str]:
-    """Compile a user's regex, or raise a `ReplayError` that names the setting."""
-    try:
-        return re.compile(pattern)
-    except re.error as error:
-        raise ReplayError(f"A pattern in `{setting}` is not a valid regex: {error}.") from None
 
 
 class CredentialRules:
@@ -400,13 +397,13 @@ def _is_replaced(text: str, edit: Edit) -> bool:
     """Whether an edit lies within a marker or a placeholder, or has only quotes around one."""
     if _marker_around(text, edit.start + 1)[1] >= max(edit.end, edit.start + 2):
         return True
-    return bool(_ANY_MARKER.compiled.fullmatch(text[edit.start : edit.end].strip("\"'")))
+    return bool(ANY_MARKER.compiled.fullmatch(text[edit.start : edit.end].strip("\"'")))
 
 
 def _marker_around(text: str, at: int) -> Span:
     """The span of the marker that the offset `at` cuts, or else the empty span at `at`."""
     window = max(at - _LONGEST_NAME, 0), at + _LONGEST_NAME
-    for marker in _ANY_MARKER.compiled.finditer(text, *window):
+    for marker in ANY_MARKER.compiled.finditer(text, *window):
         if marker.start() < at < marker.end():
             return marker.span()
     return at, at
