@@ -3,7 +3,8 @@
 import json
 from dataclasses import replace
 
-from replay._cassette.cassette import Cassette, view_of
+from replay._cassette.cassette import Cassette
+from replay._cassette.view import view_of
 from replay._diff import compare
 from replay._interaction.json_body import Json
 from replay._interaction.messages import Interaction, Request, Response
