@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
 from replay._errors import ReplayError, did_you_mean
 from replay._interaction import jsonpath
@@ -26,7 +26,10 @@ Texts = Collection[str]
 Regexes = Collection[str | re.Pattern[str]]
 
 _PREFIX = "REPLAY_"
-_TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_TRUTH = {
+    **dict.fromkeys(["1", "true", "yes", "on"], True),
+    **dict.fromkeys(["0", "false", "no", "off"], False),
+}
 _VCR_MODES = {"once": "new", "new_episodes": "changed", "rewrite": "all"}
 # A nearer setting takes the place of a farther one, but none may undo redaction.
 _ADDED_UP = ("redact", "redact_text")
@@ -125,7 +128,8 @@ def _one_of(*choices: str) -> Callable[[Any], str]:
         if isinstance(value, str) and word in choices:
             return word
         hint = did_you_mean(word, choices)
-        if _VCR_MODES.get(word) in choices:
+        word = word.replace("-", "_")
+        if "new" in choices and word in _VCR_MODES:
             hint = f" For vcrpy's {word!r}, use {_VCR_MODES[word]!r}."
         raise ValueError(f"must be one of {', '.join(map(repr, choices))}, not {value!r}.{hint}")
 
@@ -257,19 +261,28 @@ class Config:
     pinned: bool = False
 
 
+class Project(NamedTuple):
+    """A project's folder, and the settings in its `pyproject.toml`."""
+
+    root: Path
+    settings: Mapping[str, Any]
+
+
 def resolve_config(
     arguments: Mapping[str, Any] | None = None,
     where: str = "",
     start: Path | None = None,
     flags: Mapping[str, Any] | None = None,
+    project: Project | None = None,
 ) -> Config:
     """Gather the settings from all four sources.
 
-    `where` names the caller in errors. `pyproject.toml` is sought from `start` upwards.
+    `where` names the caller in errors. `pyproject.toml` is sought from `start` upwards, unless
+    the caller has read it already, as `project`.
     """
     given = validate_settings(arguments or {}, where)
-    root, project = _project(start or Path.cwd())
-    layers = (project, given, _environment(), flags or {})
+    root, in_file = project or read_project(start or Path.cwd())
+    layers = (in_file, given, _environment(), flags or {})
     merged = {name: value for layer in layers for name, value in layer.items()}
     for name in _ADDED_UP:
         merged[name] = tuple(item for layer in layers for item in layer.get(name, ()))
@@ -278,21 +291,22 @@ def resolve_config(
     return Config(Settings(**merged), root, pinned)
 
 
-def _project(start: Path) -> tuple[Path, Mapping[str, Any]]:
+def read_project(start: Path) -> Project:
+    """Read the nearest `pyproject.toml` from `start` upwards."""
     for folder in (start, *start.parents):
         file = os.path.join(folder, "pyproject.toml")
         try:
             with open(file, "rb") as stream:
-                return folder, _read_project(file, stream.read())
+                return Project(folder, _parse_project(file, stream.read()))
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError as error:
             raise ReplayError(f"{file} cannot be read: {error.strerror}.") from None
-    return start, {}
+    return Project(start, {})
 
 
 @lru_cache(maxsize=8)
-def _read_project(file: str, data: bytes) -> Mapping[str, Any]:
+def _parse_project(file: str, data: bytes) -> Mapping[str, Any]:
     import tomllib
 
     try:

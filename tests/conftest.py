@@ -91,7 +91,7 @@ def shop():
 @pytest.fixture(scope="session")
 def everything_imported():
     """pytester forgets the modules that its runs import, but their hooks would stay."""
-    for name in ("httpx", "httpx2", "time_machine"):
+    for name in ("httpcore", "httpx", "httpx2", "time_machine"):
         importlib.import_module(name)
     for module in pkgutil.walk_packages(replay.__path__, "replay."):
         if not module.name.endswith("__main__"):

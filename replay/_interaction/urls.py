@@ -107,6 +107,9 @@ class Hosts:
         return f"{url.scheme}://{host}"
 
 
+_METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
+
+
 class UrlPattern:
     """A URL in which `{name}` stands for one segment of the path and `*` for anything.
 
@@ -119,8 +122,8 @@ class UrlPattern:
         self._hosts = hosts or Hosts()
         method, _, rest = pattern.partition(" ")
         self._method = ""
-        if method.isupper() and rest:
-            self._method = method
+        if rest and (method.isupper() or method.upper() in _METHODS):
+            self._method = method.upper()
             pattern = rest
         pattern, _, query = pattern.partition("?")
         self._query = {

@@ -98,8 +98,8 @@ def response(
 
 def failure(error: str | BaseException | type[BaseException]) -> Failure:
     """Convert a stub's `error`, which is a name or any client's exception, to a `Failure`."""
-    if isinstance(error, str) and error in _ERRORS:
-        return _ERRORS[error]
+    if isinstance(error, str) and (word := error.strip().lower()) in _ERRORS:
+        return _ERRORS[word]
     if not isinstance(error, str):
         cls = error if isinstance(error, type) else type(error)
         names = " ".join(base.__name__ for base in cls.__mro__)
