@@ -13,6 +13,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from replay._cassette.cassette import Cassette
+from replay._engine.cancellation import LiveTraffic, Patience, tick, wait_to_be_cancelled
 from replay._engine.handler import Answer, RecordingTap, Tap, decode_request
 from replay._engine.network_policy import NetworkPolicy, NetworkUse, dummy_key_error
 from replay._errors import Mismatch, ReplayError
@@ -119,6 +120,13 @@ class _Slow(NamedTuple):
     answer: Callable[[], Answer]
 
 
+class _Held(NamedTuple):
+    """The answer that won a race, and the index of the next recording, which lost it."""
+
+    answer: Answer
+    loser: int
+
+
 class _ThreadMismatch(Mismatch, Exception):
     """A miss in a bare thread, whose owner may wait for ever if a `BaseException` ends it."""
 
@@ -172,6 +180,8 @@ class Engine:
         self._hint = hint
         self._sockets: Sockets | None = None
         self._log: list[_Entry] = []
+        self._live = LiveTraffic()
+        self._losers = self._player.recordings.losers()
         self._sent_meanwhile: list[Interaction] = []
         self._problems: list[BaseException] = []
         self._trace_uses: set[Use] = set()
@@ -199,11 +209,18 @@ class Engine:
 
         return MissExplainer(self._player, self._hint, self.redactor)
 
-    def begin(self, request: Request) -> Answer | Tap | None:
-        """Answer a request, or let it go live. Raise `Mismatch` if it may do neither."""
+    def begin(self, request: Request, *, can_cancel: bool = False) -> Answer | Tap | None:
+        """Answer a request, or let it go live. Raise `Mismatch` if it may do neither.
+
+        A caller that `can_cancel` may get an answer with `on_tick`, and no response or error.
+        """
         outcome = self._decide(request)
         if isinstance(outcome, _Slow):
-            return outcome.answer()
+            outcome = outcome.answer()
+        elif isinstance(outcome, _Held):
+            outcome = outcome.answer
+        if isinstance(outcome, Answer) and outcome.on_tick and not can_cancel:
+            return self._answer_without_waiting(request, outcome)
         if not isinstance(outcome, UseStub):
             return outcome
         try:
@@ -219,7 +236,12 @@ class Engine:
         if isinstance(outcome, _Slow):
             from anyio.to_thread import run_sync
 
-            return await run_sync(outcome.answer)
+            outcome = await run_sync(outcome.answer)
+        elif isinstance(outcome, _Held):
+            await self._wait_until_played(outcome.loser)
+            outcome = outcome.answer
+        if isinstance(outcome, Answer) and outcome.on_tick and outcome.response is None:
+            await wait_to_be_cancelled(outcome.on_tick)
         if not isinstance(outcome, UseStub):
             return outcome
         try:
@@ -277,9 +299,10 @@ class Engine:
             self._learn_secrets()
             return self.redactor.text(text)
 
-    def close(self) -> None:
-        """End the run. Later requests are refused."""
+    def close(self, error: BaseException | None = None) -> None:
+        """End the run, which `error` did if there is one. Later requests are refused."""
         self._settle()
+        self._live.close(error)
         self._is_closed = True
 
     def problem(self, *, finished: bool) -> BaseException | None:
@@ -349,7 +372,7 @@ class Engine:
         asides = sum(each.aside for each in interactions)
         return asides, sorted(self.redact(f"{call.url} {call.text}") for call in calls)
 
-    def _decide(self, request: Request) -> Answer | Tap | UseStub | _Slow | None:
+    def _decide(self, request: Request) -> Answer | Tap | UseStub | _Slow | _Held | None:
         """Carry out the player's decision, except for a stub's handler, which runs unlocked."""
         with self._lock:
             if request.is_tool_call:
@@ -370,11 +393,13 @@ class Engine:
                 case GoLive(decoded, lane) if request.is_websocket:
                     self._admit_live(request)
                     socket_tap = self._open_sockets().record(decoded, lane)
+                    socket_tap.live = self._live.add(decoded)
                     self._note(socket_tap)
                     return socket_tap
                 case GoLive(decoded, lane, send_instead):
                     self._admit_live(request)
                     tap = RecordingTap(decoded, lane)
+                    tap.live = self._live.add(decoded)
                     self._note(tap)
                     if send_instead:
                         return _Slow(partial(self._resend, send_instead, tap))
@@ -395,7 +420,7 @@ class Engine:
                     asked = sum(earlier.lane == "model" for earlier in self._interactions())
                     raise self.refuse(self._explainer.explain(miss, asked + 1))
 
-    def _replay(self, replay: Replay) -> Answer | _Slow:
+    def _replay(self, replay: Replay) -> Answer | _Slow | _Held:
         if replay.socket is not None:
             socket = self._open_sockets().replay(replay.interaction, replay.socket)
             self._note(socket.tap)
@@ -403,7 +428,19 @@ class Engine:
         self._note(replay.interaction)
         if replay.meanwhile:
             return _Slow(partial(self._answer_after, replay.meanwhile, replay.interaction))
-        return self._answer_recorded(replay.interaction)
+        answer = self._answer_recorded(replay.interaction)
+        if self._losers and id(replay.recorded) in self._losers:
+            return _Held(answer, self._losers[id(replay.recorded)])
+        return answer
+
+    async def _wait_until_played(self, loser: int) -> None:
+        """Give the caller time to make the request that lost a race. It need not."""
+        recordings = self._player.recordings
+        cancellation = recordings.interactions[loser].cancellation
+        assert cancellation
+        patience = Patience(cancellation, self._live)
+        while not (recordings.played[loser] or patience.is_used_up()):
+            await tick()
 
     def _admit_live(self, request: Request) -> None:
         self._refuse_dummy_key(request)
@@ -459,6 +496,8 @@ class Engine:
 
     def _answer_recorded(self, interaction: Interaction) -> Answer:
         response = interaction.response
+        if interaction.error and interaction.error.kind == "cancelled":
+            return self._answer_cancelled(interaction, interaction.error)
         if response is None:
             return Answer(None, interaction.error)
         if interaction.lane == "model" and response.status >= 400:
@@ -466,6 +505,23 @@ class Engine:
         if response.abandoned and not _may_end_early(interaction.request, response):
             return Answer(response, at_end=partial(self._refuse_read_past_end, interaction.request))
         return Answer(response, interaction.error)
+
+    def _answer_cancelled(self, interaction: Interaction, cancellation: Failure) -> Answer:
+        patience = Patience(cancellation, self._live)
+
+        def on_tick() -> None:
+            if patience.is_used_up():
+                self._refuse_uncancelled(interaction.request, cancellation.patience)
+
+        response = interaction.response and replace(interaction.response, abandoned=True)
+        return Answer(response, on_tick=on_tick)
+
+    def _answer_without_waiting(self, request: Request, answer: Answer) -> Answer:
+        """Answer a sync caller, which cannot cancel, as far as the recording goes."""
+        refuse = partial(self._refuse_uncancelled, decode_request(request), None)
+        if answer.response is None:
+            refuse()
+        return Answer(answer.response, at_end=refuse)
 
     def _answer_stub(self, use: UseStub, outcome: Response | Failure) -> Answer:
         if isinstance(outcome, Failure):
@@ -518,6 +574,11 @@ class Engine:
         with self._lock:
             self._learn_secrets()
             raise self.refuse(self._explainer.read_past_end(request))
+
+    def _refuse_uncancelled(self, request: Request, seconds: float | None) -> None:
+        with self._lock:
+            self._learn_secrets()
+            raise self.refuse(self._explainer.not_cancelled(request, seconds))
 
     def _traffic(self, *, for_take: bool = False) -> list[Interaction | Stubbed]:
         with self._lock:

@@ -17,6 +17,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Literal, NamedTuple, Protocol
 
+from replay._engine.cancellation import LiveRequest
 from replay._engine.network_policy import WireProtocol
 from replay._interaction import bodies, streams, websocket
 from replay._interaction.messages import (
@@ -90,6 +91,9 @@ class Answer(NamedTuple):
     at_end: Callable[[], None] | None = None
     # Plays the server, if the response accepts a WebSocket.
     socket: SocketPeer | None = None
+    # Set if the caller cancelled at the end of this body. It is for `wait_to_be_cancelled`, which
+    # the adapter awaits there. Only `abegin` gives such an answer.
+    on_tick: Callable[[], None] | None = None
 
     @property
     def is_open_ended(self) -> bool:
@@ -140,7 +144,8 @@ class Tap(Protocol):
 
     def end(self) -> None: ...
 
-    def fail(self, failure: Failure) -> None: ...
+    def fail(self, failure: Failure) -> None:
+        """A transport error, or `CANCELLED`, after which the caller may yet read on."""
 
 
 class Handler(Protocol):
@@ -214,11 +219,13 @@ def aside() -> Iterator[None]:
 class RecordingTap:
     """A `Tap` that copies a live exchange as it passes. All work waits for `interaction`."""
 
-    __slots__ = ("_chunks", "_done", "_error", "_head", "_whole", "lane", "request")
+    __slots__ = ("_chunks", "_done", "_error", "_head", "_whole", "lane", "live", "request")
 
     def __init__(self, request: Request, lane: Lane) -> None:
         self.request = request
         self.lane = lane
+        # A tap without this takes no notice of a cancellation.
+        self.live: LiveRequest | None = None
         self._head: tuple[int, Headers, str] | None = None
         self._chunks: list[bytes] = []
         self._whole = False
@@ -239,18 +246,29 @@ class RecordingTap:
 
     def head(self, status: int, headers: Headers, reason: str) -> None:
         self._head = status, headers, reason
+        if self.live:
+            self.live.answer(is_over=status == websocket.SWITCHING_PROTOCOLS)
 
     def chunk(self, data: bytes) -> None:
         if self._done and self._done.response:  # An MCP server may speak again after its answer.
             self._chunks = [self._done.response.body]
             self._done = None
         self._chunks.append(data)
+        if self.live:
+            self.live.go_on()
 
     def end(self) -> None:
         self._whole = True
+        if self.live:
+            self.live.answer(is_over=True)
 
     def fail(self, failure: Failure) -> None:
-        self._error = failure
+        if failure.kind != "cancelled":
+            self._error = failure
+            if self.live:
+                self.live.answer(is_over=True)
+        elif self.live:
+            self.live.cancel()
 
     def relabel(self, request: Request) -> None:
         """Record the exchange under `request`, even if it is over."""
@@ -273,7 +291,10 @@ class RecordingTap:
                 headers, body = bodies.decode_content(headers, body)
             unusual = reason if reason != usual_phrase(status) else None
             response = Response(status, headers, body, unusual, abandoned=not is_over)
-        interaction = Interaction(self.request, response, self._error, self.lane)
+        error = self._error
+        if self.live and not is_over:
+            error = self.live.cancellation
+        interaction = Interaction(self.request, response, error, self.lane)
         if is_over and not self.request.is_websocket:  # A note may follow a socket's end.
             self._done = interaction
             self._chunks = []

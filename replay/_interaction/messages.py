@@ -26,6 +26,8 @@ _TOOL = "tool:"
 
 # What every client can express; each adapter maps these to and from its own exceptions.
 FailureKind = Literal["refused", "connect_timeout", "timeout", "broken", "tls", "proxy"]
+# The request that was answered while a cancelled one waited.
+Winner = Literal["previous", "another"]
 
 # A call of a frozen function is stored as the request `CALL function:module.name`.
 CALL = "CALL"
@@ -223,12 +225,20 @@ class Response(_Message):
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """A transport error, in no client's terms."""
+    """A transport error, in no client's terms, or the caller's cancellation."""
 
-    kind: FailureKind
+    kind: FailureKind | Literal["cancelled"]
     message: str = ""
     # The exception's class name, so that the client that raised it can raise the very same.
     name: str = ""
+    # Only for a cancellation: see `_engine/cancellation.py`. Both vary from run to run.
+    waited_ms: int = field(default=0, compare=False)
+    lost_to: Winner | None = field(default=None, compare=False)
+
+    @property
+    def patience(self) -> float:
+        """The seconds that a replay waits for the caller to cancel again."""
+        return 2 * self.waited_ms / 1000 + 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -260,6 +270,13 @@ class Interaction:
     branch: Branch = ()
     # Only in a capture. It differs on every run, so no comparison reads it.
     timing: Timing | None = field(default=None, compare=False)
+
+    @property
+    def cancellation(self) -> Failure | None:
+        """The error, if it is that the caller cancelled the request."""
+        if self.error and self.error.kind == "cancelled":
+            return self.error
+        return None
 
     def ran_beside(self, other: "Interaction") -> bool:
         """Whether the two were made by parallel tasks or threads, so that their order is chance."""

@@ -14,6 +14,8 @@ from replay._settings import Settings
 
 # Clients quote ports in their own ways, and the addresses of their objects.
 _IN_ERRORS = Regex(r"0x[0-9a-fA-F]+|(?<=port=)\d+|(?<=', )\d+")
+# A caller that needs more of a replay's patience than this might one day need all of it.
+_SAFE_SHARE = 0.75
 
 _encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True, check_circular=False).encode
 
@@ -27,6 +29,16 @@ def same_traffic(
     return len(a) == len(b) and all(
         reducer.reduce(old) == reducer.reduce(new) for old, new in zip(a, b, strict=True)
     )
+
+
+def replays_cancellations(old: Sequence[Interaction], new: Sequence[Interaction]) -> bool:
+    """Whether a replay of `old` would let its caller cancel as in `new`, the same traffic."""
+    for before, after in zip(old, new, strict=True):
+        if (stored := before.cancellation) and (seen := after.cancellation):
+            is_late = seen.waited_ms / 1000 > stored.patience * _SAFE_SHARE
+            if is_late or (seen.lost_to and not stored.lost_to):
+                return False
+    return True
 
 
 class _Reducer:

@@ -138,6 +138,26 @@ class MissExplainer:
             ]
         )
 
+    def not_cancelled(self, request: Request, seconds: float | None) -> str:
+        """Return the message for waiting `seconds` in vain, or for a caller that cannot cancel."""
+        now = "This time its client is not async, and cannot cancel."
+        if seconds is not None:
+            now = f"This time it was still waiting after {seconds:.1f} seconds."
+        # `changed` would replay the same recording again.
+        mode: Mode = "all"
+        if self._player.normalizer.lane(request) == "model":
+            mode = "model"
+        return "\n".join(
+            [
+                f"{self._stale()}: the agent no longer cancels "
+                f"{_name(self._redactor.request(request))}.",
+                "",
+                "  When that was recorded, the agent gave up before the whole answer had come.",
+                f"  {now}",
+                *self._fix("If the change is intended, re-record it:", mode),
+            ]
+        )
+
     def _times_used(self, live: NormalizedRequest) -> int:
         """Count the recordings of a request that has used them up, or return 0."""
         if self._recordings.find_played(live) is None:  # The unplayed ones have just been tried.

@@ -170,6 +170,7 @@ class Player:
             for index, played in enumerate(self.recordings.played)
             if not played
             and self._is_not_spare(index)
+            and not self._lost_a_race(index)
             and classify.background_kind(self.recordings.interactions[index].request) is None
             and self.recordings.interactions[index].request.header(FROM_BACKEND) is None
         ]
@@ -407,6 +408,11 @@ class Player:
     def _is_not_spare(self, index: int) -> bool:
         return not self.recordings.interactions[index].spare
 
+    def _lost_a_race(self, index: int) -> bool:
+        """Whether the request may now be cancelled before it is made, as the winner is quicker."""
+        error = self.recordings.interactions[index].error
+        return bool(error and error.lost_to)
+
     def _succeeded(self, index: int) -> bool:
-        response = self.recordings.interactions[index].response
-        return response is not None and response.status < 400
+        recorded = self.recordings.interactions[index]
+        return bool(recorded.response and recorded.response.status < 400 and not recorded.error)

@@ -87,6 +87,14 @@ class Recordings:
             for index in self._index.last_first(live)
         )
 
+    def losers(self) -> dict[int, int]:
+        """Return the index of each recording that lost to the previous one, by that one's id."""
+        return {
+            id(self.interactions[index - 1]): index
+            for index, each in enumerate(self.interactions)
+            if each.error and each.error.lost_to == "previous" and index and not each.spare
+        }
+
     def normalized(self, index: int) -> NormalizedRequest:
         """Return a recorded request as it is matched."""
         return self._index.requests[index]

@@ -48,7 +48,7 @@ def _with_actual_writes(traffic: Iterable[Interaction | Stubbed]) -> Iterator[In
             item = item.interaction
         elif mcp.is_silent_stream(item):
             continue
-        elif item.response or item.error:  # A request that was cancelled has neither.
+        elif item.response or item.error:  # A request that is still in flight has neither.
             yield replace(item, after=writes) if item.lane == "world" else item
         if item.lane == "world" and may_write(item.request):
             writes = (*writes, item.request)

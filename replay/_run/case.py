@@ -26,7 +26,7 @@ from replay._errors import ReplayError
 from replay._interaction import urls
 from replay._interaction.messages import Request, Response, without_timing
 from replay._matching.classify import background_kind
-from replay._matching.equivalence import same_traffic
+from replay._matching.equivalence import replays_cancellations, same_traffic
 from replay._playback.policy import POLICIES, LanePolicy, RerunHint, policy_for
 from replay._proxy.launch import following_children
 from replay._redaction.secret_variables import count_secrets
@@ -172,9 +172,9 @@ class Case:
         children = following_children(self.engine, self.settings, self._notes.append)
         self._stack.enter_context(children)
 
-    def stop(self) -> None:
-        """End the run. It is safe to call this more than once."""
-        self.engine.close()
+    def stop(self, error: BaseException | None = None) -> None:
+        """End the run, which `error` did if there is one. This may be called more than once."""
+        self.engine.close(error)
         self._stack.close()
 
     @cached_property
@@ -323,6 +323,7 @@ class Case:
             and take.origin.bug == old.origin.bug
             and take.output_tools == old.output_tools
             and same_traffic(take.interactions, old.interactions, self.settings.match_headers)
+            and replays_cancellations(old.interactions, take.interactions)
         )
 
     def _renew_date(self, old: Cassette, now: datetime | None) -> None:

@@ -76,7 +76,7 @@ class use:
         case = self._case
         assert case
         self._case = None
-        case.stop()
+        case.stop(error)
         block = self._block
         finished = error is None and not block.has_failed() and not self._unittest.has_failed()
         problem = case.engine.problem(finished=finished)
