@@ -96,8 +96,9 @@ class ExactTexts:
     def __init__(self) -> None:
         self._exact: set[str] = set()
         self._by_word: dict[str, list[tuple[str, int]]] = {}
-        # The ASCII words of each text, which only a disguising escape can hide.
-        self._plain_words: list[list[str]] = []
+        # The ASCII words of each text, which only a disguising escape can hide. The longest is
+        # first, as the least likely to be in another text.
+        self._plain_words: set[tuple[str, ...]] = set()
 
     def __len__(self) -> int:
         return len(self._exact)
@@ -108,7 +109,8 @@ class ExactTexts:
         if exact in self._exact or not words:
             return
         self._exact.add(exact)
-        self._plain_words.append([word[0] for word in words if word[0].isascii()])
+        plain = [word[0] for word in words if word[0].isascii()]
+        self._plain_words.add(tuple(sorted(plain, key=len, reverse=True)))
         word = min(words, key=lambda word: (len(self._by_word.get(word[0], ())), -len(word[0])))
         self._by_word.setdefault(word[0], []).append((exact, word.start()))
 
@@ -116,13 +118,16 @@ class ExactTexts:
         """Take a cheap look, which holds for every layer of escapes."""
         if not self._exact:
             return False
-        if len(self._exact) <= _FEW_TEXTS and not may_hide_words(text):
-            has_words = (all(word in text for word in words) for words in self._plain_words)
-            if not any(has_words):
-                return False
+        is_few = len(self._exact) <= _FEW_TEXTS
+        if is_few and not (self._has_plain_words(text) or may_hide_words(text)):
+            return False
         if has_escapes(text) or "\x1b" in text:
             return True
         return not self._by_word.keys().isdisjoint(LETTERS_AND_DIGITS.compiled.findall(text))
+
+    def _has_plain_words(self, text: str) -> bool:
+        has = text.__contains__
+        return any(all(map(has, words)) for words in self._plain_words)
 
     def find(self, text: str) -> Iterator[tuple[int, int]]:
         """Yield the span of each remembered text in `text`. Spans may overlap."""
@@ -189,11 +194,6 @@ class Substitution:
         for spelling, spell in SPELLINGS.items():
             self._replacements.setdefault(spell(text), spelled(replacement, spelling))
             self._exact.add(spell(text))
-
-    @property
-    def is_empty(self) -> bool:
-        """Whether there is nothing to replace, so that a walk can be spared."""
-        return not (self._replacements or self._for_placeholder)
 
     def may_match(self, text: str) -> bool:
         return bool(self._for_placeholder and "__" in text) or self._exact.may_be_in(text)
