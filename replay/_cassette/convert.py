@@ -110,10 +110,12 @@ def _not_in_vcr(cassette: Cassette) -> Iterator[str]:
     """Name what the cassette holds and vcrpy's format cannot."""
     used = [interaction for interaction in cassette.interactions if not interaction.spare]
     sent = [interaction for interaction in used if not interaction.request.is_function_call]
+    cancelled = sum(interaction.cancellation is not None for interaction in sent)
     counts = {
         "spare": len(cassette.interactions) - len(used),
         "frozen function call": len(used) - len(sent),
-        "transport error": sum(interaction.error is not None for interaction in sent),
+        "transport error": sum(interaction.error is not None for interaction in sent) - cancelled,
+        "cancelled request": cancelled,
     }
     yield from (plural(count, noun) for noun, count in counts.items() if count)
     origin = cassette.origin

@@ -37,6 +37,7 @@ from replay._interaction.messages import (
     Request,
     Response,
     Timing,
+    Winner,
 )
 from replay._providers.registry import with_known_lanes
 from replay._regex import Regex
@@ -64,10 +65,12 @@ _EXTENDING_KEYS = frozenset(
 _MODEL_REQUEST_KEYS = _REQUEST_KEYS | _EXTENDING_KEYS
 _RESPONSE_KEYS = bodies.KEYS | {"status", "reason", "headers", "abandoned"}
 _ERROR_KEYS = frozenset({"kind", "name", "message"})
+_CANCELLATION_KEYS = frozenset({"kind", "waited_ms", "lost_to"})
 TIMING_KEYS = ("start_ms", "duration_ms")
 _EARLIER_AFTER_KEYS = frozenset({"after", "first"})
 _LANES = get_args(Lane)
-_FAILURES = get_args(FailureKind)
+_FAILURES = (*get_args(FailureKind), "cancelled")
+_WINNERS = get_args(Winner)
 # A line break would end the head early, and the rest would pass for the body. HTTP allows a fold.
 _LINE_BREAK = Regex(r"(?:\r(?!\n)|\n)(?![ \t])")
 _BRANCH = Regex(r"[0-9]{1,9}\.[0-9]{1,9}( [0-9]{1,9}\.[0-9]{1,9})*")
@@ -377,15 +380,32 @@ def _read_branch(stored: dict[str, Any]) -> Branch:
 
 def _read_timing(stored: Any) -> Timing:
     check_keys(stored, frozenset(TIMING_KEYS))
-    for key in TIMING_KEYS:
-        if not 0 <= read_field(stored, key, int) < 2**53:
-            raise FormatError("expected a count of milliseconds, from 0.", key)
-    return Timing(**stored)
+    return Timing(*(_read_milliseconds(stored, key) for key in TIMING_KEYS))
+
+
+def _read_milliseconds(stored: dict[str, Any], key: str) -> int:
+    count: int = read_field(stored, key, int)
+    if not 0 <= count < 2**53:
+        raise FormatError("expected a count of milliseconds, from 0.", key)
+    return count
 
 
 def _read_error(stored: Any) -> Failure:
-    check_keys(stored, _ERROR_KEYS)
+    check_keys(stored, _ERROR_KEYS | _CANCELLATION_KEYS)
     kind = choice(stored, "kind", _FAILURES)
+    if kind == "cancelled":
+        return _read_cancellation(stored)
+    check_keys(stored, _ERROR_KEYS)
     return Failure(
         kind, read_field(stored, "message", str, ""), read_field(stored, "name", str, "")
     )
+
+
+def _read_cancellation(stored: dict[str, Any]) -> Failure:
+    check_keys(stored, _CANCELLATION_KEYS)
+    cancellation = Failure("cancelled")
+    if "waited_ms" in stored:
+        cancellation = replace(cancellation, waited_ms=_read_milliseconds(stored, "waited_ms"))
+    if "lost_to" in stored:
+        cancellation = replace(cancellation, lost_to=choice(stored, "lost_to", _WINNERS))
+    return cancellation

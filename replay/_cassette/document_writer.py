@@ -230,8 +230,14 @@ def _head(request: Request) -> dict[str, Any]:
     return stored
 
 
-def _write_error(error: Failure) -> dict[str, str]:
-    stored = {"kind": error.kind, "name": error.name, "message": error.message}
+def _write_error(error: Failure) -> dict[str, Any]:
+    stored = {
+        "kind": error.kind,
+        "name": error.name,
+        "message": error.message,
+        "waited_ms": error.waited_ms,
+        "lost_to": error.lost_to,
+    }
     return {key: value for key, value in stored.items() if value}
 
 

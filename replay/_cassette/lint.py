@@ -106,7 +106,7 @@ def model_errors(interactions: Sequence[Interaction]) -> list[str]:
     """
     errors = list(map(str, error_statuses(interactions)))
     for interaction in interactions:
-        if interaction.lane != "model":
+        if interaction.lane != "model" or interaction.cancellation:
             continue
         if interaction.error:
             errors.append(f"connection: {interaction.error.kind}")
