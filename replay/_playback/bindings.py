@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from uuid import UUID
+from typing import TYPE_CHECKING
 
 from replay._errors import ReplayError
 from replay._interaction.json_body import Json, to_text
@@ -25,8 +25,10 @@ from replay._redaction.placeholders import (
     split_spelling,
     unescaped,
 )
-from replay._redaction.rewriter import Rewriter
-from replay._redaction.scanner import MARKER, Edit
+from replay._redaction.scanner import MARKER, Edit, Rules
+
+if TYPE_CHECKING:
+    from replay._redaction.rewriter import Rewriter
 
 # The folders that `tempfile` made are `temp_1`, `temp_2` and so on, as they appear in the traffic.
 _TEMPORARY = f"{BOUND}temp_"
@@ -50,6 +52,8 @@ class Bindings:
         self._presented: Pending = {}
         # The recording that answered each request, by the id of the request, which is kept alive.
         self._replayed: dict[int, tuple[Request, Interaction]] = {}
+        # The text of each set of recorded response headers, and whether the body needs decoding.
+        self._heads: dict[Headers, tuple[str, bool]] = {}
 
     def bind(self, values: Mapping[str, object]) -> None:
         """Carry out `run.bind`, or raise `ReplayError`."""
@@ -93,7 +97,7 @@ class Bindings:
         for name in sorted(names - self.variables.values.keys()):
             self._find_value(name)
         self.variables.note_handed_over(text)
-        rewriter = Rewriter(self.variables.substitution(text))
+        rewriter = _rewriter(self.variables.substitution(text))
         if error:
             error = replace(error, message=rewriter.text(error.message))
         return replace(recorded, response=response and rewriter.response(response), error=error)
@@ -106,7 +110,7 @@ class Bindings:
         text = f"{request.url} {_header_text(request.headers)} {body}"
         if not any(map(self.variables.value_of, set(self.variables.names_in(text)))):
             return request
-        return Rewriter(self.variables.substitution(text)).request(request)
+        return _rewriter(self.variables.substitution(text)).request(request)
 
     def for_storage(self, take: Sequence[Interaction]) -> list[Interaction]:
         """Return a take with stand-ins in place of the values that are not secrets."""
@@ -115,7 +119,7 @@ class Bindings:
         for number, path in enumerate(self._unnamed_folders(), len(self._recorded_folders) + 1):
             for spelling in {path, os.path.realpath(path)}:
                 rules.add(spelling, f"{_TEMPORARY}{number}__")
-        stored = Rewriter(rules).interactions(stored)
+        stored = _rewriter(rules).interactions(stored)
         for stand_in, entries in self._shallow.items():
             folder = _ShallowFolder(self.variables.values[stand_in], stand_in, entries)
             stored = folder.replace_in(stored)
@@ -147,7 +151,7 @@ class Bindings:
         if not self.variables.is_loose:
             values = ((name, self.variables.value_of(name)) for name in self.variables.kinds)
             texts |= {name: value for name, value in values if value}
-        return Rewriter(Substitution(texts, shown)).request(request)
+        return _rewriter(Substitution(texts, shown)).request(request)
 
     def _set(self, stand_in: str, value: str) -> None:
         self.variables.bind(stand_in, value)
@@ -196,7 +200,7 @@ class Bindings:
             return False
         # The response that the variable comes from was not replayed, but may have come afresh.
         search = Substitution({value: MARKER, unescaped(value): MARKER})
-        rewriter = Rewriter(search)
+        rewriter = _rewriter(search)
         return any(rewriter.response(fresh) is not fresh for fresh in self.fresh_responses())
 
     def _find_value(self, name: str) -> None:
@@ -215,11 +219,16 @@ class Bindings:
         """Return the text of a response and an error, or nothing if it holds no variable."""
         text = interaction.error.message if interaction.error else ""
         if response := interaction.response:
-            text += _header_text(response.headers)
-            is_wrapped = response.charset != "utf-8" or "eventstream" in response.media_type
+            head, is_wrapped = self._heads.get(response.headers) or self._read_head(response)
+            text += head
             if self.variables.kinds or is_wrapped or may_hold_placeholder(response.body):
                 return f"{text} {_Texts.of(response)}"
         return text if "__" in text and PLACEHOLDER.compiled.search(text) else ""
+
+    def _read_head(self, response: Response) -> tuple[str, bool]:
+        is_wrapped = response.charset != "utf-8" or "eventstream" in response.media_type
+        head = self._heads[response.headers] = _header_text(response.headers), is_wrapped
+        return head
 
     @cached_property
     def _first_in_response(self) -> dict[str, bool]:
@@ -248,10 +257,10 @@ class _ShallowFolder(Substitution):
 
     def replace_in(self, interactions: list[Interaction]) -> list[Interaction]:
         """Return the interactions with the folder's stand-in where the folder is meant."""
-        replaced = Rewriter(self).interactions(interactions)
+        replaced = _rewriter(self).interactions(interactions)
         if not self._is_named:
             return interactions
-        return Rewriter(self).interactions(replaced)
+        return _rewriter(self).interactions(replaced)
 
     def in_text(self, text: str, label: str) -> Iterable[Edit]:
         for edit in super().in_text(text, label):
@@ -274,7 +283,7 @@ class _Texts(Substitution):
     def of(cls, response: Response) -> str:
         """Return the texts of a response, with its escapes undone and its streams joined."""
         rules = cls()
-        Rewriter(rules).response(response)
+        _rewriter(rules).response(response)
         return "\n".join(rules._texts)
 
     def may_match(self, text: str) -> bool:
@@ -283,6 +292,12 @@ class _Texts(Substitution):
     def in_text(self, text: str, label: str) -> list[Edit]:
         self._texts.append(text)
         return []
+
+
+def _rewriter(rules: Rules) -> "Rewriter":
+    from replay._redaction.rewriter import Rewriter  # A replay with no variables needs none.
+
+    return Rewriter(rules)
 
 
 def _entries(folder: str) -> set[str]:
@@ -324,10 +339,12 @@ def _with_folders_in_order(interactions: list[Interaction]) -> list[Interaction]
         number = numbers.setdefault(name, len(numbers) + 1)
         return f"{_TEMPORARY}{number}{placeholder[len(name) - 2 :]}"
 
-    return Rewriter(Substitution(for_placeholder=rename)).interactions(interactions)
+    return _rewriter(Substitution(for_placeholder=rename)).interactions(interactions)
 
 
 def _as_text(name: str, value: object) -> str:
+    from uuid import UUID  # It is slow to import, and few tests bind anything.
+
     if not re.fullmatch(NAME, name) or re.fullmatch(r"temp_\d+", name):
         raise ReplayError(
             f"run.bind cannot use the name {name!r}. Use ASCII letters and digits, with single "

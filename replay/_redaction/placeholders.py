@@ -55,7 +55,7 @@ _FEW_TEXTS = 16
 
 def may_hold_placeholder(data: bytes) -> bool:
     """Take a cheap look for a placeholder in a body."""
-    return bool(_IN_BYTES.compiled.search(data))
+    return b"__" in data and bool(_IN_BYTES.compiled.search(data))
 
 
 def spelled(placeholder: str, spelling: str) -> str:

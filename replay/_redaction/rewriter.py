@@ -58,7 +58,8 @@ class Rewriter:
         self.place = _NOWHERE
         self.lock = threading.RLock()
         self._learned = 0  # What the rules knew when the oldest answer below was given.
-        self._headers: dict[tuple[str, str, bool], tuple[str, str]] = {}
+        # By whether the header is a response's, then by its name and value.
+        self._headers: dict[bool, dict[tuple[str, str], tuple[str, str]]] = defaultdict(dict)
         self._names: dict[str, str] = {}
         self._requests: dict[int, tuple[Request, Request]] = {}
         # The requests of a conversation share their history, so each part is scanned only once:
@@ -212,8 +213,8 @@ class Rewriter:
         return body if all(map(is_, old, new)) else websocket.write(new)
 
     def _all_headers(self, old: Headers, *, is_response: bool) -> Headers:
-        keys = [(name, value, is_response) for name, value in old]
-        new = tuple([self._headers.get(key) or self._header(*key) for key in keys])
+        known = self._headers[is_response]
+        new = tuple([known.get(header) or self._header(*header, is_response) for header in old])
         return old if new == old else new
 
     def _header(self, name: str, value: str, is_response: bool) -> tuple[str, str]:
@@ -221,7 +222,7 @@ class Rewriter:
         if name not in _FRAMING:
             rewrite = partial(self._header_value, name, is_response)
             edited = self._unless_clean((name, value), rewrite, value)
-        self._headers[name, value, is_response] = name, edited
+        self._headers[is_response][name, value] = name, edited
         return name, edited
 
     def _header_value(self, name: str, is_response: bool, value: str) -> str:
