@@ -1,10 +1,13 @@
-"""The commands that work on captures: `replay find` and `replay promote`."""
+"""The commands that work on captures: import, find and promote.
+
+`replay --help` imports this module, so each command imports for itself what only it needs.
+"""
 
 import os
 import re
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import shlex
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any
 
 import click
@@ -12,10 +15,8 @@ import click
 from replay._captures import search
 from replay._captures.stores import open_store
 from replay._cli import output
-from replay._cli.scrub import replace_option
-from replay._cli.values import parse_time
+from replay._cli.values import LOCATION, UserPath, parse_time, replace_option
 from replay._errors import ReplayError
-from replay._promote.promote import promote
 from replay._redaction.replacements import Replacement
 from replay._redaction.secrets import redactor_for
 from replay._reports import terminal
@@ -80,13 +81,54 @@ def find_captures(
     if os.path.isfile(place):
         raise ReplayError(f"{place} is a file. Give its folder, or read it with: replay show FILE")
     finder = search.Search(open_store(place), id, search.Query(**filters), settings)
-    with progress(len(finder.paths)) as advance:
-        found = finder.run(advance)
+    total = len(finder.paths)
+    with output.progress(f"Reading {plural(total, 'capture')}", total) as advance:
+        found = finder.run(lambda: advance(1))
     return found, list(finder.remarks(len(found)))
 
 
+@click.command("import")
+@click.argument(
+    "paths",
+    metavar="FILE...",
+    nargs=-1,
+    required=True,
+    type=UserPath(exists=True, dir_okay=False),
+)
+@click.argument("place", metavar="STORE", type=LOCATION)
+def import_command(paths: Sequence[str], place: str) -> None:
+    """Turn the exports of a tracing tool into captures.
+
+    A FILE is OTLP as JSON or JSON lines, or an export of Jaeger, Tempo, Langfuse or LangSmith.
+    STORE is a folder or an fsspec URL. A trace that is there already is left as it is, and a
+    record that cannot be read is reported and skipped.
+    """
+    from replay._imports.importer import Importer
+
+    if os.path.isfile(place):
+        raise ReplayError(
+            f"{place} is a file. Name the store last, as in: replay import FILE captures"
+        )
+    store = open_store(place)
+    settings = resolve_config().settings
+    with closing(Importer(store, settings, output.print_note)) as importer:
+        with output.progress("Reading", sum(map(os.path.getsize, paths))) as advance:
+            traces = importer.read(paths, advance)
+        with output.progress(f"Importing {plural(traces, 'trace')}", traces) as advance:
+            importer.write(advance)
+    totals = importer.totals
+    if not totals.written and not totals.present:
+        raise ReplayError(f"Nothing was imported: no trace in {', '.join(paths)} could be used.")
+    summary = f"Imported {plural(totals.written, 'capture')} into {store.address()}."
+    if totals.present:
+        summary += f" Already there: {totals.present:,}."
+    if totals.skipped:
+        summary += f" Skipped: {totals.skipped:,}."
+    output.print_lines(summary, f"List them with: replay find {shlex.quote(store.address())}")
+
+
 @click.command("find")
-@click.argument("place", metavar="STORE")
+@click.argument("place", metavar="STORE", type=LOCATION)
 @filter_options
 @click.option("--paths", is_flag=True, help="Group them by their sequence of tool calls.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for a program.")
@@ -112,7 +154,7 @@ def find_command(place: str, paths: bool, as_json: bool, **filters: Any) -> None
 
 
 @click.command("promote")
-@click.argument("capture")
+@click.argument("capture", type=LOCATION)
 @click.option(
     "--name",
     metavar="NAME",
@@ -151,6 +193,8 @@ def promote_command(
     CAPTURE is a file or a URL, or with --id a store. Without --agent or --expect-call the test
     fails and says what to fill in. Nothing is overwritten.
     """
+    from replay._promote.promote import promote
+
     flags = {flag: value for flag, value in options.items() if value is not None}
     flags = validate_settings(flags, "replay promote")
     report = promote(
@@ -165,17 +209,3 @@ def promote_command(
         turn=turn,
     )
     output.print_lines(*report)
-
-
-@contextmanager
-def progress(total: int) -> Iterator[Callable[[], None]]:
-    """Show a progress bar if stderr is a terminal, and yield the function that advances it."""
-    if not sys.stderr.isatty():
-        yield lambda: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(f"Reading {plural(total, 'capture')}", total=total)
-        yield lambda: bar.advance(task)

@@ -1,4 +1,4 @@
-"""The commands that work on cassettes: show, diff, accept, convert and check.
+"""The commands that work on cassettes: show, diff, accept, scrub, convert and check.
 
 `replay --help` imports this module, so each command imports for itself what only it needs.
 """
@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 import click
 
 from replay._cassette import convert, files
-from replay._cassette.cassette import view_of
 from replay._cassette.paths import CASSETTES_FOLDER
+from replay._cassette.view import view_of
 from replay._cli import output
-from replay._cli.values import parse_age, parse_size
+from replay._cli.values import Encoding, UserPath, parse_age, parse_size, replace_option
 from replay._errors import ReplayError
 from replay._redaction.secrets import redactor_for
 from replay._reports.terminal import styled_line, transcript
@@ -25,10 +25,11 @@ from replay._text import plural
 
 if TYPE_CHECKING:
     from replay._diff.compare import Versions
+    from replay._redaction.replacements import Replacement
 
 
 @click.command("show")
-@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@click.argument("file", type=UserPath(path_type=Path, readable=False))
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for a program.")
 @click.option("--textconv", is_flag=True, help="Print the whole trace, for git diff to compare.")
 @output.html_option
@@ -68,7 +69,7 @@ def _print_for_git(file: Path) -> None:
 
 
 @click.command("diff")
-@click.argument("paths", metavar="[OLD NEW | PATH...]", nargs=-1, type=click.Path(path_type=Path))
+@click.argument("paths", metavar="[OLD NEW | PATH...]", nargs=-1, type=UserPath(path_type=Path))
 @click.option("--base", metavar="REV", help="The git revision to compare with.  [default: HEAD]")
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print a pull request comment.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for a program.")
@@ -131,9 +132,7 @@ def _versions_without_git(paths: Sequence[Path]) -> list["Versions"] | None:
 
 
 @click.command("accept")
-@click.argument(
-    "takes", metavar="TAKE...", nargs=-1, required=True, type=click.Path(path_type=Path)
-)
+@click.argument("takes", metavar="TAKE...", nargs=-1, required=True, type=UserPath(path_type=Path))
 def accept_command(takes: Sequence[Path]) -> None:
     """Put kept takes in their cassettes' places.
 
@@ -164,12 +163,45 @@ def accept_command(takes: Sequence[Path]) -> None:
         output.print_lines(f"{plural(len(plans), 'take')} accepted.")
 
 
+@click.command("scrub")
+@click.argument(
+    "paths",
+    metavar="FILE...",
+    nargs=-1,
+    required=True,
+    type=UserPath(path_type=Path, readable=False),
+)
+@replace_option
+def scrub_command(paths: Sequence[Path], replacements: Sequence["Replacement"]) -> None:
+    """Replace names and other values in cassettes and captures.
+
+    Each FILE, or each cassette under a folder, is rewritten in place, streams and summary
+    included. If one of them cannot be read, none is changed.
+    """
+    from replay._cassette.scrub import scrub_files
+
+    if not replacements:
+        raise ReplayError('Say what to replace, as in --replace "Real Name=Test User".')
+    results = scrub_files(paths, replacements)
+    changed = [(result.path, result.data) for result in results if result.data is not None]
+    for path, data in changed:
+        files.write_atomically(path, data)
+    output.print_lines(*(f"Rewrote {path}" for path, _ in changed))
+    output.print_lines(f"{len(changed)} of {plural(len(results), 'file')} changed.")
+    for replacement in replacements:
+        if not any(replacement in result.found for result in results):
+            output.print_note(f"{replacement.real!r} was not found in any text.")
+    for result in results:
+        for real in result.left:
+            output.print_note(f"{result.path} still holds {real!r}, in a binary body.")
+
+
 @click.command("convert")
-@click.argument("source", metavar="SRC", type=click.Path(path_type=Path))
-@click.argument("destination", metavar="DST", type=click.Path())
+@click.argument("source", metavar="SRC", type=UserPath(path_type=Path))
+@click.argument("destination", metavar="DST", type=UserPath())
 @click.option(
     "--to",
-    type=click.Choice(["json", "msgpack", "yaml", "yml"], case_sensitive=False),
+    type=Encoding(),
     help="The encoding, when DST is a folder.  [default: json]",
 )
 def convert_command(source: Path, destination: str, to: str | None) -> None:
@@ -218,7 +250,7 @@ def _print_conversion(source: Path, target: Path, conversion: convert.Conversion
 
 
 @click.command("check")
-@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path))
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=UserPath(path_type=Path))
 @click.option("--max-age", metavar="AGE", type=parse_age, help="Such as 30 (days), 4w or 6 months.")
 @click.option(
     "--max-size", metavar="SIZE", type=parse_size, help="Such as 500kB or 2MiB.  [default: 1MB]"

@@ -1,17 +1,19 @@
-"""What the commands write: text, colour, JSON and Markdown, and the page of `--html`."""
+"""What the commands write: text, colour, JSON and Markdown, progress, and the page of `--html`."""
 
 import codecs
 import io
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
 from replay._cassette import formats
+from replay._cli.values import UserPath
 from replay._errors import ReplayError
 from replay._redaction.secrets import Redactor, redactor_for
 from replay._reports import page_file
@@ -86,6 +88,20 @@ def print_note(message: str) -> None:
     sys.stderr.writelines(f"{printable(line)}\n" for line in message.split("\n"))
 
 
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Show a progress bar if stderr is a terminal, and yield the function that advances it."""
+    if not sys.stderr.isatty():
+        yield lambda amount: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
 def _refuse_cassette_name(
     context: click.Context, option: click.Parameter, out: Path | None
 ) -> Path | None:
@@ -99,7 +115,7 @@ html_option = click.option(
     "--html",
     "page",
     metavar="OUT",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=UserPath(dir_okay=False, path_type=Path),
     callback=_refuse_cassette_name,
     help="Also write a self-contained page.",
 )

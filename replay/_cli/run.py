@@ -14,6 +14,7 @@ import click
 
 from replay._cassette import paths
 from replay._cli import output
+from replay._cli.values import UserPath, parse_mode
 from replay._errors import Mismatch, ReplayError
 from replay._run.case import Case
 from replay._settings import LiveWorld, Mode, resolve_config
@@ -24,9 +25,11 @@ _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 
 
 @click.command("run", options_metavar="[--record MODE]")
-@click.argument("cassette", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("cassette", type=UserPath(dir_okay=False, path_type=Path))
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-@click.option("--record", type=click.Choice(get_args(Mode)), help="The record mode.")
+@click.option(
+    "--record", metavar="MODE", type=parse_mode, help=f"One of {', '.join(get_args(Mode))}."
+)
 @click.pass_context
 def run_command(
     context: click.Context, cassette: Path, command: tuple[str, ...], record: Mode | None

@@ -16,6 +16,7 @@ from replay._captures.stores import Store, open_store
 from replay._cli import output
 from replay._cli.captures import filter_options, find_captures
 from replay._cli.run import run_to_end
+from replay._cli.values import LOCATION
 from replay._errors import ReplayError
 from replay._experiments.trial_plan import PLAN_FILE, RESULT_FILE, Plan, Result, survey
 from replay._promote.project import find_project
@@ -29,7 +30,7 @@ _QUIET = ("-qq", "--tb=no", "-rN", "-o", "console_output_style=classic")
 
 
 @click.command("trial")
-@click.argument("place", metavar="STORE")
+@click.argument("place", metavar="STORE", type=LOCATION)
 @click.argument("for_pytest", metavar="[-- PYTEST ARGUMENTS]", nargs=-1)
 @click.option("--agent", metavar="MODULE:FUNCTION", help="What to call. Also a setting.")
 @filter_options

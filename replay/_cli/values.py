@@ -1,9 +1,17 @@
-"""Times, ages and sizes on the command line, read as people type them."""
+"""The types of the commands' values, which read them as people type them."""
 
+import os
 import re
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from replay._settings import READERS
+
+if TYPE_CHECKING:
+    from replay._redaction.replacements import Replacement
 
 _DAY = 86_400
 _SECONDS = {
@@ -27,6 +35,53 @@ _DAYS_BACK = {"today": 0, "yesterday": 1}
 _NUMBER = r"(?:[1-9]\d{0,2}(?:,\d{3}){1,4}|\d{1,15})(?:\.\d+)?|\.\d+"
 _AMOUNT = re.compile(rf"({_NUMBER})\s*([a-z]*)")
 _PART = re.compile(rf"({_NUMBER}|\ban?\s)\s*([a-z]+)(?:\s*,)?\s*(?:and\s+)?")
+
+
+class UserPath(click.Path):
+    """A path with `~` expanded, which a shell does not do in `--flag=~/x` or inside quotes."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)
+
+
+class Encoding(click.Choice[str]):
+    """The name of a file's encoding in any letter case, or its suffix."""
+
+    def __init__(self) -> None:
+        super().__init__(["json", "msgpack", "yaml", "yml"], case_sensitive=False)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return super().convert(value.strip().removeprefix("."), param, ctx)
+
+
+# A folder, a file or a URL. It stays text, since `Path` would spoil the URL.
+LOCATION = UserPath(readable=False)
+
+
+def parse_mode(text: str) -> str:
+    """Read a record mode as the setting does."""
+    try:
+        return str(READERS["record"](text))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _parse_replacements(
+    context: click.Context, option: click.Parameter, texts: Sequence[str]
+) -> Sequence["Replacement"]:
+    from replay._redaction.replacements import parse_replacements
+
+    return parse_replacements(texts)
+
+
+replace_option = click.option(
+    "--replace",
+    "replacements",
+    metavar="REAL=STAND-IN",
+    multiple=True,
+    callback=_parse_replacements,
+    help='Replace a value, and a name\'s parts, as in "Real Name=Test User". Repeatable.',
+)
 
 
 def parse_time(text: str) -> datetime:

@@ -7,12 +7,13 @@ are in the agent's files.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from replay._captures import stores
 from replay._captures.search import texts_in
 from replay._cassette.cassette import Cassette
 from replay._interaction import urls
@@ -29,6 +30,8 @@ _LARGEST_FILE = 2**18
 
 # An opening that so many different questions share belongs to the prompt.
 _MANY_QUESTIONS = 3
+# So many captures are read, to tell a prompt's worked examples from real history.
+MOST_NEIGHBOURS = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +80,13 @@ def read_turns(
         history = [] if _holds(input, opening.messages[start:]) else opening.items[start:]
         turns.append(Turn(input, history, opening.continues))
     return turns, count
+
+
+def neighbours(paths: Sequence[str], position: int, chosen: Collection[str]) -> list[str]:
+    """Return the paths around `position` but the chosen. They likely had the same prompt."""
+    start = max(position - MOST_NEIGHBOURS // 2, 0)
+    near = paths[start : start + MOST_NEIGHBOURS]
+    return [path for path in near if path not in chosen and stores.parse_name(path)]
 
 
 def source_texts(agent: Agent | None, root: Path) -> Iterator[str]:

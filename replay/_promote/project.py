@@ -106,6 +106,11 @@ class Agent:
     needs_instance: bool = False
 
 
+def agent_folders(root: Path, tests: Path) -> list[Path]:
+    """Return the folders of a project that may hold an agent that is not installed."""
+    return [root, root / "src", tests]
+
+
 def describe_agent(target: str, folders: Sequence[Path]) -> Agent:
     """Read the signature of `module:function`, looking in `folders` and then on `sys.path`."""
     module, _, function = target.partition(":")

@@ -17,15 +17,12 @@ from replay._errors import ReplayError
 from replay._interaction.messages import without_timing
 from replay._playback import takes
 from replay._promote import codegen, history, marker, report
-from replay._promote.project import Agent, Project, describe_agent, find_project
+from replay._promote.project import Agent, Project, agent_folders, describe_agent, find_project
 from replay._redaction.replacements import Replacement
 from replay._redaction.secret_variables import of_turn
 from replay._redaction.secrets import Redactor, redactor_for
 from replay._settings import resolve_config
 from replay._trace.steps import Step
-
-# So many neighbouring captures are read, to tell a prompt's worked examples from real history.
-_MOST_COMPARED = 24
 
 
 def promote(
@@ -118,7 +115,7 @@ def _steps_of_turn(cassette: Cassette, turn: int) -> list[Step]:
 def _find_agent(target: str | None, project: Project) -> Agent | None:
     if not target:
         return None
-    folders = [*project.pythonpath, project.root, project.root / "src", project.tests]
+    folders = [*project.pythonpath, *agent_folders(project.root, project.tests)]
     return describe_agent(target, folders)
 
 
@@ -167,16 +164,14 @@ def _read_conversation(
 
 
 def _neighbours(store: Store, chosen: Mapping[str, Cassette]) -> Iterator[Cassette]:
-    """Yield the captures nearest in time to the chosen ones, which likely had the same prompt."""
+    """Yield the captures around the chosen ones, as far as they can be read."""
     try:
         paths = search.list_captures(store)
     except ReplayError:
         return  # A URL may be readable where its folder is not.
     first = next(iter(chosen))
     position = paths.index(first) if first in paths else len(paths)
-    start = max(position - _MOST_COMPARED // 2, 0)
-    near = paths[start : start + _MOST_COMPARED]
-    near = [path for path in near if path not in chosen and stores.parse_name(path)]
+    near = history.neighbours(paths, position, chosen)
     for _, result in search.read_each(store, near, search.load_capture):
         if not isinstance(result, ReplayError):
             yield result

@@ -147,6 +147,8 @@ def next_steps(
     command = "pytest"
     if agent and project.holds(agent.module) and not project.pytest_finds_root():
         command = "python -m pytest"  # Only this puts the working folder on `sys.path`.
+        if project.root != Path.cwd():
+            command = f"PYTHONPATH={shlex.quote(os.path.relpath(project.root))} pytest"
     yield f"  {command} {shlex.quote(os.path.relpath(test))}"
 
 

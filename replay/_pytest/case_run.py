@@ -1,36 +1,35 @@
 """One run of a case under pytest, from its first function-scoped fixture to its result.
 
 The run also rewrites the test's reports, so that a failure starts with its cause, shows the trace
-and holds no secret.
+and holds no secret. What only a failure, a recording or a flag needs is imported where it is used.
 """
 
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
-from replay._cassette import lint, paths
+from replay._cassette import paths
 from replay._cassette.cassette import build_cassette, redact_cassette
 from replay._engine.network_policy import NetworkUse
 from replay._errors import Mismatch, ReplayError, shows_trace
-from replay._experiments.sampling import ToolPath
 from replay._playback.policy import POLICIES, LanePolicy
-from replay._pytest import bases, collection, dummy_keys
+from replay._pytest import collection, commands, dummy_keys
+from replay._pytest.case_result import CaseResult, Escapes, PackedCassette, Review, pack
 from replay._pytest.options import Options
-from replay._pytest.report_secrets import redact_report
-from replay._pytest.results import CaseResult, Escapes, PackedCassette, Review, late_source, pack
-from replay._pytest.shared_cassettes import SharedCassettes
+from replay._pytest.surroundings import late_source
 from replay._run.case import Case, Saved
-from replay._run.use import pytest_command
-from replay._settings import resolve_config
 from replay._text import shorten
-from replay._trace.steps import Step, read_entries, total_usage
-from replay._trace.trace import callers_of
 from replay._user_code import is_user_file
+
+if TYPE_CHECKING:
+    from replay._experiments.sampling import ToolPath
+    from replay._trace.steps import Step
 
 _DIFF_SETTINGS = ("reads", "ignore", "ignore_text", "match_headers", "hosts", "model_urls")
 _MOST_FRAMES = 4
@@ -53,23 +52,19 @@ class CaseRun:
     ) -> None:
         self._item = item
         self._options = options
-        arguments = collection.marker_arguments(item)
-        arguments.pop("path", None)
-        self._marker_hosts = arguments.get("allow_hosts") or ()
-        where = f"{collection.MARKER} on {item.nodeid}"
-        config = resolve_config(arguments, where, options.root, options.flags)
+        config = collection.config_of(item, options)
         if policy is None and options.samples and not config.pinned:
             policy = POLICIES["none"]
         if options.experiment and config.settings.live_world == "all":
             config = replace(config, settings=replace(config.settings, live_world="reads"))
         self.case = Case(
             collection.cassette_path(item, options.root),
-            replace(config, root=options.root),
-            lambda mode, world: pytest_command(collection.command_line_id(item), mode, world),
+            config,
+            partial(commands.record_command, item.config, item),
             run_name="agent_run",
-            named=config.settings.record == "all" and collection.is_named_on_command_line(item),
+            named=config.settings.record == "all" and commands.is_named_on_command_line(item),
             policy=policy,
-            find_base=lambda base: bases.find(base, item, options.root),
+            find_base=lambda base: collection.find_base(base, item, options.root),
         )
         self.may_save = config.settings.record != "none"
         """Whether the user asked for recording, without which a passing sample is not saved."""
@@ -97,9 +92,10 @@ class CaseRun:
     def add_report(self, report: pytest.TestReport, raised: BaseException | None) -> None:
         """Take in a phase's report, and rewrite the report if the run has a problem."""
         self._reports[report.when] = report
-        self._errors += error_chain(raised)
+        errors = list(error_chain(raised))
+        self._errors += errors
         problem = self._problem(finished=False)
-        has_trace = any(map(shows_trace, error_chain(raised)))
+        has_trace = any(map(shows_trace, errors))
         goes_on_to_call = report.when == "setup" and report.passed
         if report.when == "teardown":
             if problem and isinstance(raised, Mismatch):
@@ -186,17 +182,21 @@ class CaseRun:
         return next(iter(self._errors), None)
 
     @property
-    def tool_path(self) -> ToolPath:
+    def tool_path(self) -> "ToolPath":
         """The names of the tools that the finished run called, in order."""
         return tuple(call.name for step in self._final_steps for call in step.calls)
 
     @cached_property
-    def _final_steps(self) -> list[Step]:
+    def _final_steps(self) -> list["Step"]:
+        from replay._trace.trace import callers_of
+
         return callers_of(self.case.run.trace)
 
     def _save_or_keep(self) -> Saved:
         case = self.case
         if self.passed and not case.policy.is_offline:
+            from replay._pytest.shared_cassettes import SharedCassettes
+
             shared = SharedCassettes.of(self._item.session)
             shared.claim(self._item, case.path, replaces=case.would_replace_cassette())
         return case.save_or_keep(passed=self.passed)
@@ -240,7 +240,7 @@ class CaseRun:
             trace_uses=sorted(self.case.result.trace_uses),
             offered_tools=sorted(offered.difference(self.case.settings.output_tools)),
             called_tools=sorted(set(self.tool_path)),
-            marker_hosts=sorted(self._marker_hosts),
+            marker_hosts=sorted(collection.marker_arguments(self._item).get("allow_hosts") or ()),
         )
         if self._options.report and self._has_started:
             review.traffic = self._redacted_traffic()
@@ -307,6 +307,10 @@ def _remarks(case: Case) -> list[str]:
 
 def _add_live_calls(result: CaseResult, case: Case) -> None:
     live = case.result.live
+    if not live:
+        return
+    from replay._trace.steps import Step, read_entries, total_usage
+
     model = [interaction for interaction in live if interaction.lane == "model"]
     usage = total_usage([entry for entry in read_entries(model) if isinstance(entry, Step)])
     result.spending.model_calls += len(model)
@@ -328,6 +332,8 @@ def _add_saving(result: CaseResult, case: Case, saved: Saved) -> None:
 
 def _live_error(case: Case) -> str | None:
     """Describe a live call that failed for want of a server or a key, and not by the agent."""
+    from replay._cassette import lint
+
     live = case.result.live
     for error in lint.model_errors(live):
         return f"an error from the model ({case.engine.redact(error)})"
@@ -341,6 +347,8 @@ def _live_error(case: Case) -> str | None:
 
 def redact_failure(report: pytest.TestReport, case: Case, errors: list[BaseException]) -> None:
     """Remove the secrets that a run knows of, or that `errors` hold, from a failed report."""
+    from replay._pytest.report_secrets import redact_report
+
     redact_report(report, case.engine.redact, case.engine.result().interactions, errors)
 
 

@@ -1,10 +1,9 @@
 """Test collection: which tests are cases, what their markers say and where their cassettes are."""
 
-import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
@@ -14,9 +13,10 @@ from typing import Any
 import pytest
 
 from replay._cassette import paths
-from replay._errors import ReplayError
+from replay._errors import ReplayError, did_you_mean
 from replay._pytest import dummy_keys
 from replay._pytest.options import Options
+from replay._settings import Config, resolve_config
 
 MARKER = "@pytest.mark.replay"
 
@@ -25,6 +25,22 @@ _LONGEST_NAME = 100
 _WORKER_OUTPUT_KEY = "replay_cassettes_collected"
 # Set on a test or a class whose name differs only in case from that of another beside it.
 _HAS_TWIN = pytest.StashKey[bool]()
+_TESTS = pytest.StashKey[dict[str, pytest.Item]]()
+# With any of these options, tests are left out before they are collected, or are not run.
+_PARTIAL_RUN_OPTIONS = (
+    "lf",
+    "stepwise",
+    "replay_trial",
+    "collectonly",
+    "setuponly",
+    "showfixtures",
+    "show_fixtures_per_test",
+)
+_WHOLE_RUN_EXIT_CODES = (
+    pytest.ExitCode.OK,
+    pytest.ExitCode.TESTS_FAILED,
+    pytest.ExitCode.NO_TESTS_COLLECTED,
+)
 
 
 def is_case(item: pytest.Item) -> bool:
@@ -45,46 +61,82 @@ def marker_arguments(item: pytest.Item) -> dict[str, Any]:
     return arguments
 
 
+def config_of(item: pytest.Item, options: Options) -> Config:
+    """Return the settings of a test's case. Raise `ReplayError` if its marker is at fault."""
+    arguments = marker_arguments(item)
+    arguments.pop("path", None)
+    where = f"{MARKER} on {item.nodeid}"
+    return resolve_config(arguments, where, flags=options.flags, project=options.project)
+
+
 def cassette_path(item: pytest.Item, root: Path) -> Path:
     """Return the path in a test's marker, or else the path that is named after the test."""
     path = marker_arguments(item).get("path")
     if path is not None:
         if not isinstance(path, str | os.PathLike):
             raise ReplayError(f"{MARKER} takes the path of a cassette, not {path!r}.")
-        return paths.absolute(root / path)
+        return paths.absolute(path, root)
     folder = _cassette_folder(item.path, root)
-    name = _cassette_name(item)
-    hashed = _cassette_name(item, with_hash=True)
-    if not any(_HAS_TWIN in node.stash for node in item.listchain()):
-        # The file has a hash if the test had a twin when it was recorded.
-        return _existing(folder, name) or _existing(folder, hashed) or folder / f"{name}.json"
+    chain = item.listchain()
+    name = ".".join([*_class_names(chain), item.name])
+    has_twin = any(_HAS_TWIN in node.stash for node in chain)
+    plain = _existing(folder, _file_stem(name))
     # macOS and Windows would find a twin's file under this name too, so the listing decides.
-    plain = _existing(folder, name)
-    if plain and plain.name in os.listdir(folder):
-        return plain
-    return _existing(folder, hashed) or folder / f"{hashed}.json"
+    if plain and (not has_twin or plain in os.listdir(folder)):
+        return folder / plain
+    # The file has a hash if the test had a twin when it was recorded.
+    hashed = _existing(folder, _file_stem(name, with_hash=True))
+    return folder / (hashed or f"{_file_stem(name, with_hash=has_twin)}.json")
 
 
-def command_line_id(item: pytest.Item) -> str:
-    """Return a test's id as pytest accepts it from the folder that pytest was started in."""
-    names = [node.name for node in item.listchain() if isinstance(node, pytest.Class | pytest.Item)]
-    here = item.config.invocation_params.dir
-    file = item.path
-    if file.is_relative_to(here):
-        file = file.relative_to(here)
-    return "::".join([file.as_posix(), *names])
+def find_base(base: str, item: pytest.Item, root: Path) -> Path:
+    """Return the cassette at the path `base`, or that of the test so named in the item's file."""
+    from replay._cassette.formats import find_format
+
+    if find_format(base):  # A test's name has a suffix only inside brackets.
+        return paths.absolute(base, root)
+    tests = _tests_beside(item)
+    name, bracket, parameters = base.partition("[")
+    name = name.removeprefix(f"{item.nodeid.partition('::')[0]}::").replace(".", "::")
+    name += bracket + parameters
+    scope = "".join(f"{name}::" for name in _class_names(item.listchain()))
+    own_parameters = "".join(item.name.partition("[")[1:])
+    for candidate in (scope + name, name, scope + name + own_parameters, name + own_parameters):
+        if candidate in tests:
+            return cassette_path(tests[candidate], root)
+    raise ReplayError(
+        f"{MARKER} on {item.nodeid}: base={base!r} is neither a test in that file nor "
+        f"the path of a cassette.{did_you_mean(name, tests)}"
+    )
 
 
-def is_named_on_command_line(item: pytest.Item) -> bool:
-    """Whether the command line names this very test, and not only its file or its class."""
-    name = command_line_id(item).partition("::")[2]
-    without_parameters = name.partition("[")[0]
-    for argument in item.config.args:
-        file, _, test = argument.partition("::")
-        in_file = paths.absolute(item.config.invocation_params.dir / file) == item.path
-        if in_file and test in (name, without_parameters):
-            return True
-    return False
+def _tests_beside(item: pytest.Item) -> dict[str, pytest.Item]:
+    """Return all the tests of the item's file by name, of which the session may hold only one."""
+    file = next(node for node in item.listchain() if isinstance(node, pytest.File))
+    if _TESTS not in file.stash:
+        file.stash[_TESTS] = {test.nodeid.partition("::")[2]: test for test in _collect(file)}
+    return file.stash[_TESTS]
+
+
+def _collect(collector: pytest.Collector) -> Iterator[pytest.Item]:
+    for node in collector.collect():
+        if isinstance(node, pytest.Item):
+            yield node
+        else:
+            yield from _collect(node)
+
+
+def folders_run(session: pytest.Session) -> list[Path]:
+    """Return the folders whose tests all had their turn. A partial run has no such folders."""
+    config = session.config
+    if session.exitstatus not in _WHOLE_RUN_EXIT_CODES or session.shouldstop or session.shouldfail:
+        return []
+    if any(config.getoption(name, False) for name in _PARTIAL_RUN_OPTIONS):
+        return []
+    folders = [paths.absolute(config.invocation_params.dir / argument) for argument in config.args]
+    if not all(folder.is_dir() for folder in folders):
+        return []
+    return folders
 
 
 def without_xdist_group(test: str) -> str:
@@ -113,13 +165,24 @@ class CollectedTests:
 
 
 class CollectionPlugin:
-    """Hooks that fill in `collected`. Under xdist the workers collect, and send it back."""
+    """Hooks that note what is collected. Under xdist the workers collect, and send it back."""
 
     def __init__(self, config: pytest.Config, options: Options) -> None:
-        self.collected = CollectedTests()
         self._config = config
         self._root = options.root
         self._is_needed = options.gate or (options.root / paths.CASSETTES_FOLDER).is_dir()
+        self._collected = CollectedTests()
+        # The tests that are not in `_collected` yet, with the ids that they were collected under.
+        self._pending: dict[pytest.Item, str] = {}
+        self._selected: set[str] = set()
+
+    @property
+    def collected(self) -> CollectedTests:
+        """What was collected. A session that never asks does not look for any test's cassette."""
+        for item, test in self._pending.items():
+            self._add(item, test, is_selected=test in self._selected)
+        self._pending.clear()
+        return self._collected
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -136,30 +199,25 @@ class CollectionPlugin:
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if self._is_needed:
-            self._add(item)
+            self._pending[item] = item.nodeid
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not self._is_needed:
             return
         path = self._root / report.nodeid.partition("::")[0]
         if not report.passed:
-            self.collected.unread.append(str(path))
+            self._collected.unread.append(str(path))
             if report.failed or dummy_keys.has_cases(dummy_keys.read_source(path)):
-                self.collected.unread_cases.append(report.nodeid)
+                self._collected.unread_cases.append(report.nodeid)
         elif path.suffix == ".py" and "::" not in report.nodeid:
-            self.collected.modules.append(str(path))
+            self._collected.modules.append(str(path))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if not self._is_needed:
             return
         for item in session.items:
-            if item.own_markers:  # A conftest may have marked the test since it was collected.
-                self._add(item)
-        collected = self.collected
-        collected.cases = list(dict.fromkeys(collected.cases))
-        selected = {item.nodeid for item in session.items}
-        selected |= {without_xdist_group(test) for test in selected}
-        collected.deselected = [test for test in collected.cassettes if test not in selected]
+            self._pending.setdefault(item, item.nodeid)  # Another plugin may have added it.
+            self._selected.add(self._pending[item])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
@@ -170,17 +228,21 @@ class CollectionPlugin:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         if values := getattr(node, "workeroutput", {}).get(_WORKER_OUTPUT_KEY):
-            self.collected = CollectedTests(**values)
+            self._collected = CollectedTests(**values)
 
-    def _add(self, item: pytest.Item) -> None:
+    def _add(self, item: pytest.Item, test: str, *, is_selected: bool) -> None:
+        collected = self._collected
         if is_case(item):
-            self.collected.cases.append(item.nodeid)
+            collected.cases.append(test)
         with suppress(ReplayError):  # A bad marker is reported when its test runs.
-            self.collected.cassettes[item.nodeid] = str(cassette_path(item, self._root))
-            if bug := marker_arguments(item).get("bug"):
-                self.collected.bugs[item.nodeid] = str(bug)
-            if base := marker_arguments(item).get("base"):
-                self.collected.bases.append(str(paths.absolute(self._root / str(base))))
+            collected.cassettes[test] = str(cassette_path(item, self._root))
+            if not is_selected:
+                collected.deselected.append(test)
+            arguments = marker_arguments(item)
+            if bug := arguments.get("bug"):
+                collected.bugs[test] = str(bug)
+            if base := arguments.get("base"):
+                collected.bases.append(str(paths.absolute(str(base), self._root)))
 
 
 @lru_cache(maxsize=64)
@@ -189,17 +251,23 @@ def _cassette_folder(module: Path, root: Path) -> Path:
     return project / paths.CASSETTES_FOLDER / module.relative_to(project).with_suffix("")
 
 
-def _existing(folder: Path, name: str) -> Path | None:
-    candidates = (folder / f"{name}{suffix}" for suffix in (".json", ".msgpack"))
-    return next(filter(Path.exists, candidates), None)
+def _class_names(chain: Iterable[object]) -> list[str]:
+    return [node.name for node in chain if isinstance(node, pytest.Class)]
 
 
-def _cassette_name(item: pytest.Item, *, with_hash: bool = False) -> str:
+def _existing(folder: Path, stem: str) -> str | None:
+    for name in (f"{stem}.json", f"{stem}.msgpack"):
+        if os.path.exists(f"{folder}{os.sep}{name}"):
+            return name
+    return None
+
+
+def _file_stem(name: str, *, with_hash: bool = False) -> str:
     """Return a name safe on any file system. A name that had to change gets a hash to differ by."""
-    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
-    name = ".".join([*classes, item.name])
     safe = _UNSAFE.sub("_", name)[:_LONGEST_NAME]
     if safe == name and not with_hash:
         return name
-    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()
+    from hashlib import sha256  # It loads OpenSSL.
+
+    digest = sha256(name.encode(errors="backslashreplace")).hexdigest()
     return f"{safe}-{digest[:10]}"

@@ -32,7 +32,7 @@ def for_conftests(config: pytest.Config) -> AbstractContextManager[None]:
     """Return the keys for the conftest files that pytest imports before it is configured."""
     root = config.rootpath
     arguments = config.known_args_namespace
-    if experiments_with_model(arguments) or not _is_in_use(config):
+    if experiments_with_model(arguments) or not is_in_use(config):
         return nullcontext()
     record = getattr(arguments, "replay_record", None)
     try:
@@ -45,7 +45,8 @@ def for_conftests(config: pytest.Config) -> AbstractContextManager[None]:
     for argument in arguments.file_or_dir:
         path = Path(argument.partition("::")[0])
         folders.update([path, *path.parents])
-    return for_code(root, [read_source(folder / "conftest.py") for folder in folders])
+    sources = [read_source(folder / "conftest.py") for folder in folders]
+    return for_code(root, sources)
 
 
 def for_collector(collector: pytest.Collector, root: Path) -> AbstractContextManager[None]:
@@ -55,7 +56,7 @@ def for_collector(collector: pytest.Collector, root: Path) -> AbstractContextMan
         if has_cases(source):
             return for_code(root, [source])
     is_folder = isinstance(collector, pytest.Directory | pytest.Session)
-    if is_folder and _is_in_use(collector.config):
+    if is_folder and is_in_use(collector.config):
         source = read_source(collector.path / "conftest.py")
         if source:
             return for_code(root, [source])
@@ -67,15 +68,18 @@ def for_code(root: Path, sources: Iterable[bytes] = ()) -> AbstractContextManage
     from replay._run.api_keys import API_KEY_VARIABLES, dummy_api_keys
 
     # python-dotenv leaves a variable alone that is already set, so a dummy would hide a real key.
-    text = read_source(root / ".env")
+    text = read_source(os.path.join(root, ".env"))
     text += b"".join(source for source in sources if _HANDLES_MISSING_KEYS.search(source))
+    if not text:
+        return dummy_api_keys()
     return dummy_api_keys(but=[name for name in API_KEY_VARIABLES if name.encode() in text])
 
 
-def read_source(path: Path) -> bytes:
+def read_source(path: str | Path) -> bytes:
     """Return a file's bytes, or no bytes if the file cannot be read."""
     try:
-        return path.read_bytes()
+        with open(path, "rb") as file:
+            return file.read()
     except OSError:
         return b""
 
@@ -85,7 +89,7 @@ def has_cases(source: bytes) -> bool:
     return bool(_USES_REPLAY.search(source))
 
 
-def _is_in_use(config: pytest.Config) -> bool:
+def is_in_use(config: pytest.Config) -> bool:
     """Whether the project replays. The name of the cassettes' folder is also vcrpy's custom."""
     if _IS_IN_USE not in config.stash:
         root = config.rootpath

@@ -157,5 +157,8 @@ class ExperimentSession:
     def _say(self, line: str) -> None:
         terminal = self._config.pluginmanager.getplugin("terminalreporter")
         if isinstance(terminal, pytest.TerminalReporter):
+            terminal.ensure_newline()
+            if self._config.get_terminal_writer().width_of_current_line:  # The dots of -q.
+                terminal.write("\n")
             terminal.write_line(line)
             terminal.flush()

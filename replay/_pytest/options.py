@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from replay._cassette import paths
 from replay._errors import ReplayError
 from replay._experiments.table import EXPERIMENTS, Experiment
-from replay._settings import resolve_config
+from replay._settings import Project, read_project, resolve_config
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +19,8 @@ class Options:
 
     root: Path
     """pytest's rootdir."""
+    project: Project
+    """The settings of pyproject.toml, which is read once, under pytest's rootdir."""
     flags: Mapping[str, str]
     """The flags that are settings. They reach every `replay.use` in the process too."""
     samples: int
@@ -57,7 +60,8 @@ class Options:
             flags["record"] = "none"  # Whatever takes no part in it only replays.
         flags = {name: value for name, value in flags.items() if value is not None}
 
-        record = resolve_config(start=config.rootpath, flags=flags).settings.record
+        project = read_project(config.rootpath)._replace(root=config.rootpath)
+        record = resolve_config(flags=flags, project=project).settings.record
         if samples and record in ("new", "all"):
             raise ReplayError(
                 f"--replay-samples keeps the world frozen, and record={record!r} does not. "
@@ -68,10 +72,11 @@ class Options:
         if arguments.replay_report:
             from replay._reports.page_file import check_replaceable
 
-            report = config.invocation_params.dir / arguments.replay_report
+            report = paths.absolute(arguments.replay_report, config.invocation_params.dir)
             check_replaceable(report, "--replay-report")
         return cls(
             root=config.rootpath,
+            project=project,
             flags=flags,
             samples=samples or 0,
             experiment=experiment,

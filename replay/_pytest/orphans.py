@@ -15,35 +15,6 @@ from replay._pytest.collection import CollectedTests
 from replay._pytest.dummy_keys import read_source
 from replay._pytest.results import Results
 
-# With any of these options, tests are left out before they are collected, or are not run.
-_PARTIAL_RUN_OPTIONS = (
-    "lf",
-    "stepwise",
-    "replay_trial",
-    "collectonly",
-    "setuponly",
-    "showfixtures",
-    "show_fixtures_per_test",
-)
-_WHOLE_RUN_EXIT_CODES = (
-    pytest.ExitCode.OK,
-    pytest.ExitCode.TESTS_FAILED,
-    pytest.ExitCode.NO_TESTS_COLLECTED,
-)
-
-
-def folders_run(session: pytest.Session) -> list[Path]:
-    """Return the folders whose tests all had their turn. A partial run has no such folders."""
-    config = session.config
-    if session.exitstatus not in _WHOLE_RUN_EXIT_CODES or session.shouldstop or session.shouldfail:
-        return []
-    if any(config.getoption(name, False) for name in _PARTIAL_RUN_OPTIONS):
-        return []
-    folders = [paths.absolute(config.invocation_params.dir / argument) for argument in config.args]
-    if not all(folder.is_dir() for folder in folders):
-        return []
-    return folders
-
 
 def find(
     config: pytest.Config, folders: list[Path], results: Results, collected: CollectedTests
@@ -92,7 +63,7 @@ class _OrphanSearch:
     def is_orphan(self, path: Path) -> bool:
         """Whether a cassette is surely unused. The checks that read files come last."""
         name = str(path)
-        if path.suffix not in (".json", ".msgpack") or name in self._used:
+        if name in self._used or path.suffix not in (".json", ".msgpack"):
             return False
         if name in self._maybe_used or _without_parameters(name) in self._maybe_used:
             return False

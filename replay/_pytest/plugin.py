@@ -1,12 +1,13 @@
 """The entry point that pytest loads: the flags, the marker and the fixture.
 
 pytest loads the plugin in every project that has the package, so a project with no cases must pay
-little for it. The modules that hold hooks (`collection`, `runner`, `summary_plugin`) import
+little for it. The modules that hold hooks (`collection`, `runner`, `results`) import
 `case_run` and `summary`, and through them the rest of the package, only when there is work to do.
 """
 
 import argparse
 from collections.abc import Generator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pytest
@@ -16,25 +17,30 @@ from replay._experiments.table import EXPERIMENTS
 
 if TYPE_CHECKING:
     from replay._engine.run import Run
+    from replay._pytest.runner import RunnerPlugin
 
 # An older pytest cannot load the other hooks, but must still run the tests that are not cases.
 _IS_TOO_OLD = int(pytest.__version__.partition(".")[0]) < 8
-_RUNNER = "replay-cassettes-runner"
+# A stack, since pytest can run inside pytest.
+_runners: list["RunnerPlugin"] = []
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     """Add the `--replay-*` flags."""
+    _decline_assertion_rewriting(pluginmanager)
     add = parser.getgroup("replay-cassettes", "recording and replaying agents").addoption
     add(
         "--replay-record",
-        choices=("none", "new", "changed", "model", "all"),
+        type=partial(_read_setting, "record"),
+        metavar="{none,new,changed,model,all}",
         help="what is live. none (default): nothing; new: everything, where there is no cassette; "
         "changed: the model, from the first request that differs; model: the model; "
         "all: everything",
     )
     add(
         "--replay-live-world",
-        choices=("none", "reads", "all"),
+        type=partial(_read_setting, "live_world"),
+        metavar="{none,reads,all}",
         help="with changed or model, which requests that the cassette lacks may reach the world",
     )
     add(
@@ -56,6 +62,24 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--replay-report", metavar="OUT", help="write a report as one HTML page")
 
 
+def _read_setting(name: str, text: str) -> object:
+    from replay._settings import READERS
+
+    try:
+        return READERS[name](text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _decline_assertion_rewriting(manager: pytest.PytestPluginManager) -> None:
+    """Have the rest of the package imported from the bytecode that was installed with it.
+
+    pytest compiles a plugin's whole package afresh, which takes over half a second wherever it has
+    no cache, as in CI. `PYTEST_DONT_REWRITE` does not spare that, and there is no public way.
+    """
+    getattr(manager.rewrite_hook, "_must_rewrite", set()).discard("replay")
+
+
 @pytest.hookimpl(hookwrapper=True)  # The spelling that every pytest knows.
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     """Set dummy API keys while the first conftest files are imported."""
@@ -75,10 +99,9 @@ def pytest_configure(config: pytest.Config) -> None:
         return
 
     from replay._pytest.collection import CollectionPlugin
-    from replay._pytest.held_servers import HeldServersPlugin
     from replay._pytest.options import Options
+    from replay._pytest.results import SummaryPlugin
     from replay._pytest.runner import RunnerPlugin
-    from replay._pytest.summary_plugin import SummaryPlugin
 
     try:
         options = Options.read(config)
@@ -92,8 +115,14 @@ def pytest_configure(config: pytest.Config) -> None:
 
         experiments = ExperimentSession(config, options)
         config.pluginmanager.register(experiments, "replay-cassettes-experiments")
-    config.pluginmanager.register(RunnerPlugin(config, options, experiments), _RUNNER)
-    config.pluginmanager.register(HeldServersPlugin(options), "replay-cassettes-held-servers")
+    runner = RunnerPlugin(config, options, experiments)
+    config.pluginmanager.register(runner, "replay-cassettes-runner")
+    _runners.append(runner)
+    config.add_cleanup(partial(_runners.remove, runner))
+    if config.option.replay_record:
+        from replay._pytest.commands import accept_brackets
+
+        accept_brackets(config)
     is_xdist_worker = hasattr(config, "workerinput")
     if not is_xdist_worker:
         summary = SummaryPlugin(options, collection, experiments)
@@ -101,12 +130,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def agent_run(request: pytest.FixtureRequest) -> "Run":
+def agent_run() -> "Run":
     """This test's run against its cassette: `agent_run.trace` and `agent_run.world`."""
-    runner = request.config.pluginmanager.getplugin(_RUNNER)
-    assert runner
-    run: Run = runner.run_of(request.node)
-    return run
+    # pytest builds `request` anew for each test, which costs more than the rest of the fixture.
+    return _runners[-1].current_run()
 
 
 class _OldPytestPlugin:

@@ -7,9 +7,10 @@ from pathlib import Path
 from replay._cassette import files, paths
 from replay._errors import ReplayError
 from replay._interaction import urls
+from replay._pytest.case_result import CaseResult
 from replay._pytest.collection import CollectedTests, without_xdist_group
 from replay._pytest.dummy_keys import read_source
-from replay._pytest.results import CaseResult, Results
+from replay._pytest.results import Results
 from replay._reports.suite import GateItem
 
 _OUTCOME_PHRASES = {

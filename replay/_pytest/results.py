@@ -1,218 +1,55 @@
-"""The result of each case, and the outcomes of all the tests in a session.
+"""The outcomes of a session's tests, and the hooks that gather them and print the summary.
 
-A `CaseResult` rides on its test's last report. xdist sends reports between processes and other
-plugins write them as JSON, so it travels as plain data, with each cassette packed into a string.
+They run in every project, so `case_result` is imported only when a report carries one, and
+`summary` only if there is something to say.
 """
 
-import base64
-from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, NewType
+import time
+from typing import TYPE_CHECKING
 
 import pytest
 
+from replay._cassette import paths
+from replay._pytest import dummy_keys
+from replay._pytest.collection import CollectionPlugin, folders_run
+from replay._pytest.options import Options
+
 if TYPE_CHECKING:
-    from replay._cassette.cassette import Cassette
-    from replay._experiments.sampling import Samples
-    from replay._trace.trace import Use
+    from replay._pytest.case_result import CaseResult, Escapes
+    from replay._pytest.experiment_session import ExperimentSession
+    from replay._pytest.summary import Line
 
-PackedCassette = NewType("PackedCassette", str)
-
-_REPORT_ATTRIBUTE = "replay_cassettes_result"
-_PACKED_NAME = "take.msgpack"  # The suffix picks the encoding.
+REPORT_ATTRIBUTE = "replay_cassettes_result"
 
 
-@dataclass(slots=True)
-class Spending:
-    """The live traffic of a case, over all its samples."""
-
-    model_calls: int = 0
-    world_calls: int = 0
-    tokens: int = 0
-
-    def add(self, other: "Spending") -> None:
-        """Take in the calls and tokens of `other`."""
-        self.model_calls += other.model_calls
-        self.world_calls += other.world_calls
-        self.tokens += other.tokens
-
-
-@dataclass(slots=True)
-class Saving:
-    """The changes that a case made on disk. A sampled case may both write and keep a take."""
-
-    written: bool = False
-    """Whether the cassette was created or replaced."""
-    unchanged: bool = False
-    """Whether the case was allowed to record, and had nothing new to write."""
-    kept_take: str | None = None
-    """The path of the failed take that was kept aside."""
-    take_has_miss: bool = False
-    """Whether the kept take lacks whatever the agent would have done after a miss."""
-    take_error: str | None = None
-    """How a live call of the kept take failed, which makes the take not worth accepting."""
-
-
-@dataclass(slots=True)
-class Escapes:
-    """Traffic that no cassette holds."""
-
-    live: list[str] = field(default_factory=list)
-    """What is known to have reached a server, each as in "HTTP to localhost:80"."""
-    allowed_hosts: list[str] = field(default_factory=list)
-    """The hosts that `allow_hosts` let through."""
-    unwatched: list[str] = field(default_factory=list)
-    """The connections and child processes whose traffic nobody saw."""
-
-    def __bool__(self) -> bool:
-        return bool(self.live or self.allowed_hosts or self.unwatched)
-
-    def add(self, other: "Escapes") -> None:
-        """Take in all that `other` holds."""
-        self.live = sorted({*self.live, *other.live})
-        self.allowed_hosts = sorted({*self.allowed_hosts, *other.allowed_hosts})
-        self.unwatched = sorted({*self.unwatched, *other.unwatched})
-
-
-def fixture_source(name: str, scope: str) -> str:
-    """Name a wider fixture, as it was set up for the node with the id `scope`."""
-    return f"fixture {name} of {scope or 'the session'}"
-
-
-def late_source(run_name: str) -> str:
-    """Name the threads and tasks that outlived a run."""
-    return f"work that outlived the run of {run_name}"
-
-
-@dataclass(slots=True)
-class Versions:
-    """The redacted cassettes that the closing diff compares."""
-
-    before: PackedCassette | None = None
-    """The cassette as the case found it."""
-    written: PackedCassette | None = None
-    failed_take: PackedCassette | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-    """The case's settings that bear on a comparison, as arguments of `Settings`."""
-
-
-@dataclass(slots=True)
-class Review:
-    """The evidence for the release gate and the HTML report. It is empty without either flag."""
-
-    bug: str | None = None
-    """The bug that the case guards against, or "production" for a capture that names none."""
-    trace_uses: list["Use"] = field(default_factory=list)
-    """The ways in which the test looked at its trace."""
-    offered_tools: list[str] = field(default_factory=list)
-    called_tools: list[str] = field(default_factory=list)
-    marker_hosts: list[str] = field(default_factory=list)
-    """The hosts that the case's marker lists in `allow_hosts`."""
-    traffic: PackedCassette | None = None
-    """The run's redacted traffic, for the HTML report."""
-
-
-@dataclass(slots=True)
-class CaseResult:
-    """The result of one test that used cassettes, apart from whether the test passed."""
-
-    test: str
-    """pytest's id of the test."""
-    is_case: bool = True
-    """False for a test that only opens cassettes of its own with `replay.use`."""
-    cassette: str | None = None
-    """The path of the case's cassette, or `None` if the case was skipped or refused first."""
-    other_cassettes: list[str] = field(default_factory=list)
-    """The paths that the test opened with `replay.use`."""
-    other_runs: list["CaseResult"] = field(default_factory=list)
-    """The results of the `replay.use` blocks that ended during the test."""
-    escapes: Escapes = field(default_factory=Escapes)
-    """What left the case's run, and the test's own `replay.use` blocks, unrecorded."""
-    sources: list[str] = field(default_factory=list)
-    """The wider fixtures and the late work whose traffic counts against this test."""
-    by_source: dict[str, Escapes] = field(default_factory=dict)
-    """What such sources were seen to do during this test, whichever tests they serve."""
-    replayed: bool = False
-    """Whether the case ran against its cassette with no live lane."""
-    is_stale: bool = False
-    """Whether the agent's requests were not those of the cassette."""
-    notes: list[str] = field(default_factory=list)
-    """Warnings for the closing summary."""
-    remarks: list[str] = field(default_factory=list)
-    """What the summary should say of the run, though nothing is amiss."""
-    spending: Spending = field(default_factory=Spending)
-    saving: Saving = field(default_factory=Saving)
-    versions: Versions = field(default_factory=Versions)
-    review: Review = field(default_factory=Review)
-    samples: "Samples | None" = None
-    """The pass rate under `--replay-samples`."""
-    observations: list[dict[str, Any]] | None = None
-    """The fields of each `Observation`, if the case took part in an experiment."""
-    stopped: bool = False
-    """Whether the session stopped before it had finished its samples or its experiment."""
-
-    def add_attempt(self, earlier: "CaseResult") -> None:
-        """Count what an earlier attempt at the same test sent live."""
-        self.spending.add(earlier.spending)
-        for run in earlier.other_runs:
-            self.spending.add(run.spending)
-        self.escapes.add(earlier.escapes)
-        for source, escapes in earlier.by_source.items():
-            self.by_source.setdefault(source, Escapes()).add(escapes)
-
-    def attach(self, report: pytest.TestReport) -> None:
-        """Put a copy of this result on `report`, as plain data."""
-        setattr(report, _REPORT_ATTRIBUTE, asdict(self))
-
-    @classmethod
-    def from_report(cls, report: pytest.TestReport) -> "CaseResult | None":
-        """Return the result that was attached to `report`, if there is one."""
-        values = getattr(report, _REPORT_ATTRIBUTE, None)
-        return cls._from_values(values) if values else None
-
-    @classmethod
-    def _from_values(cls, values: dict[str, Any]) -> "CaseResult":
-        from replay._experiments.sampling import Samples
-
-        parts: dict[str, Any] = {
-            "other_runs": [cls._from_values(run) for run in values["other_runs"]],
-            "escapes": Escapes(**values["escapes"]),
-            "by_source": {name: Escapes(**seen) for name, seen in values["by_source"].items()},
-            "spending": Spending(**values["spending"]),
-            "saving": Saving(**values["saving"]),
-            "versions": Versions(**values["versions"]),
-            "review": Review(**values["review"]),
-        }
-        if values["samples"]:
-            parts["samples"] = Samples(**values["samples"])
-        return cls(**(values | parts))
-
-
-@dataclass(slots=True)
 class Results:
     """The outcomes of a session's tests, each by its id, gathered from their reports."""
 
-    outcomes: dict[str, str] = field(default_factory=dict)
-    """One of "passed", "failed", "skipped", "xfailed" and "not run"."""
-    failures: dict[str, str] = field(default_factory=dict)
-    """The text of each test's first failure."""
-    messages: dict[str, str] = field(default_factory=dict)
-    """The exception's own words in that failure, or "" if it has no exception."""
-    by_test: dict[str, CaseResult] = field(default_factory=dict)
-    """The result of each test that used cassettes."""
+    def __init__(self) -> None:
+        # One of "passed", "failed", "skipped", "xfailed" and "not run".
+        self.outcomes: dict[str, str] = {}
+        # The text of each test's first failure.
+        self.failures: dict[str, str] = {}
+        # The exception's own words in that failure, or "" if it has no exception.
+        self.messages: dict[str, str] = {}
+        # The result of each test that used cassettes.
+        self.by_test: dict[str, CaseResult] = {}
 
     @property
-    def cases(self) -> list[CaseResult]:
+    def cases(self) -> list["CaseResult"]:
         """The results of the cases, sorted by id so that xdist does not change their order."""
         return [result for _, result in sorted(self.by_test.items()) if result.is_case]
 
     @property
-    def runs(self) -> list[CaseResult]:
+    def runs(self) -> list["CaseResult"]:
         """The results of all tests that used cassettes, each followed by those of its blocks."""
         tests = (result for _, result in sorted(self.by_test.items()))
         return [run for result in tests for run in (result, *result.other_runs)]
 
-    def escapes(self) -> list[tuple[str, str | None, Escapes]]:
+    def escapes(self) -> list[tuple[str, str | None, "Escapes"]]:
         """Return each test's unrecorded traffic, with its source unless that is the test itself."""
+        from replay._pytest.case_result import Escapes
+
         by_source: dict[str, Escapes] = {}
         for result in self.by_test.values():
             for source, escapes in result.by_source.items():
@@ -236,8 +73,11 @@ class Results:
             self.failures.setdefault(report.nodeid, report.longreprtext)
             crash = getattr(report.longrepr, "reprcrash", None)
             self.messages.setdefault(report.nodeid, crash.message if crash else "")
-        if result := CaseResult.from_report(report):
-            self.by_test[report.nodeid] = result
+        if hasattr(report, REPORT_ATTRIBUTE):
+            from replay._pytest.case_result import CaseResult
+
+            if result := CaseResult.from_report(report):
+                self.by_test[report.nodeid] = result
 
     def _update_outcome(self, report: pytest.TestReport) -> None:
         test = report.nodeid
@@ -260,19 +100,54 @@ def is_subtest(report: pytest.TestReport) -> bool:
     return hasattr(report, "context")
 
 
-def pack(cassette: "Cassette | None") -> PackedCassette | None:
-    """Encode a cassette as a string that can ride on a report."""
-    from replay._cassette import files
+class SummaryPlugin:
+    """Hooks for the end of a session. Under xdist they run in the controller alone."""
 
-    if cassette is None:
-        return None
-    return PackedCassette(base64.b64encode(files.dumps(cassette, _PACKED_NAME)).decode())
+    def __init__(
+        self,
+        options: Options,
+        collection: CollectionPlugin,
+        experiments: "ExperimentSession | None",
+    ) -> None:
+        self._experiments = experiments
+        self._options = options
+        self._collection = collection
+        self._results = Results()
+        self._started_ns = time.time_ns()
+        self._lines: list[Line] = []
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._results.failures[f"{report.nodeid} (not collected)"] = report.longreprtext
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._results.add(report)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        options = self._options
+        results = self._results
+        has_flag = options.gate or options.prune or options.report or options.experiment_flag
+        if has_flag or results.by_test or _may_have_orphans(session):
+            from replay._pytest.summary import Summary
+
+            summary = Summary(session, options, results, self._collection.collected)
+            stop = self._experiments.stop_sentence() if self._experiments else None
+            self._lines = summary.finish_session(stop)
+        has_cassettes = (options.root / paths.CASSETTES_FOLDER).is_dir()
+        bears_on_cassettes = results.by_test or (results.failures and (has_flag or has_cassettes))
+        # An experiment's outcomes do not say whether the tests pass.
+        if bears_on_cassettes and not options.experiment:
+            from replay._pytest import run_record
+
+            run_record.save(session, results, self._collection.collected, self._started_ns)
+
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        if self._lines:
+            terminalreporter.section("replay")
+        for line in self._lines:
+            terminalreporter.line(line.text, red=line.met is False, green=line.met is True)
 
 
-def unpack(packed: PackedCassette | None) -> "Cassette | None":
-    """Decode the cassette that `pack` encoded."""
-    from replay._cassette import files
-
-    if packed is None:
-        return None
-    return files.loads(base64.b64decode(packed), _PACKED_NAME)
+def _may_have_orphans(session: pytest.Session) -> bool:
+    return dummy_keys.is_in_use(session.config) and bool(folders_run(session))

@@ -6,9 +6,9 @@ import pytest
 
 from replay._cassette import files, git, last_run, paths
 from replay._cassette.last_run import FailedTest, LastRun
-from replay._pytest import orphans
-from replay._pytest.collection import CollectedTests, without_xdist_group
-from replay._pytest.results import CaseResult, Results
+from replay._pytest.case_result import CaseResult
+from replay._pytest.collection import CollectedTests, folders_run, without_xdist_group
+from replay._pytest.results import Results
 from replay._redaction.secrets import redactor_for
 from replay._settings import resolve_config
 
@@ -21,7 +21,7 @@ def save(
     """Record the session, if it bears on cassettes in a git repository."""
     root = session.config.rootpath
     failed = sorted(test for test in results.failures if not results.passed(test))
-    if not (results.by_test or failed) or git.working_tree(root) is None:
+    if not (results.by_test or failed) or paths.working_tree(root) is None:
         return
     # A test's parameters may hold a secret.
     redact = redactor_for(resolve_config(start=root).settings).text
@@ -59,7 +59,7 @@ def _is_checked(result: CaseResult, results: Results) -> bool:
 def _is_partial(session: pytest.Session, results: Results) -> bool:
     """Whether the session left out some of the project's folders, and a cassette went unused."""
     config = session.config
-    folders = orphans.folders_run(session)
+    folders = folders_run(session)
     wanted = [config.rootpath / name for name in config.getini("testpaths") or ["."]]
     if all(any(map(path.is_relative_to, folders)) for path in wanted):
         return False

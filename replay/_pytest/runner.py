@@ -19,7 +19,7 @@ from replay import _errors
 from replay._errors import ReplayError
 from replay._pytest import collection, dummy_keys
 from replay._pytest.options import Options
-from replay._pytest.results import CaseResult, is_subtest
+from replay._pytest.results import is_subtest
 from replay._pytest.surroundings import Surroundings
 from replay._run import folders
 from replay._run.host import Host, registered
@@ -27,13 +27,15 @@ from replay._run.host import Host, registered
 if TYPE_CHECKING:
     from replay._engine.run import Run
     from replay._experiments.experiment import Variation
+    from replay._pytest.case_result import CaseResult
     from replay._pytest.case_run import CaseRun
     from replay._pytest.experiment_session import ExperimentSession
     from replay._run.case import Case
 
 __tracebackhide__ = True
 
-_LAST_ATTEMPT = pytest.StashKey[CaseResult]()
+# The report that carries the result of the last attempt at a test.
+_LAST_ATTEMPT = pytest.StashKey[pytest.TestReport]()
 
 
 class Mismatch(_errors.Mismatch, pytest.fail.Exception):  # type: ignore[misc,name-defined]
@@ -63,16 +65,19 @@ class RunnerPlugin:
         self._was_refused = False
         # The current test became a case too late for its reports to be held back.
         self._call_is_logged = False
-        self._surroundings = Surroundings()
+        self._surroundings = Surroundings(config, options)
         stack = ExitStack()
-        host = Host(options.flags, Mismatch, self._surroundings.open_block)
+        suite_command = partial(self._surroundings.command, None)
+        host = Host(options.flags, Mismatch, self._surroundings.open_block, suite_command)
         stack.enter_context(registered(host))
         stack.callback(self._surroundings.close)
         config.add_cleanup(stack.close)
         config.add_cleanup(self._close_interrupted_run)
 
-    def run_of(self, item: pytest.Item) -> "Run":
+    def current_run(self) -> "Run":
         """Return the current test's run, started."""
+        item = self._surroundings.item
+        assert item
         # A test that calls `getfixturevalue("agent_run")` was not known to be a case.
         case_run = self._case_run or self._prepare(item)
         case_run.start()
@@ -91,16 +96,17 @@ class RunnerPlugin:
         if not collection.is_case(item):
             return None
         case = self._case_for_experiment(item)
-        if case is None and self._offer_to_other_plugins(item, nextitem):
+        hook = item.ihook
+        if case is None and self._offer_to_other_plugins(hook, item, nextitem):
             return True
-        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         if case is not None:
             reports = self._run_many(item, nextitem, case)
         else:
             reports = self._run_once(item, nextitem)
         for report in reports:
-            item.ihook.pytest_runtest_logreport(report=report)
-        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+            hook.pytest_runtest_logreport(report=report)
+        hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_setup")
@@ -123,9 +129,11 @@ class RunnerPlugin:
         if self._case_run:
             self._case_run.start()
             value = yield
-        else:
+        elif self._surroundings.may_become_a_case(request.node):
             with self._surroundings.watching_early(request):
                 value = yield
+        else:
+            value = yield
         if request.fixturename == "tmp_path":
             request.addfinalizer(folders.bind_for_test("tmp_path", str(value)))
         return value
@@ -162,14 +170,16 @@ class RunnerPlugin:
     def pytest_sessionfinish(self) -> None:
         self._surroundings.close()
 
-    def _offer_to_other_plugins(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+    def _offer_to_other_plugins(
+        self, relay: Any, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> bool:
         """Let a plugin such as pytest-rerunfailures run the test, and return whether one did.
 
         This plugin stands in for pytest's own protocol alone, so it must come just before that.
         `trylast` would put it after.
         """
         arguments = {"item": item, "nextitem": nextitem}
-        hooks = item.ihook.pytest_runtest_protocol.get_hookimpls()  # The last is called first.
+        hooks = relay.pytest_runtest_protocol.get_hookimpls()  # The last is called first.
         plugins = [hook.plugin for hook in hooks]
         for hook in reversed(hooks[plugins.index(builtin_runner) + 1 : plugins.index(self)]):
             if hook.function(*(arguments[name] for name in hook.argnames)) is not None:
@@ -198,8 +208,7 @@ class RunnerPlugin:
     def _run_many(
         self, item: pytest.Item, nextitem: pytest.Item | None, case: "Case"
     ) -> list[pytest.TestReport]:
-        from replay._pytest.experiments import CaseRuns, run_experiment
-        from replay._pytest.samples import run_samples
+        from replay._pytest.experiments import CaseRuns, run_experiment, run_samples
 
         assert self._experiments
         runs = CaseRuns(item, self._experiments, partial(self._run_varied, item))
@@ -251,18 +260,19 @@ class RunnerPlugin:
             return
         if case_run:
             self._case_run = None
-            result = case_run.save_and_summarize(teardown)
-        else:
-            result = CaseResult(item.nodeid, collection.is_case(item))
-        self._attach(result, item, teardown)
+            self._attach(case_run.save_and_summarize(teardown), item, teardown)
+        elif self._surroundings.has_news or collection.is_case(item):
+            from replay._pytest.case_result import CaseResult
 
-    def _attach(self, result: CaseResult, item: pytest.Item, teardown: pytest.TestReport) -> None:
+            self._attach(CaseResult(item.nodeid, collection.is_case(item)), item, teardown)
+
+    def _attach(self, result: "CaseResult", item: pytest.Item, teardown: pytest.TestReport) -> None:
         self._surroundings.add_to(result, item)
-        if result.is_case or result.other_cassettes or result.other_runs or result.by_source:
-            if earlier := item.stash.get(_LAST_ATTEMPT, None):
-                result.add_attempt(earlier)
-            item.stash[_LAST_ATTEMPT] = result
-            result.attach(teardown)
+        last_attempt = item.stash.get(_LAST_ATTEMPT, None)
+        if last_attempt and (earlier := result.from_report(last_attempt)):
+            result.add_attempt(earlier)
+        item.stash[_LAST_ATTEMPT] = teardown
+        result.attach(teardown)
 
     def _close_interrupted_run(self) -> None:
         if self._case_run:

@@ -1,10 +1,9 @@
 """The end of a pytest session: what was replayed and written, orphans, the gate and the report.
 
-Comparing cassettes and rendering pages are slow to import, so each is imported where it is used.
+What only a change or a flag needs is slow to import, so it is imported where it is used.
 """
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile
@@ -15,21 +14,19 @@ import pytest
 
 from replay._cassette import files, paths
 from replay._errors import ReplayError
-from replay._experiments.report import Report
-from replay._experiments.sampling import pass_rate_report
-from replay._pytest import orphans, release_gate
-from replay._pytest.collection import CollectedTests
+from replay._pytest import commands, orphans
+from replay._pytest.case_result import CaseResult, Escapes, Saving, unpack
+from replay._pytest.collection import CollectedTests, folders_run
 from replay._pytest.options import Options
-from replay._pytest.results import CaseResult, Escapes, Results, Saving, unpack
-from replay._redaction.secrets import redactor_for
-from replay._reports import page_file
-from replay._reports.suite import CaseReport, GateItem, SuiteReport
+from replay._pytest.results import Results
 from replay._settings import Settings, resolve_config
 from replay._text import plural, printable
 
 if TYPE_CHECKING:
     from replay._diff.compare import CassetteDiff
     from replay._experiments.experiment import ObservedCase
+    from replay._experiments.report import Report
+    from replay._reports.suite import GateItem
 
 # Under --color=yes pytest colours the comparison inside a failure's own text.
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
@@ -81,11 +78,12 @@ class Summary:
         # Each part starts with an empty line, which the first part does not need.
         return list(dropwhile(lambda line: not line.text, self._lines))
 
-    def _report_experiment(self, stop: str | None) -> Report | None:
+    def _report_experiment(self, stop: str | None) -> "Report | None":
         """Print the report of the session's experiment or samples, and write it as Markdown."""
         options = self._options
         if not options.experiment_flag or self._session.config.option.collectonly:
             return None
+        from replay._experiments.sampling import pass_rate_report
         from replay._reports.experiment import markdown, terminal_lines
 
         cases = self._results.cases
@@ -102,7 +100,7 @@ class Summary:
         return report
 
     def _list_or_prune_orphans(self) -> None:
-        folders = orphans.folders_run(self._session)
+        folders = folders_run(self._session)
         found = orphans.find(self._session.config, folders, self._results, self._collected)
         count = plural(len(found), "cassette")
         if not self._options.prune:
@@ -119,7 +117,9 @@ class Summary:
         self._add(["", heading])
         self._add(f"  {paths.display_path(path)}" for path in found)
 
-    def _check_gate(self) -> list[GateItem]:
+    def _check_gate(self) -> list["GateItem"]:
+        from replay._pytest import release_gate
+
         items = release_gate.check(self._results, self._collected, self._options.root)
         self._lines += _gate_lines(items)
         self._add(_coverage_lines(release_gate.coverage(self._results.cases)))
@@ -130,10 +130,12 @@ class Summary:
     def _write_report(
         self,
         path: Path,
-        gate: Sequence[GateItem],
+        gate: Sequence["GateItem"],
         diffs: Sequence["CassetteDiff"],
-        experiment: Report | None,
+        experiment: "Report | None",
     ) -> None:
+        from replay._reports import page_file
+
         if path.name.lower().endswith(files.SUFFIXES):
             raise ReplayError(
                 f"--replay-report: {paths.display_path(path)} is a cassette's name, so no page was "
@@ -196,17 +198,29 @@ def _run_lines(results: Results, diffs: Sequence["CassetteDiff"], root: Path) ->
 
         yield ""
         yield from diff_lines(diffs)
-    acceptable = [take.kept_take for take in kept if not (take.take_has_miss or take.take_error)]
+    acceptable = [take for take in kept if not (take.take_has_miss or take.take_error)]
     if acceptable:
         yield ""
         yield "If a failed take is the intended behaviour, accept it and mend the test:"
-        yield f"  replay accept {shlex.quote(_display(acceptable[0]))}"
+        yield f"  replay accept {commands.path_argument(str(acceptable[0].kept_take))}"
     warnings = [f"warning: {note}" for case in cases for note in case.notes]
     warnings += _overwritten(results, root)
     warnings += [f"note: {remark}" for run in listed for remark in run.remarks]
     if warnings:
         yield ""
         yield from warnings
+
+
+def _whole_diff_command(cases: Sequence[CaseResult], root: Path) -> str:
+    """Return the command that shows in full what the summary's diff may cut short."""
+    lines = []
+    if any(case.versions.written for case in cases):
+        place = "" if Path.cwd().is_relative_to(root) else commands.path_argument(root)
+        lines.append(f"replay diff --markdown {place}".rstrip())
+    if any(case.versions.failed_take for case in cases):
+        takes = paths.failed_take_path(root / "any", root).parent
+        lines.append(f"replay diff --markdown {commands.path_argument(takes)}")
+    return "; ".join(lines)
 
 
 def _overwritten(results: Results, root: Path) -> Iterator[str]:
@@ -295,7 +309,7 @@ def observed_cases(cases: Sequence[CaseResult]) -> list["ObservedCase"]:
     ]
 
 
-def _gate_lines(items: Sequence[GateItem]) -> Iterator[Line]:
+def _gate_lines(items: Sequence["GateItem"]) -> Iterator[Line]:
     yield Line("")
     unmet = sum(not item.met for item in items)
     if unmet:
@@ -324,13 +338,16 @@ def _coverage_lines(coverage: Mapping[str, int]) -> Iterator[str]:
 
 def _report_page(
     results: Results,
-    gate: Sequence[GateItem],
+    gate: Sequence["GateItem"],
     diffs: Sequence["CassetteDiff"],
-    experiment: Report | None,
+    experiment: "Report | None",
     *,
     stopped: bool,
 ) -> str:
+    from replay._pytest import release_gate
+    from replay._redaction.secrets import redactor_for
     from replay._reports.html import suite_page
+    from replay._reports.suite import CaseReport, SuiteReport
 
     # Traffic comes redacted. A test's parameters do not, nor does a failure before its run.
     redact = redactor_for(resolve_config().settings).text

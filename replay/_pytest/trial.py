@@ -30,16 +30,14 @@ from replay._experiments.experiment import ObservedCase
 from replay._experiments.trial import PARAMETER, AgentRaised, TrialTurn
 from replay._experiments.trial_plan import PLAN_FILE, RESULT_FILE, Plan, Result
 from replay._promote import calling, history
-from replay._promote.project import Agent, describe_agent
+from replay._promote.project import Agent, agent_folders, describe_agent
+from replay._pytest.case_result import CaseResult
 from replay._pytest.experiment_session import ExperimentSession
-from replay._pytest.results import CaseResult
 from replay._pytest.summary import observed_cases
 from replay._user_code import is_user_file
 
 _MODULE = "replay_trial"
 _WORKER_INPUT_KEY = "replay_cassettes_trial"
-# The captures on each side of one that tell a prompt's worked examples from real history.
-_NEIGHBOURS = 12
 # A run's traffic is held in reference cycles, which Python looks for less often as the heap grows.
 _CASES_BETWEEN_COLLECTIONS = 25
 
@@ -91,7 +89,9 @@ class _Cases:
         self._runner = self._stack.enter_context(
             asyncio.Runner(loop_factory=asyncio.new_event_loop)
         )
-        self._load = lru_cache(2 * _NEIGHBOURS + 2)(partial(search.load_capture, self._store))
+        self._load = lru_cache(history.MOST_NEIGHBOURS + 2)(
+            partial(search.load_capture, self._store)
+        )
         self._sources = cache(lambda: list(history.source_texts(self._agent, self._root)))
         # The turn of the case that is running and its conversation's id, or why there is none.
         self._current: tuple[history.Turn, str | None] | ReplayError = ReplayError()
@@ -131,8 +131,7 @@ class _Cases:
 
     @cached_property
     def _agent(self) -> Agent:
-        # The folders in which `promote` looks for it.
-        sys.path += map(str, (self._root, self._root / "src", self._tests))
+        sys.path += map(str, agent_folders(self._root, self._tests))
         return describe_agent(self._plan.agent, [])
 
     @cached_property
@@ -153,11 +152,9 @@ class _Cases:
         return {path: position for position, path in enumerate(self._all_paths)}
 
     def _neighbours(self, path: str) -> Iterator[Cassette]:
-        start = max(self._positions.get(path, 0) - _NEIGHBOURS, 0)
-        for other in self._all_paths[start : start + 2 * _NEIGHBOURS]:
+        for other in history.neighbours(self._all_paths, self._positions.get(path, 0), [path]):
             with suppress(ReplayError):
-                if other != path and stores.parse_name(other):
-                    yield self._load(other)
+                yield self._load(other)
 
     def _build_module(self) -> ModuleType:
         self._import_agent()

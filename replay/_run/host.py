@@ -6,18 +6,25 @@ The pytest plugin registers itself here. It is the only way in which a front end
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replay._errors import Mismatch
+from replay._settings import LiveWorld, Mode
 
 if TYPE_CHECKING:
     from replay._run.case import Case, Saved
 
+# Words the command that runs something again with these settings.
+Command = Callable[[Mode, LiveWorld], str]
+
 
 class Block:
     """What a test framework knows of one `replay.use` block. This one knows nothing."""
+
+    command: Command | None = None
+    """The command for the tests that the block is open for."""
 
     def has_failed(self) -> bool:
         """Whether a test failed inside the block. A fixture's block is not told by an exception."""
@@ -31,16 +38,17 @@ class Block:
         """Take note of the finished run."""
 
 
-@dataclass(frozen=True, slots=True)
-class Host:
+class Host(NamedTuple):
     """What a test framework adds to every run in its process."""
 
     # Settings from its command line, which outrank all others.
-    flags: Mapping[str, Any] = field(default_factory=dict)
+    flags: Mapping[str, Any] = MappingProxyType({})
     # The class to raise for a miss. pytest's is also one of its own failures.
     mismatch: type[Mismatch] = Mismatch
     # Called with each cassette that `replay.use` opens, to count its run and to spare its file.
     on_open: Callable[[Path], Block] = lambda path: Block()
+    # The command for all of the project's tests.
+    suite_command: Command | None = None
 
 
 # A stack, since pytest can run inside pytest.

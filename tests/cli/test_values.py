@@ -1,11 +1,88 @@
-"""Times, ages and sizes, as people type them."""
+"""Values as people type them. Every parameter of every command is of one of the kinds here."""
 
 from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
 
 import click
 import pytest
 
-from replay._cli.values import parse_age, parse_size, parse_time
+from replay._cli.main import COMMANDS, group
+from replay._cli.values import parse_age, parse_mode, parse_size, parse_time
+from tests.support import commands
+
+PARAMETERS = {
+    f"{name} {parameter.opts[0]}": parameter
+    for name in COMMANDS
+    for parameter in group.get_command(click.Context(group), name).params
+}
+# The user's own words, in which neither letter case nor `~` is ours to change.
+FREE_TEXT = """
+    --agent --base --bug --called --expect-call --id --name --not-called --replace --tag --text
+    command for_pytest
+""".split()  # noqa: SIM905
+READERS = {parse_mode: "mode", parse_time: "time", parse_age: "age", parse_size: "size"}
+
+
+def kind_of(parameter):
+    if isinstance(parameter.type, click.Path):
+        return "path"
+    if isinstance(parameter.type, click.Choice):
+        return "choice"
+    if isinstance(parameter.type, click.IntRange | click.types.BoolParamType):
+        return "number or switch"
+    if parameter.opts[0] in FREE_TEXT:
+        return "text"
+    return READERS.get(getattr(parameter.type, "func", None))
+
+
+def each(kind):
+    found = {name: each for name, each in PARAMETERS.items() if kind_of(each) == kind}
+    assert found
+    return pytest.mark.parametrize("read", [each.type for each in found.values()], ids=list(found))
+
+
+@pytest.fixture
+def home(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("USERPROFILE", str(folder))
+    return folder
+
+
+def test_every_parameter_is_of_a_known_kind():
+    assert [name for name, parameter in PARAMETERS.items() if kind_of(parameter) is None] == []
+
+
+@each("path")
+def test_every_path_may_start_at_home(read, home):
+    (home / "a.json").touch()
+    assert Path(read("~/a.json")) == home / "a.json"
+
+
+@each("choice")
+def test_every_choice_may_be_in_any_case(read):
+    for choice in read.choices:
+        assert read(choice.upper()) == read(choice.title()) == choice
+
+
+@each("mode")
+def test_every_mode_may_be_in_any_case_and_once_points_to_new(read):
+    assert read("Changed") == "changed"
+    with pytest.raises(click.BadParameter, match="For vcrpy's 'once', use 'new'"):
+        read("ONCE")
+
+
+@pytest.mark.parametrize("to", ["yml", "YML", ".yml"])
+def test_commands_take_home_and_yml(home, model, shop, to):
+    model.script = ["Hello!"]
+    commands.record("~/in/a.json", model, shop)
+    assert commands.run("convert", "~/in", "~/out", f"--to={to}").exit_code == 0
+    [converted] = (home / "out").iterdir()
+    assert converted.suffix in (".yml", ".yaml")
+    assert commands.run("convert", "~/in/a.json", "~/b.YML").exit_code == 0
+    assert "Hello!" in commands.run("show", "~/b.YML", "--html=~/page.html").stdout
+    assert "Hello!" in (home / "page.html").read_text(encoding="utf-8")
+    assert "3 cassettes checked" in commands.run("check", "~", "--max-size=1MiB").stdout
 
 
 @pytest.mark.parametrize(

@@ -116,3 +116,12 @@ def test_a_rate_of_zero_passes_a_case_whose_samples_all_fail(flaky, model):
     flaky.tests(TESTS.format(settings="min_pass_rate=0"))
     flaky.pytest("--replay-samples=2", "--replay-record=model").assert_outcomes(passed=2)
     assert replay.load(flaky.root / CASSETTE).trace.final_text == "It is paid."
+
+
+@pytest.mark.parametrize("flags", [["-q"], []])
+def test_progress_has_lines_of_its_own(project, monkeypatch, flags):
+    monkeypatch.setattr("replay._experiments.budget._SECONDS_BETWEEN_LINES", 0)
+    project.tests("def test_a(agent_run): reply('Hi')\ndef test_b(agent_run): reply('Hi')")
+    lines = project.pytest("--replay-samples=1", *flags).outlines
+    starts = [line.partition(":")[0] for line in lines if "so far" in line]
+    assert starts == ["--replay-samples"] * 2
