@@ -9,11 +9,11 @@ from functools import partial, reduce
 from importlib import import_module
 from typing import Any
 
-from replay._captures.search import texts_in
 from replay._errors import ReplayError
 from replay._promote.codegen import Code, bind
 from replay._promote.history import Turn
 from replay._promote.project import Agent
+from replay._trace.words import values_in
 
 _HISTORY = Code("HISTORY")
 _EACH_OF_HISTORY = Code("*HISTORY")
@@ -41,7 +41,7 @@ def prepare_call(
         raise ReplayError(f"{agent.function} has no parameter for the input.")
     if turn.history and not binding.takes_history:
         raise ReplayError(f"{agent.function} has no parameter for the history. {_CAPTURE_ALL}")
-    if turn.continues and turn.continues not in texts_in(turn.input):
+    if turn.continues and turn.continues not in values_in(turn.input):
         raise ReplayError(f"The provider kept the history of {agent.function}. {_CAPTURE_ALL}")
     arguments = [(name, _filled(value, turn.history)) for name, value in binding.arguments]
     positional = [value for name, value in arguments if not name]

@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from replay._captures import stores
-from replay._captures.search import texts_in
 from replay._cassette.cassette import Cassette
 from replay._interaction import urls
 from replay._promote.project import Agent
 from replay._providers import registry
 from replay._providers.base import Message
+from replay._trace.words import values_in
 
 # The kinds of file in which the agent's prompt may be written.
 _SUFFIXES = (".py", ".toml", ".json", ".jsonl", ".yaml", ".yml", ".txt", ".j2", ".jinja", ".prompt")
@@ -136,7 +136,7 @@ def _opening(capture: Cassette) -> _Opening:
         if agent not in found:
             pairs = [(item, provider.read_message(item)) for item in prompt.history]
             found[agent] = _split(pairs, tools, next(iter(prompt.refers_to), None))
-    input_texts = list(texts_in(capture.origin.input))
+    input_texts = list(values_in(capture.origin.input))
     asked = next((opening.question for opening in found.values()), None)
 
     def likelihood(opening: _Opening) -> tuple[bool, bool, int]:
@@ -231,4 +231,4 @@ def _shared(a: Sequence[Message], b: Sequence[Message]) -> int:
 def _holds(input: Any, history: Sequence[Message]) -> bool:
     """Return whether the input contains the history, as a list of messages does."""
     texts = {message.text for message in history if message.text}
-    return isinstance(input, dict | list) and bool(texts) and texts <= set(texts_in(input))
+    return isinstance(input, dict | list) and bool(texts) and texts <= set(values_in(input))

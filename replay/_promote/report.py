@@ -17,6 +17,7 @@ from replay._promote.project import Agent, Project
 from replay._redaction.replacements import Replacement
 from replay._redaction.scanner import MARKER
 from replay._text import plural, shorten
+from replay._trace.called_tools import calls_of
 from replay._trace.steps import Step
 
 _KINDS = {
@@ -106,7 +107,7 @@ def on_outcome(draft: Draft, cassette: Cassette, steps: Sequence[Step]) -> Itera
         yield f"It holds an error from the model ({', '.join(map(str, statuses))})."
     elif not steps:
         yield "It holds no answer from a model, so there is no trace to assert on yet."
-    called = [call.name for call in search.calls_of(steps)]
+    called = [call.name for call in calls_of(steps)]
     offered = search.offered_in(steps)
     # An export may have left the offered tools out, which is not to have offered none.
     has_tools = any("tools" in step.interaction.request.fields for step in steps)

@@ -338,7 +338,7 @@ def _live_error(case: Case) -> str | None:
     for error in lint.model_errors(live):
         return f"an error from the model ({case.engine.redact(error)})"
     for sent in live:
-        if sent.response is None and sent.error:
+        if sent.response is None and sent.error and not sent.cancellation:
             return "a request that got no response"
         if sent.response and sent.response.status in _UNAUTHORIZED:
             return f"a response with status {sent.response.status}"

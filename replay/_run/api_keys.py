@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
@@ -30,7 +29,7 @@ API_KEY_VARIABLES = tuple(variable for group in _GROUPS for variable in group)
 
 _lock = threading.Lock()
 # How many open blocks need each dummy, and what the variable held before: nothing, or "".
-_users: Counter[str] = Counter()
+_users = dict.fromkeys(API_KEY_VARIABLES, 0)
 _before: dict[str, str | None] = {}
 
 
@@ -42,26 +41,33 @@ def dummy_api_keys(but: Collection[str] = ()) -> Iterator[None]:
     """
     routing.check_requests_outside_runs()
     with _lock:
-        needed = [variable for variable in _unset_variables() if variable not in but]
-        for variable in needed:
-            if not _users[variable]:
-                _before[variable] = os.environ.get(variable)
-                os.environ[variable] = DUMMY_KEY
-        _users.update(needed)
+        needed = _fill(but)
     try:
         yield
     finally:
         with _lock:
-            _users.subtract(needed)
             for variable in needed:
+                _users[variable] -= 1
                 if not _users[variable]:
                     _restore(variable)
 
 
-def _unset_variables() -> Iterator[str]:
+def _fill(but: Collection[str]) -> list[str]:
+    """Give each variable that needs a dummy one more user, and return those variables."""
+    needed = []
     for group in _GROUPS:
-        if not any(not _users[variable] and os.environ.get(variable) for variable in group):
-            yield from group
+        found = {name: os.environ.get(name) for name in group if not _users[name]}
+        if any(found.values()):
+            continue
+        for variable in group:
+            if variable in but:
+                continue
+            if variable in found:
+                _before[variable] = found[variable]
+                os.environ[variable] = DUMMY_KEY
+            _users[variable] += 1
+            needed.append(variable)
+    return needed
 
 
 def _restore(variable: str) -> None:

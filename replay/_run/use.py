@@ -62,7 +62,7 @@ class use:
         path = paths.absolute(self._path)
         self._block = host.on_open(path)
         self._unittest = UnittestOutcome()
-        case = Case(path, config, _command)
+        case = Case(path, config, self._block.command or _command)
         case.start()
         self._case = case
         return case.run
@@ -136,20 +136,12 @@ class use:
 
 
 def _command(mode: Mode, live_world: LiveWorld) -> str:
-    """Return the command that runs the current test or script again with these settings."""
-    if test := os.environ.get("PYTEST_CURRENT_TEST"):
-        return pytest_command(test.rpartition(" ")[0], mode, live_world)
+    """Return the command that runs the current test or script again, where no plugin says it."""
     variables = f"REPLAY_RECORD={mode}"
     if live_world != "none":
         variables += f" REPLAY_LIVE_WORLD={live_world}"
+    if test := os.environ.get("PYTEST_CURRENT_TEST"):
+        return f"{variables} pytest {shlex.quote(test.rpartition(' ')[0])}"
     if sys.argv and sys.argv[0].endswith(".py"):
         return f"{variables} python {shlex.quote(sys.argv[0])}"
     return f"{variables} python ..."
-
-
-def pytest_command(test: str, mode: Mode, live_world: LiveWorld) -> str:
-    """Return the command that runs `test` with these settings."""
-    command = f"pytest {shlex.quote(test)} --replay-record={mode}"
-    if live_world != "none":
-        command += f" --replay-live-world={live_world}"
-    return command

@@ -17,6 +17,7 @@ import replay
 from replay._captures import search, stores
 from replay._cassette import files
 from replay._settings import Settings
+from replay._trace.called_tools import calls_of
 from tests.support import agent
 from tests.support.commands import run
 from tests.support.servers import call
@@ -214,7 +215,7 @@ def test_damaged_files_are_reported_and_skipped(store, either_reading):
 def test_the_replies_alone_tell_the_same_tools_as_the_trace(capture, script, output_tools):
     capture("one", script)
     cassette = replace(files.load(file_of("one")), output_tools=output_tools)
-    calls = search.calls_of(search.steps_of(cassette, Settings()))
+    calls = calls_of(search.steps_of(cassette, Settings()))
 
     assert search.tools_called(cassette) == [call.name for call in calls]
 
