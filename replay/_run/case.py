@@ -137,7 +137,10 @@ class Case:
         self._notes: list[str] = []
         self.policy = policy or self._choose_policy(named)
         if self._conflict and self.policy.is_offline:
-            self.cassette = conflicts.chosen_side(self._conflict, self.name, pinned=config.pinned)
+            cure = (current_host().suite_command or command)("changed", "none")
+            self.cassette = conflicts.chosen_side(
+                self._conflict, self.name, pinned=config.pinned, command=cure
+            )
         self._base: Cassette | None = None
         played = self.name
         if self.settings.base and (self.cassette is None or self.policy.is_all_live):
