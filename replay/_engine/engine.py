@@ -4,23 +4,22 @@ It takes a cassette in memory and gives its result as data. It reads no file and
 patches nothing, so anything that can call `begin` can stand in front of it.
 """
 
-import inspect
 import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextvars import copy_context
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from replay._cassette.cassette import Cassette
-from replay._engine.cancellation import LiveTraffic, Patience, tick, wait_to_be_cancelled
+from replay._engine.cancellation import LiveTraffic, wait_to_be_cancelled
 from replay._engine.handler import Answer, RecordingTap, Tap, decode_request
 from replay._engine.network_policy import NetworkPolicy, NetworkUse, dummy_key_error
+from replay._engine.recorded_answers import Held, RecordedAnswers
+from replay._engine.stub_handlers import await_handler, call_handler
 from replay._errors import Mismatch, ReplayError
-from replay._interaction import streams, urls
+from replay._interaction import urls
 from replay._interaction.messages import Branch, Failure, Interaction, Request, Response
 from replay._matching import classify
-from replay._playback import stubs
 from replay._playback.model_stubs import ModelStubs
 from replay._playback.player import (
     CachedDownload,
@@ -35,8 +34,6 @@ from replay._playback.player import (
 from replay._playback.policy import LanePolicy, RerunHint
 from replay._playback.stubs import Stub
 from replay._playback.takes import Stubbed, assemble
-from replay._providers import registry
-from replay._providers.conventions import without_backoff
 from replay._settings import Settings
 
 if TYPE_CHECKING:
@@ -120,13 +117,6 @@ class _Slow(NamedTuple):
     answer: Callable[[], Answer]
 
 
-class _Held(NamedTuple):
-    """The answer that won a race, and the index of the next recording, which lost it."""
-
-    answer: Answer
-    loser: int
-
-
 class _ThreadMismatch(Mismatch, Exception):
     """A miss in a bare thread, whose owner may wait for ever if a `BaseException` ends it."""
 
@@ -181,7 +171,7 @@ class Engine:
         self._sockets: Sockets | None = None
         self._log: list[_Entry] = []
         self._live = LiveTraffic()
-        self._losers = self._player.recordings.losers()
+        self._answers = RecordedAnswers(self._player.recordings, self._live, self._raise_miss)
         self._sent_meanwhile: list[Interaction] = []
         self._problems: list[BaseException] = []
         self._trace_uses: set[Use] = set()
@@ -217,18 +207,13 @@ class Engine:
         outcome = self._decide(request)
         if isinstance(outcome, _Slow):
             outcome = outcome.answer()
-        elif isinstance(outcome, _Held):
+        elif isinstance(outcome, Held):
             outcome = outcome.answer
+        elif isinstance(outcome, UseStub):
+            return self._answer_stub(outcome, call_handler(outcome, self._problems.append))
         if isinstance(outcome, Answer) and outcome.on_tick and not can_cancel:
-            return self._answer_without_waiting(request, outcome)
-        if not isinstance(outcome, UseStub):
-            return outcome
-        try:
-            returned = _wait_for(outcome.stub.call_handler(outcome.request, outcome.parts))
-            response = outcome.stub.outcome_of(returned)
-        except Exception as error:
-            return self._answer_stub(outcome, self._handler_failure(error))
-        return self._answer_stub(outcome, response)
+            return self._answers.without_waiting(request, outcome)
+        return outcome
 
     async def abegin(self, request: Request) -> Answer | Tap | None:
         """Do what `begin` does, awaiting a stub's handler if it is async."""
@@ -237,21 +222,13 @@ class Engine:
             from anyio.to_thread import run_sync
 
             outcome = await run_sync(outcome.answer)
-        elif isinstance(outcome, _Held):
-            await self._wait_until_played(outcome.loser)
-            outcome = outcome.answer
+        elif isinstance(outcome, Held):
+            outcome = await self._answers.release(outcome)
+        elif isinstance(outcome, UseStub):
+            return self._answer_stub(outcome, await await_handler(outcome, self._problems.append))
         if isinstance(outcome, Answer) and outcome.on_tick and outcome.response is None:
             await wait_to_be_cancelled(outcome.on_tick)
-        if not isinstance(outcome, UseStub):
-            return outcome
-        try:
-            returned = outcome.stub.call_handler(outcome.request, outcome.parts)
-            if inspect.isawaitable(returned):
-                returned = await returned
-            response = outcome.stub.outcome_of(returned)
-        except Exception as error:
-            return self._answer_stub(outcome, self._handler_failure(error))
-        return self._answer_stub(outcome, response)
+        return outcome
 
     def refuse(self, message: str) -> Mismatch:
         """Return the miss to raise, and remember it so that it fails the run at its end too."""
@@ -372,7 +349,7 @@ class Engine:
         asides = sum(each.aside for each in interactions)
         return asides, sorted(self.redact(f"{call.url} {call.text}") for call in calls)
 
-    def _decide(self, request: Request) -> Answer | Tap | UseStub | _Slow | _Held | None:
+    def _decide(self, request: Request) -> Answer | Tap | UseStub | _Slow | Held | None:
         """Carry out the player's decision, except for a stub's handler, which runs unlocked."""
         with self._lock:
             if request.is_tool_call:
@@ -420,7 +397,7 @@ class Engine:
                     asked = sum(earlier.lane == "model" for earlier in self._interactions())
                     raise self.refuse(self._explainer.explain(miss, asked + 1))
 
-    def _replay(self, replay: Replay) -> Answer | _Slow | _Held:
+    def _replay(self, replay: Replay) -> Answer | _Slow | Held:
         if replay.socket is not None:
             socket = self._open_sockets().replay(replay.interaction, replay.socket)
             self._note(socket.tap)
@@ -428,19 +405,7 @@ class Engine:
         self._note(replay.interaction)
         if replay.meanwhile:
             return _Slow(partial(self._answer_after, replay.meanwhile, replay.interaction))
-        answer = self._answer_recorded(replay.interaction)
-        if self._losers and id(replay.recorded) in self._losers:
-            return _Held(answer, self._losers[id(replay.recorded)])
-        return answer
-
-    async def _wait_until_played(self, loser: int) -> None:
-        """Give the caller time to make the request that lost a race. It need not."""
-        recordings = self._player.recordings
-        cancellation = recordings.interactions[loser].cancellation
-        assert cancellation
-        patience = Patience(cancellation, self._live)
-        while not (recordings.played[loser] or patience.is_used_up()):
-            await tick()
+        return self._answers.answer_or_hold(replay)
 
     def _admit_live(self, request: Request) -> None:
         self._refuse_dummy_key(request)
@@ -492,36 +457,7 @@ class Engine:
     ) -> Answer:
         if sent := meanwhile():
             self._sent_meanwhile.append(sent)
-        return self._answer_recorded(replayed)
-
-    def _answer_recorded(self, interaction: Interaction) -> Answer:
-        response = interaction.response
-        if interaction.error and interaction.error.kind == "cancelled":
-            return self._answer_cancelled(interaction, interaction.error)
-        if response is None:
-            return Answer(None, interaction.error)
-        if interaction.lane == "model" and response.status >= 400:
-            response = without_backoff(response)
-        if response.abandoned and not _may_end_early(interaction.request, response):
-            return Answer(response, at_end=partial(self._refuse_read_past_end, interaction.request))
-        return Answer(response, interaction.error)
-
-    def _answer_cancelled(self, interaction: Interaction, cancellation: Failure) -> Answer:
-        patience = Patience(cancellation, self._live)
-
-        def on_tick() -> None:
-            if patience.is_used_up():
-                self._refuse_uncancelled(interaction.request, cancellation.patience)
-
-        response = interaction.response and replace(interaction.response, abandoned=True)
-        return Answer(response, on_tick=on_tick)
-
-    def _answer_without_waiting(self, request: Request, answer: Answer) -> Answer:
-        """Answer a sync caller, which cannot cancel, as far as the recording goes."""
-        refuse = partial(self._refuse_uncancelled, decode_request(request), None)
-        if answer.response is None:
-            refuse()
-        return Answer(answer.response, at_end=refuse)
+        return self._answers.answer(replayed)
 
     def _answer_stub(self, use: UseStub, outcome: Response | Failure) -> Answer:
         if isinstance(outcome, Failure):
@@ -531,17 +467,6 @@ class Engine:
         with self._lock:
             self._note(Stubbed(interaction, use.shadowed))
         return Answer(interaction.response, interaction.error)
-
-    def _handler_failure(self, error: Exception) -> Failure:
-        """Convert a timeout or a connection error that a stub's handler raised to a `Failure`.
-
-        Any other exception is a bug in the test, and fails the run.
-        """
-        try:
-            return stubs.failure(error)
-        except ReplayError:
-            self._problems.append(error)
-            raise error from error.__cause__
 
     def _answer_after_close(self, request: Request) -> Answer:
         if classify.background_kind(request) == "telemetry":
@@ -570,15 +495,10 @@ class Engine:
         if error := dummy_key_error(request):
             self.fault(error)
 
-    def _refuse_read_past_end(self, request: Request) -> None:
+    def _raise_miss(self, explain: Callable[["MissExplainer"], str]) -> None:
         with self._lock:
             self._learn_secrets()
-            raise self.refuse(self._explainer.read_past_end(request))
-
-    def _refuse_uncancelled(self, request: Request, seconds: float | None) -> None:
-        with self._lock:
-            self._learn_secrets()
-            raise self.refuse(self._explainer.not_cancelled(request, seconds))
+            raise self.refuse(explain(self._explainer))
 
     def _traffic(self, *, for_take: bool = False) -> list[Interaction | Stubbed]:
         with self._lock:
@@ -619,24 +539,3 @@ def _as_calls(live: Sequence[Interaction]) -> list[Interaction]:
     from replay._providers.socket_turns import with_socket_turns
 
     return [call for sent in live for call in with_socket_turns([sent]) or [sent]]
-
-
-def _may_end_early(request: Request, response: Response) -> bool:
-    """Whether an abandoned body can end where it does without passing for the whole."""
-    if provider := registry.provider_of(request):
-        return provider.read_reply(response).finished  # SDKs stop reading at the closing event.
-    return response.media_type in streams.STREAMS  # The world's streams may be endless.
-
-
-def _wait_for(result: Any) -> Any:
-    """Finish an async handler for a sync client, in another thread as a loop may run in this."""
-    if not inspect.isawaitable(result):
-        return result
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    async def wait(awaitable: Awaitable[Any]) -> Any:
-        return await awaitable
-
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(copy_context().run, asyncio.run, wait(result)).result()
