@@ -21,6 +21,7 @@ from typing import Any, Literal
 
 from replay._adapters import function_values
 from replay._captures.exchanges import Exchange, Packed
+from replay._engine.cancellation import LiveTraffic
 from replay._errors import ReplayError
 from replay._interaction.messages import Failure, Headers, Request, Timing
 from replay._interaction.websocket import Message
@@ -145,6 +146,7 @@ class Capture:
         self.clock_at_start = time.perf_counter()
         self.pid = os.getpid()
         self.exchanges: list[BoundedTap | Packed] = []
+        self.live = LiveTraffic()
         self.size = _OVERHEAD + len(id)
         self.is_in_run = False
         self.is_sealed = False
@@ -256,6 +258,7 @@ class BoundedTap:
         "_failure",
         "_head",
         "_heard_at",
+        "_live",
         "_request",
         "_sent_at",
         "_upload",
@@ -267,6 +270,7 @@ class BoundedTap:
         self.is_over = self.is_lost = False
         self._request = request
         self._capture = capture
+        self._live = capture.live.add(request)
         self._upload = _Body()
         self._head: tuple[int, Headers, str] | None = None
         self._body = _Body()
@@ -285,6 +289,7 @@ class BoundedTap:
         """Return what has passed so far."""
         request = self._request
         is_over = self.is_over  # Read first, so that it never claims a body that is not all here.
+        failure = self._failure or self._live.cancellation
         start = self._sent_at - self._capture.clock_at_start
         duration = self._heard_at - self._sent_at
         exchange = Exchange(
@@ -294,8 +299,8 @@ class BoundedTap:
             upload=self._upload.pieces.copy() or [request.body],
             head=self._head,
             chunks=self._body.pieces.copy(),
-            failure=self._failure,
-            is_over=is_over,
+            failure=failure,
+            is_over=is_over or failure is not None,
             timing=Timing(round(start * 1000), round(duration * 1000)),
         )
         return exchange.pack()
@@ -307,23 +312,30 @@ class BoundedTap:
     def head(self, status: int, headers: Headers, reason: str) -> None:
         if self._fits(_OVERHEAD):
             self._head = status, headers, reason
+            self._live.answer(is_over=status == 101)
             self._heard_at = time.perf_counter()
 
     def chunk(self, data: bytes) -> None:
         if self._fits(len(data)):
             self._note_other_requests()
             self._body.add(data)
+            self._live.go_on()
             self._heard_at = time.perf_counter()
 
     def end(self) -> None:
         if not self._capture.is_sealed:
+            self._live.answer(is_over=True)
             self.is_over = True
 
     def fail(self, failure: Failure) -> None:
-        if not self._capture.is_sealed:
+        if self._capture.is_sealed:
+            return
+        self._heard_at = time.perf_counter()
+        if failure.kind == "cancelled":  # The caller may yet read on.
+            self._live.cancel()
+        else:
             self._failure = failure
-            self._heard_at = time.perf_counter()
-            self.is_over = True
+            self.end()
 
     def _note_other_requests(self) -> None:
         """Mark where in a WebSocket's messages the capture's other requests fall."""

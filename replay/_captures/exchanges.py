@@ -7,7 +7,7 @@ is the costly part, and runs in the service's process only for `keep`.
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 from replay._engine.handler import RecordingTap, decode_request
@@ -47,7 +47,7 @@ class Exchange:
         description = [
             [self.method, self.url, self.headers, len(self.upload)],
             self.head,
-            failure and [failure.kind, failure.message, failure.name],
+            failure and astuple(failure),
             self.is_over,
             [self.timing.start_ms, self.timing.duration_ms],
         ]
@@ -78,6 +78,8 @@ class Exchange:
             tap.head(*self.head)
         for chunk in self.chunks:
             tap.chunk(chunk)
+        if self.failure and self.failure.kind == "cancelled":
+            return replace(tap.interaction(), error=self.failure)
         if self.failure:
             tap.fail(self.failure)
         elif self.is_over:

@@ -185,6 +185,7 @@ class Recorder:
         """Queue an ended capture, or discard it if it cannot be wanted."""
         if capture.pid != os.getpid():
             return
+        capture.live.close(error)
         if isinstance(error, GeneratorExit):
             capture.gaps["its generator was closed before the end"] = None
         elif error is not None:
