@@ -167,6 +167,19 @@ class Rewriter:
         return new
 
     def _response(self, old: Response, prompt: Request | None = None) -> Response:
+        if not (old.body and old.header("content-encoding")):
+            return self._plain_response(old, prompt)
+        # A body that was kept compressed, as S3's is, stays so only if nothing in it changes.
+        headers, body = bodies.decode_content(old.headers, old.body)
+        new = self._plain_response(replace(old, headers=headers, body=body), prompt)
+        if new.body is not body:
+            return new
+        headers = self._all_headers(old.headers, is_response=True)
+        if headers is old.headers and new.reason is old.reason:
+            return old
+        return replace(old, headers=headers, reason=new.reason)
+
+    def _plain_response(self, old: Response, prompt: Request | None) -> Response:
         headers = self._all_headers(old.headers, is_response=True)
         reason = old.reason and self._text(old.reason)
         self.place = Place(is_response=True, prompt=prompt)

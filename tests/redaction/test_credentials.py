@@ -1,13 +1,14 @@
 """Each place where a credential can be, and what only looks like one."""
 
 import base64
+import gzip
 import re
 
 import pytest
 
 from replay import ReplayError
 from replay._interaction.json_body import Json
-from replay._interaction.messages import Failure, Interaction, Request
+from replay._interaction.messages import Failure, Interaction, Request, Response
 from replay._redaction.scanner import MARKER
 from replay._redaction.secrets import Redactor, find_credentials
 from tests.support.secret_traffic import KEY, OPAQUE, URL, after, received, sent
@@ -217,3 +218,14 @@ def test_finding_credentials_tells_places_and_no_values():
         "interaction 2, request body",
     ]
     assert find_credentials(Redactor().interactions(traffic), Redactor()) == []
+
+
+def test_a_body_that_was_kept_compressed_stays_so_only_if_it_holds_no_secret():
+    def compressed(text):
+        response = Response(200, (("content-encoding", "gzip"),), gzip.compress(text.encode()))
+        return Interaction(Request("GET", "https://a.test/object"), response)
+
+    harmless = compressed("Hello")
+    assert after(Redactor(), harmless) is harmless
+    new = after(Redactor(), compressed(f"password={OPAQUE}")).response
+    assert (new.headers, new.text) == ((), f"password={MARKER}")
