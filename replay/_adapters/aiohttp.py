@@ -6,6 +6,7 @@ errors, in that order.
 
 import asyncio
 import re
+import sys
 from ast import literal_eval
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -32,7 +33,13 @@ from replay._adapters.translate import (
     os_arguments,
     tls_error,
 )
-from replay._engine.handler import Answer, Handler, Route, Tap, is_live, live
+from replay._engine.cancellation import (
+    CANCELLED,
+    is_cancellation,
+    report_cancellation,
+    wait_to_be_cancelled,
+)
+from replay._engine.handler import Answer, Handler, Route, Tap, is_bodiless, is_live, live
 from replay._interaction.messages import Failure, FailureKind, Request
 from replay._interaction.urls import bare_url
 
@@ -173,18 +180,26 @@ class _Middleware:
 
     def _on_head(self, tap: Tap | None, response: Any) -> None:
         if tap is not None and response.status != 101:
-            _watch(response, tap, decompresses=self._decompresses and response.method != "HEAD")
+            has_body = not is_bodiless(response.method, response.status)
+            _watch(response, tap, decompresses=self._decompresses and has_body)
 
 
 def _translate(request: Any, body: bytes) -> Request:
     # With `compress`, the body is only encoded on its way out.
     omitted = "content-encoding" if request.compress else None
     headers = decode_headers(
-        (name.encode(), value.encode(errors="surrogateescape"))
+        (name.encode(), _as_sent(value))
         for name, value in request.headers.items()
         if name.lower() != omitted
     )
     return Request(request.method, bare_url(str(request.url)), headers, body)
+
+
+def _as_sent(value: object) -> bytes:
+    """Return a header's value as aiohttp writes it. `str` of some enums' members is their name."""
+    if not isinstance(value, str):  # Nothing would record this error, so a replay raises it too.
+        raise TypeError(f"Cannot serialize non-str key {value!r}")
+    return str(value).encode(errors="surrogateescape")
 
 
 def _mark_as_sent(request: Any, size: int) -> None:
@@ -261,8 +276,8 @@ async def _replayed(request: Any, answer: Answer, buffer_size: int) -> Any:
         headers=CIMultiDictProxy(CIMultiDict((_text(name), _text(value)) for name, value in raw)),
         raw_headers=raw,
     )
-    chunks = answer.chunks(request.method)
-    connection = _NoConnection(head, chunks, error, buffer_size)
+    connection = _NoConnection(head)
+    connection.body = _ReplayedBody(connection, buffer_size, answer, request.method, error)
     if not answer.is_open_ended:
         await connection.body.wait_eof()
     return await _unstarted(request).start(connection)
@@ -300,13 +315,11 @@ class _NoConnection:
     connected = True
     upgraded = closed = _reading_paused = False
     transport = None
+    body: StreamReader
 
-    def __init__(
-        self, head: object, chunks: Iterator[bytes], error: Exception | None, buffer_size: int
-    ) -> None:
+    def __init__(self, head: object) -> None:
         self._head = head
         self.protocol = self
-        self.body = _ReplayedBody(self, buffer_size, chunks, error)
 
     async def read(self) -> tuple[object, StreamReader]:
         return self._head, self.body
@@ -324,22 +337,26 @@ class _ReplayedBody(StreamReader):
     """A recorded body, which takes its next event whenever a reader would wait for the network."""
 
     def __init__(
-        self, protocol: Any, limit: int, chunks: Iterator[bytes], error: Exception | None
+        self, protocol: Any, limit: int, answer: Answer, method: str, error: Exception | None
     ) -> None:
         super().__init__(protocol, limit, loop=asyncio.get_running_loop())
-        self._chunks = chunks
+        self._chunks = answer.chunks(method)
+        self._on_tick = answer.on_tick
         self._error = error
         self._taken = 0
 
     async def _wait(self, func_name: str) -> None:
         self._taken += 1
-        if self._taken % EVENTS_PER_TURN == 0:
+        # A caller that was cancelled had all of these events first.
+        if self._taken % EVENTS_PER_TURN == 0 and not self._on_tick:
             await asyncio.sleep(0)
         chunk = next(self._chunks, None)
         if chunk is not None:
             self.begin_http_chunk_receiving()
             self.feed_data(chunk)
             self.end_http_chunk_receiving()
+        elif self._on_tick:
+            await wait_to_be_cancelled(self._on_tick)
         elif self._error:
             self.set_exception(self._error)
             raise self._error
@@ -374,19 +391,27 @@ class _TappedBody:
         self._observer = observer
         self._class = type(body)
         self._taking = False
+        self._has_given_up = False
         self._put_back = 0  # Bytes that were reported and then unread, and so will come again.
 
     def attach(self) -> None:
         # The parser holds this very object, and its slots leave no room for hooks but in a class.
         hooks = {name: self._reporting(getattr(self._class, name)) for name in _READS}
-        hooks |= {"_read_nowait_chunk": self._take, "unread_data": self._unread, "__slots__": ()}
+        hooks |= {"_read_nowait_chunk": self._take, "unread_data": self._unread}
+        hooks |= {"set_exception": self._close, "__slots__": ()}
         self._body.__class__ = type(self._class.__name__, (self._class,), hooks)
         self._body.on_eof(self._finish)
 
     def _reporting(self, read: Callable[..., Any]) -> Any:
         async def reporting(*args: Any, **options: Any) -> Any:
+            if self._has_given_up:
+                self._resume()
             try:
                 return await read(*args, **options)
+            except asyncio.CancelledError:
+                self._has_given_up = True
+                self._observer.fail(CANCELLED)
+                raise
             except Exception as error:
                 failure = _to_failure(error)
                 # aiohttp raises "Connection closed" when the caller reads after `release()`.
@@ -396,6 +421,17 @@ class _TappedBody:
                 raise
 
         return reporting
+
+    def _resume(self) -> None:
+        """Go on after a read that was cancelled. The rest may have arrived meanwhile."""
+        self._has_given_up = False
+        if self._body.is_eof():
+            self._finish()
+
+    def _close(self, *args: Any, **options: Any) -> None:
+        """Report a cancellation that came between two reads, and now closes the response."""
+        report_cancellation(self._observer.fail, sys.exception())
+        self._class.set_exception(self._body, *args, **options)
 
     def _take(self, size: int) -> bytes:
         self._taking = True  # Taking may resume the parser, which may reach the end.
@@ -418,7 +454,7 @@ class _TappedBody:
         self._observer.chunk(data[repeated:])
 
     def _finish(self) -> None:
-        if not (self._taking or self._observer.over):
+        if not (self._taking or self._has_given_up or self._observer.over):
             self._report(b"".join(self._body._buffer)[self._body._buffer_offset :])
             self._observer.end()
 
@@ -427,6 +463,8 @@ def _sending_failure(error: BaseException, request: Any) -> Failure | None:
     # The total timeout cancels the task, and turns that into an error only above the middleware.
     if isinstance(error, asyncio.CancelledError) and getattr(request._timer, "_cancelled", False):
         return Failure("connect_timeout", "", "TimeoutError")
+    if is_cancellation(error):
+        return CANCELLED
     return _to_failure(error)
 
 

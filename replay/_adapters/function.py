@@ -20,6 +20,7 @@ from replay._adapters import function_values, routing
 from replay._adapters.function_values import Decoder, Encoder, Unsupported
 from replay._adapters.imported_results import read_result
 from replay._adapters.routing import CallHandler, RunHandler
+from replay._engine.cancellation import report_cancellation
 from replay._engine.handler import Answer, Tap, is_live, live
 from replay._errors import ReplayError, did_you_mean
 from replay._interaction.json_body import writer
@@ -136,6 +137,10 @@ def frozen(function: Any = _LATER, *, ignore: Collection[str] = ()) -> Any:
                 result = await function(*args, **kwargs)
         except Exception as error:
             tool.record(handler, outcome, _RAISED, error)
+            raise
+        except BaseException as error:
+            if outcome:
+                report_cancellation(outcome.fail, error)
             raise
         tool.record(handler, outcome, _RETURNED, result)
         return result

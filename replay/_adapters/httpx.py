@@ -104,7 +104,7 @@ class _Adapter:
         return self._httpx.Response(
             response.status,
             headers=encode_headers(answer.headers(request.method)),
-            stream=self._replayed(answer.chunks(request.method), error),
+            stream=self._replayed(answer.chunks(request.method), error, answer.on_tick),
             extensions={"http_version": b"HTTP/1.1", "reason_phrase": encode_text(response.phrase)},
         )
 

@@ -51,8 +51,20 @@ class _Adapter(TransportAdapter):
         return response.status, _lower(response.headers), response.reason
 
     def wrap_body(self, response: Any, wrap: Callable[[Any], Any]) -> None:
-        response._chunks = wrap(response._chunks)
+        body = response._chunks = wrap(response._chunks)
+        release = response._release
+
+        def noting_release(is_consumed: bool) -> Any:
+            body.note_closing()  # A response closes its connection, and not its stream.
+            return release(is_consumed)
+
+        response._release = noting_release
 
 
 def _lower(headers: list[tuple[str, str]]) -> Headers:
-    return tuple((name.lower(), value) for name, value in headers)
+    return tuple((_as_sent(name).lower(), _as_sent(value)) for name, value in headers)
+
+
+def _as_sent(text: str) -> str:
+    text.encode(errors="replace")  # This raises what lm15 does for anything but text.
+    return format(text)

@@ -10,12 +10,13 @@ that was replayed. A session may outlast a run. Each later run is then shown the
 listings as upkeep, so that every cassette holds what its case needs in order to run alone.
 """
 
+import asyncio
 import gc
 import inspect
 import json
 import math
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -36,8 +37,9 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from replay._adapters import mcp_address, mcp_openings, routing, translate
 from replay._adapters.routing import CallHandler
+from replay._engine.cancellation import CANCELLED, report_cancellation, running_trio, tick
 from replay._engine.handler import Answer, Route, Tap, is_live, live
-from replay._errors import ReplayError
+from replay._errors import Mismatch, ReplayError
 from replay._interaction import streams
 from replay._interaction.json_body import writer
 from replay._interaction.messages import Failure, Request, Response, usual_phrase
@@ -52,12 +54,15 @@ _JSON = (("content-type", "application/json"),)
 _EVENTS = (("content-type", streams.SSE),)
 _CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError)
 _SERVER_ENDED = Failure("broken", "The MCP server closed its output.")
+_LISTEN = "subscriptions/listen"
 # JSON-RPC's code for an internal error, and MCP's for a timeout.
 _INTERNAL_ERROR = -32603
 _TIMED_OUT = -32001
 # What the engine answers to upkeep that the cassette lacks.
 _NOT_RECORDED = 405
 
+# asyncio holds its tasks only weakly.
+_loose_tasks: set[object] = set()
 _open_sessions: WeakSet["_Session"] = WeakSet()
 # The command lines that each run or capture has used, by their address, in order.
 _commands: WeakKeyDictionary[CallHandler, dict[str, list[Any]]] = WeakKeyDictionary()
@@ -167,6 +172,7 @@ class _Process:
                     yield
             finally:
                 self._tasks = None
+                self._session.client_left()
                 if self._reading:
                     self._reading.cancel()
         if error:  # Out here it is in no exception group.
@@ -178,6 +184,17 @@ class _Process:
             raise anyio.ClosedResourceError
         error: Exception | None = await self._tasks.start(self._serve, is_recorded)
         return error
+
+    def start_soon(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run `work` beside the session. One that was opened before the hook has no task group."""
+        if self._tasks:
+            self._tasks.start_soon(work)
+        elif trio := running_trio():
+            trio.lowlevel.spawn_system_task(work)
+        else:
+            task = asyncio.create_task(work())
+            _loose_tasks.add(task)
+            task.add_done_callback(_loose_tasks.discard)
 
     async def _serve(self, is_recorded: bool, task_status: TaskStatus[Exception | None]) -> None:
         assert self._connect
@@ -230,6 +247,11 @@ class _Exchange:
             if not self.awaits_answer:
                 self.tap.end()
 
+    def give_up(self) -> None:
+        """Note that the client waits no longer. A subscription has no other way to end."""
+        if self.tap and self.method != _LISTEN:
+            self.tap.fail(CANCELLED)
+
     def heard(self, message: _Message) -> None:
         """Add a message from the server to the response, which an answer ends."""
         if self.tap:
@@ -262,6 +284,8 @@ class _Session:
         self._last: _Exchange | None = None
         # The server's requests that await the client's answer, by id, with their exchanges.
         self._asked: dict[Any, _Exchange] = {}
+        # The ids of the replayed requests that the client has yet to cancel again.
+        self._to_cancel: set[Any] = set()
         self._turn = anyio.Semaphore(1)
 
     def may_replay(self) -> bool:
@@ -278,9 +302,14 @@ class _Session:
             await self._answer_server(process, _Exchange(message, item, None))
             return
         exchange = _Exchange(message, item, _current_handler())
+        if exchange.method == "notifications/cancelled":
+            self._forget(message.get("params", {}).get("requestId"))
         outcome = await self._begin(exchange)
         if isinstance(outcome, Answer):
             self._replay(exchange, outcome)
+            if outcome.on_tick and exchange.awaits_answer:
+                self._to_cancel.add(message["id"])
+                process.start_soon(partial(self._expect_cancellation, exchange, outcome.on_tick))
         else:
             exchange.tap = outcome
             await self._go_live(process, exchange)
@@ -315,6 +344,23 @@ class _Session:
                 exchange.repeated.set()
         self._pending.clear()
         self._to_client.close()
+
+    def client_left(self) -> None:
+        """Give up on what is unanswered. A client need not say when it cancels a request."""
+        for exchange in self._pending:
+            exchange.give_up()
+        self._to_cancel.clear()
+
+    async def _expect_cancellation(self, call: _Exchange, on_tick: Callable[[], None]) -> None:
+        """Fail a call that was cancelled when it was recorded, if the client waits on instead."""
+        id = call.message["id"]
+        try:
+            while id in self._to_cancel:
+                on_tick()
+                await tick()
+        except (Mismatch, ReplayError) as miss:  # The run reports it at its end.
+            failure = {**_error_message(_INTERNAL_ERROR, str(miss)), "id": id}
+            self._deliver(self._read_message(failure))
 
     def _is_beside(self, address: str) -> bool:
         return self._address == address and not self._to_client._closed
@@ -443,14 +489,17 @@ class _Session:
         handler = exchange.handler
         if exchange.tap is None and not (handler and handler.passive):
             translate.report_live("MCP", self._program)
-        if exchange.method == "notifications/cancelled":
-            self._forget(exchange.message.get("params", {}).get("requestId"))
-            if process.send is None:  # The request was replayed.
-                exchange.head()
-                return
-        async with self._turn:
-            if process.send is None:
-                await self._start(process, exchange)
+        if exchange.method == "notifications/cancelled" and process.send is None:
+            exchange.head()  # The request was replayed.
+            return
+        try:
+            async with self._turn:
+                if process.send is None:
+                    await self._start(process, exchange)
+        except BaseException as error:
+            if exchange.tap:
+                report_cancellation(exchange.tap.fail, error)
+            raise
         exchange.head()
         await self._write(process, exchange)
 
@@ -482,6 +531,11 @@ class _Session:
             raise
 
     def _forget(self, id: Any) -> None:
+        """End the request that the client has cancelled, whether it is live or replayed."""
+        self._to_cancel.discard(id)
+        for exchange in self._pending:
+            if exchange.message["id"] == id:
+                exchange.give_up()
         self._pending = [each for each in self._pending if each.message["id"] != id]
 
     def _exchange_of(self, message: _Message) -> _Exchange | None:
@@ -494,7 +548,7 @@ class _Session:
                 return exchange
         if "method" not in message:
             return None
-        calls = (each for each in reversed(self._pending) if each.method != "subscriptions/listen")
+        calls = (each for each in reversed(self._pending) if each.method != _LISTEN)
         return next(calls, self._last)
 
     def _deliver(self, item: Any) -> None:

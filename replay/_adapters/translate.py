@@ -67,9 +67,9 @@ class ResponseObserver:
             self._tap.end()
 
     def fail(self, failure: Failure) -> None:
-        """Report a transport error, unless the response is over already."""
+        """Report a transport error or a cancellation, unless the response is over already."""
         if not self.over:
-            self.over = True
+            self.over = failure.kind != "cancelled"  # The caller may try another read.
             self._tap.fail(failure)
 
 

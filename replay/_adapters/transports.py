@@ -10,6 +10,7 @@ from typing import Any
 
 from replay._adapters import translate
 from replay._adapters.translate import EVENTS_PER_TURN, ResponseObserver, error_class, is_tls
+from replay._engine.cancellation import report_cancellation, running_trio, wait_to_be_cancelled
 from replay._engine.handler import Answer, Handler, Route, Tap, live
 from replay._interaction.messages import Failure, FailureKind, Headers, Request
 
@@ -43,8 +44,9 @@ class Errors:
         ]
 
     def report(self, fail: Callable[[Failure], None], error: BaseException | None) -> None:
-        """Pass `error` to `fail` if it is the transport's, and not cancellation or the caller's."""
+        """Pass `error` to `fail` if it is the transport's or a cancellation."""
         if not isinstance(error, self._bases):
+            report_cancellation(fail, error)
             return
         kinds = (kind for cls, kind in self._classes if isinstance(error, cls))
         kind: FailureKind = next(kinds, "broken")
@@ -148,7 +150,7 @@ class TransportAdapter(ABC):
         try:
             with live():
                 yield
-        except Exception as error:
+        except BaseException as error:
             if tap is not None:
                 self._errors.report(tap.fail, error)
             raise
@@ -160,7 +162,7 @@ class TransportAdapter(ABC):
         if answer.response is None:
             assert error
             raise error
-        body = ReplayedStream(answer.chunks(method), error)
+        body = ReplayedStream(answer.chunks(method), error, answer.on_tick)
         return self.build(answer, method, body, is_async=is_async)
 
     def _watch(self, response: Any, method: str, tap: Tap | None) -> Any:
@@ -175,13 +177,10 @@ class TransportAdapter(ABC):
 
 
 class ReplayedStream:
-    """A recorded body, sync or async, which ends in the recorded error if there was one."""
+    """A recorded body, sync or async, which ends as it did: whole, in an error, or cancelled."""
 
     def __init__(
-        self,
-        chunks: Iterator[bytes],
-        error: Exception | None,
-        on_tick: Callable[[], None] | None = None,
+        self, chunks: Iterator[bytes], error: Exception | None, on_tick: Callable[[], None] | None
     ) -> None:
         self._chunks = chunks
         self._on_tick = on_tick
@@ -195,8 +194,11 @@ class ReplayedStream:
     async def __aiter__(self) -> AsyncIterator[bytes]:
         for number, chunk in enumerate(self, 1):
             yield chunk
-            if number % EVENTS_PER_TURN == 0:
+            # A caller that was cancelled had all of these events first.
+            if number % EVENTS_PER_TURN == 0 and not self._on_tick:
                 await next_turn()
+        if self._on_tick:
+            await wait_to_be_cancelled(self._on_tick)
 
 
 class TappedStream:
@@ -207,7 +209,7 @@ class TappedStream:
         stream: Any,
         on_chunk: Callable[[bytes], None],
         on_end: Callable[[], None],
-        on_error: Callable[[Exception], None],
+        on_error: Callable[[BaseException], None],
     ) -> None:
         self._stream = stream
         self._on_chunk = on_chunk
@@ -230,7 +232,7 @@ class TappedStream:
             async for chunk in chunks:
                 self._on_chunk(chunk)
                 yield chunk
-        except Exception as error:
+        except BaseException as error:
             self._on_error(error)
             raise
         finally:
@@ -243,23 +245,21 @@ class TappedStream:
         self._stream.close()
 
     async def aclose(self) -> None:
+        self.note_closing()
         await self._stream.aclose()
+
+    def note_closing(self) -> None:
+        """Report a cancellation that came between two reads, and now closes the response."""
+        error = sys.exception()
+        if error and not isinstance(error, Exception):  # The caller's own errors are not ours.
+            self._on_error(error)
 
 
 async def next_turn() -> None:
     """Let other tasks run, under trio or asyncio."""
-    trio = sys.modules.get("trio")
-    if trio is not None and _is_running(trio):
+    if trio := running_trio():
         await trio.lowlevel.checkpoint()
     else:
         import asyncio
 
         await asyncio.sleep(0)
-
-
-def _is_running(trio: ModuleType) -> bool:
-    try:
-        trio.lowlevel.current_task()
-    except RuntimeError:
-        return False
-    return True
