@@ -287,7 +287,7 @@ class RecordingTap:
             body = b"".join(self._chunks)
             if status == websocket.SWITCHING_PROTOCOLS and self.request.is_websocket:
                 headers, body = websocket.stored(headers, websocket.read_chunks(body))
-            elif self.request.method != "HEAD":  # Its headers describe a body that is not here.
+            elif not _keeps_encoding(self.request, status):
                 headers, body = bodies.decode_content(headers, body)
             unusual = reason if reason != usual_phrase(status) else None
             response = Response(status, headers, body, unusual, abandoned=not is_over)
@@ -299,6 +299,18 @@ class RecordingTap:
             self._done = interaction
             self._chunks = []
         return interaction
+
+
+def _keeps_encoding(request: Request, status: int) -> bool:
+    """Whether a response is stored in the content encoding that its headers name."""
+    if is_bodiless(request.method, status):  # They describe a body that is not here.
+        return True
+    if status == 206:  # The range counts encoded bytes, and the caller joins it to others.
+        return True
+    # S3 serves an object as it was uploaded, and AWS's SDKs hand it over so.
+    is_signed = "/s3/aws4_request" in (request.header("authorization") or "")
+    is_botocore = "botocore/" in (request.header("user-agent") or "").lower()
+    return request.method == "GET" and (is_signed or is_botocore)
 
 
 def decode_request(request: Request) -> Request:

@@ -1,10 +1,15 @@
 """botocore, which checks more of a response than other users of urllib3."""
 
+import gzip
 import io
 import json
+import math
+import random
 import zlib
 from base64 import b64encode
+from contextlib import closing
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
 
@@ -101,3 +106,53 @@ def test_a_bodys_timeout_can_be_set(server, twice):
         return body.read()
 
     assert twice(download) == AUDIO
+
+
+@pytest.fixture(scope="module")
+def moto():
+    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
+@pytest.mark.parametrize("encoding", ["gzip", None])
+@pytest.mark.parametrize("part_size", [1 << 20, 4000], ids=["whole", "in parts"])
+def test_download_file_gives_the_bytes_of_a_compressed_object(moto, twice, part_size, encoding):
+    boto3 = pytest.importorskip("boto3")
+    from boto3.s3.transfer import TransferConfig
+
+    keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
+    s3 = boto3.Session(**keys).client("s3", "us-east-1", endpoint_url=moto)
+    zipped = gzip.compress(random.Random(1).randbytes(10_000).hex().encode())
+    marked = {"ContentEncoding": encoding} if encoding else {}
+    s3.create_bucket(Bucket="downloads")
+    s3.put_object(Bucket="downloads", Key="orders", Body=zipped, **marked)
+    config = TransferConfig(multipart_threshold=part_size, multipart_chunksize=part_size)
+
+    def download():
+        file = Path("orders.gz")
+        file.unlink(missing_ok=True)
+        s3.download_file("downloads", "orders", str(file), Config=config)
+        return file.read_bytes()
+
+    with closing(s3):
+        assert twice(download) == zipped
+    gets = [
+        each for each in replay.load("cassette.json").interactions if each.request.method == "GET"
+    ]
+    assert len(gets) == math.ceil(len(zipped) / part_size)
+
+
+def test_a_secret_in_a_compressed_object_is_still_removed(server, recording, replaying):
+    s3 = aws("s3", server)
+    zipped = gzip.compress(json.dumps({"password": SECRET, "user": "ada"}).encode())
+    server.respond = lambda _: Reply(zipped, headers={"Content-Encoding": "gzip"})
+    with recording():
+        assert s3.get_object(Bucket="b", Key="k")["Body"].read() == zipped
+
+    with replaying():
+        replayed = s3.get_object(Bucket="b", Key="k")
+    assert "ContentEncoding" not in replayed
+    assert json.load(replayed["Body"])["user"] == "ada"
+    assert SECRET not in Path("cassette.json").read_text()
