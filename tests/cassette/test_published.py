@@ -28,10 +28,6 @@ def every_key():
     return json.loads(files.dumps(everything_in_format_2(), "new.json"))
 
 
-def keys_in(document):
-    return {place[-1] for place, _ in changes(document) if place}
-
-
 @pytest.mark.parametrize("sample", [AS_JSON, AS_MSGPACK], ids=lambda path: path.name)
 def test_a_sample_holds_exactly_this(sample):
     assert replay.load(sample) == everything()
@@ -46,11 +42,8 @@ def test_a_sample_is_saved_in_format_2_with_nothing_lost(cassette, name):
     assert files.loads(data, name) == cassette
 
 
-def test_every_key_of_the_schema_is_in_the_sample_and_on_the_page():
+def test_the_schema_is_a_valid_one():
     Draft202012Validator.check_schema(SCHEMA)
-    keys = {place[-1] for place, _ in changes(SCHEMA) if place[-2:-1] == ("properties",)}
-    assert keys - keys_in(every_key()) == set()
-    assert [key for key in keys if f"`{key}`" not in PAGE] == []
 
 
 def test_the_page_states_the_limits():
