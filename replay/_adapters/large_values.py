@@ -8,6 +8,7 @@ The pieces join to the very bytes that writing at once gives. A value that canno
 or written at all, is left to the usual way.
 """
 
+import time
 from base64 import b64encode
 from codecs import iterdecode
 from collections import deque
@@ -23,6 +24,9 @@ _STEP = 1000
 _CHARACTERS_A_VALUE = 192
 _SLICE = _STEP * _CHARACTERS_A_VALUE  # A multiple of 3, so that base64 needs no padding between.
 _DEEPEST = 20
+# A busy event loop lets go of the interpreter so briefly that a waiting thread never gets it, and
+# so often that the thread never demands it.
+_SECONDS_FOR_THREADS = 0.0001
 _ATOMS = frozenset({int, float, bool, type(None)})
 
 _write = writer("")
@@ -59,6 +63,7 @@ async def write_async(value: Any, dialect: Dialect) -> list[bytes] | None:
             pieces = []
             for piece in _large(value, dialect, 0):
                 pieces.append(piece)
+                time.sleep(_SECONDS_FOR_THREADS)
                 await next_turn()
             return pieces
     return None

@@ -21,6 +21,7 @@ LINK = 3
 # At the lowest priority, a machine that is always busy would never get its captures written.
 _NICENESS = 5
 _SECONDS_BETWEEN_CHECKS = 0.5
+_SECONDS_BETWEEN_CHECKS_AT_WORK = 0.0004
 
 
 def _edition() -> tuple[str, float | None]:
@@ -56,14 +57,18 @@ class Surroundings(NamedTuple):
 
 def serve(service: int) -> None:
     """Answer the calls of the process `service`, each with a result or the reason for none."""
-    _end_with(service)
+    checks = _Checks(service)
     _keep_out_of_the_way()
     link = socket.socket(fileno=LINK)
     link.setblocking(True)
     with link, suppress(OSError):
         helper_link.send(link, EDITION)
         while True:
-            helper_link.send(link, _outcome(*helper_link.receive(link)))
+            checks.every(_SECONDS_BETWEEN_CHECKS)
+            call = helper_link.receive(link)
+            checks.every(_SECONDS_BETWEEN_CHECKS_AT_WORK)
+            helper_link.send(link, _outcome(*call))
+            del call  # It may be large, and the next one is long in coming.
 
 
 def _outcome(
@@ -79,15 +84,29 @@ def _outcome(
         return None, f"the helper process met {error_location(error)}."
 
 
-def _end_with(service: int) -> None:
-    """Exit soon after the service, even in a regex that never ends, where no thread would run."""
+class _Checks:
+    """A timer that interrupts the work, even in a regex that never ends, where no thread would run.
 
-    def check(*_: object) -> None:
-        if os.getppid() != service:
+    It exits if the service has ended. It also offers the core to others: whatever the priorities,
+    Linux lets a process finish its turn of some milliseconds while the service waits for that core.
+    """
+
+    def __init__(self, service: int) -> None:
+        self._service = service
+        self._seconds = 0.0
+        signal.signal(signal.SIGALRM, self._check)
+
+    def every(self, seconds: float) -> None:
+        """Set the time from one check to the next."""
+        self._seconds = seconds
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+
+    def _check(self, *_: object) -> None:
+        if os.getppid() != self._service:
             os._exit(0)
-
-    signal.signal(signal.SIGALRM, check)
-    signal.setitimer(signal.ITIMER_REAL, _SECONDS_BETWEEN_CHECKS, _SECONDS_BETWEEN_CHECKS)
+        os.sched_yield()
+        # A timer that repeats by itself could fire in each yield, and no work would be done.
+        self.every(self._seconds)
 
 
 def _keep_out_of_the_way() -> None:
