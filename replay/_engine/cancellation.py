@@ -93,7 +93,7 @@ class LiveTraffic:
         self._latest = None
         self.is_open = False
         # What stopped the whole run from outside will not come again in a replay.
-        self.was_interrupted = isinstance(error, KeyboardInterrupt) or is_cancellation(error)
+        self.was_interrupted = _is_ctrl_c(error) or is_cancellation(error)
 
 
 class LiveRequest:
@@ -209,6 +209,12 @@ def running_trio() -> ModuleType | None:
     except RuntimeError:
         return None
     return trio
+
+
+def _is_ctrl_c(error: BaseException | None) -> bool:
+    if isinstance(error, BaseExceptionGroup):  # As a nursery of trio's raises it.
+        return error.subgroup(KeyboardInterrupt) is not None
+    return isinstance(error, KeyboardInterrupt)
 
 
 def _is_being_cancelled() -> bool:

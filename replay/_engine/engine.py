@@ -6,19 +6,21 @@ patches nothing, so anything that can call `begin` can stand in front of it.
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from replay._cassette.cassette import Cassette
 from replay._engine.cancellation import LiveTraffic, wait_to_be_cancelled
+from replay._engine.entries import Caller as Caller
+from replay._engine.entries import Entry, Slow
 from replay._engine.handler import Answer, RecordingTap, Tap, decode_request
 from replay._engine.network_policy import NetworkPolicy, NetworkUse, dummy_key_error
 from replay._engine.recorded_answers import Held, RecordedAnswers
 from replay._engine.stub_handlers import await_handler, call_handler
 from replay._errors import Mismatch, ReplayError
 from replay._interaction import urls
-from replay._interaction.messages import Branch, Failure, Interaction, Request, Response
+from replay._interaction.messages import Failure, Interaction, Request, Response
 from replay._matching import classify
 from replay._playback.model_stubs import ModelStubs
 from replay._playback.player import (
@@ -75,48 +77,6 @@ class RunResult:
     warnings: Sequence[str] = ()
 
 
-class Caller(NamedTuple):
-    """What the engine needs to know of whoever is making a request."""
-
-    aside: bool = False
-    branch: Branch = ()
-
-
-@dataclass(slots=True)
-class _Entry:
-    """One request in the run's log."""
-
-    traffic: Interaction | RecordingTap | Stubbed
-    caller: Caller
-
-    @property
-    def is_fresh(self) -> bool:
-        """Whether the answer came from a server or a stub, and not from the cassette."""
-        if isinstance(self.traffic, RecordingTap):
-            return self.traffic.is_live
-        return isinstance(self.traffic, Stubbed)
-
-    def so_far(self, *, for_take: bool) -> Interaction | Stubbed:
-        """Return the request with what has come of it, marked with its caller's place."""
-        if isinstance(self.traffic, Stubbed):
-            return replace(self.traffic, interaction=self._marked(self.traffic.interaction))
-        if isinstance(self.traffic, RecordingTap):
-            tap = self.traffic
-            return self._marked(tap.for_take() if for_take else tap.interaction())
-        return self._marked(self.traffic)
-
-    def _marked(self, interaction: Interaction) -> Interaction:
-        if not (self.caller.aside or self.caller.branch):
-            return interaction
-        return replace(interaction, aside=self.caller.aside, branch=self.caller.branch)
-
-
-class _Slow(NamedTuple):
-    """An answer that waits for the network, and so is made outside the lock and the event loop."""
-
-    answer: Callable[[], Answer]
-
-
 class _ThreadMismatch(Mismatch, Exception):
     """A miss in a bare thread, whose owner may wait for ever if a `BaseException` ends it."""
 
@@ -169,7 +129,7 @@ class Engine:
         self.model_stubs = ModelStubs()
         self._hint = hint
         self._sockets: Sockets | None = None
-        self._log: list[_Entry] = []
+        self._log: list[Entry] = []
         self._live = LiveTraffic()
         self._answers = RecordedAnswers(self._player.recordings, self._live, self._raise_miss)
         self._sent_meanwhile: list[Interaction] = []
@@ -205,7 +165,7 @@ class Engine:
         A caller that `can_cancel` may get an answer with `on_tick`, and no response or error.
         """
         outcome = self._decide(request)
-        if isinstance(outcome, _Slow):
+        if isinstance(outcome, Slow):
             outcome = outcome.answer()
         elif isinstance(outcome, Held):
             outcome = outcome.answer
@@ -218,10 +178,8 @@ class Engine:
     async def abegin(self, request: Request) -> Answer | Tap | None:
         """Do what `begin` does, awaiting a stub's handler if it is async."""
         outcome = self._decide(request)
-        if isinstance(outcome, _Slow):
-            from anyio.to_thread import run_sync
-
-            outcome = await run_sync(outcome.answer)
+        if isinstance(outcome, Slow):
+            outcome = await outcome.in_thread()
         elif isinstance(outcome, Held):
             outcome = await self._answers.release(outcome)
         elif isinstance(outcome, UseStub):
@@ -349,7 +307,7 @@ class Engine:
         asides = sum(each.aside for each in interactions)
         return asides, sorted(self.redact(f"{call.url} {call.text}") for call in calls)
 
-    def _decide(self, request: Request) -> Answer | Tap | UseStub | _Slow | Held | None:
+    def _decide(self, request: Request) -> Answer | Tap | UseStub | Slow | Held | None:
         """Carry out the player's decision, except for a stub's handler, which runs unlocked."""
         with self._lock:
             if request.is_tool_call:
@@ -379,7 +337,7 @@ class Engine:
                     tap.live = self._live.add(decoded)
                     self._note(tap)
                     if send_instead:
-                        return _Slow(partial(self._resend, send_instead, tap))
+                        return Slow(partial(self._resend, send_instead, tap), self._log[-1])
                     return tap
                 case UseStub(stub=stub) as use if stub.handler:
                     return use
@@ -397,14 +355,14 @@ class Engine:
                     asked = sum(earlier.lane == "model" for earlier in self._interactions())
                     raise self.refuse(self._explainer.explain(miss, asked + 1))
 
-    def _replay(self, replay: Replay) -> Answer | _Slow | Held:
+    def _replay(self, replay: Replay) -> Answer | Slow | Held:
         if replay.socket is not None:
             socket = self._open_sockets().replay(replay.interaction, replay.socket)
             self._note(socket.tap)
             return Answer(socket.response, socket=socket)
         self._note(replay.interaction)
         if replay.meanwhile:
-            return _Slow(partial(self._answer_after, replay.meanwhile, replay.interaction))
+            return Slow(partial(self._answer_after, replay.meanwhile, replay.interaction))
         return self._answers.answer_or_hold(replay)
 
     def _admit_live(self, request: Request) -> None:
@@ -434,7 +392,7 @@ class Engine:
             self._sockets.settle()
 
     def _note(self, traffic: Interaction | RecordingTap | Stubbed) -> None:
-        self._log.append(_Entry(traffic, self._find_caller()))
+        self._log.append(Entry(traffic, self._find_caller()))
 
     def _fail_step(self, request: Request) -> Answer | None:
         if self._find_caller().aside or self._player.normalizer.lane(request) != "model":

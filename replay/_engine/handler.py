@@ -14,10 +14,11 @@ Adapters decide nothing. Whatever `begin` raises goes to the caller as it is.
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import replace
 from typing import Literal, NamedTuple, Protocol
 
-from replay._engine.cancellation import LiveRequest
+from replay._engine.cancellation import CANCELLED, LiveRequest
 from replay._engine.network_policy import WireProtocol
 from replay._interaction import bodies, streams, websocket
 from replay._interaction.messages import (
@@ -269,6 +270,13 @@ class RecordingTap:
                 self.live.answer(is_over=True)
         elif self.live:
             self.live.cancel()
+
+    def as_cancelled(self) -> "RecordingTap":
+        """Return a tap for the same request, whose caller has given up without any response."""
+        tap = RecordingTap(self.request, self.lane)
+        tap.live = copy(self.live)
+        tap.fail(CANCELLED)
+        return tap
 
     def relabel(self, request: Request) -> None:
         """Record the exchange under `request`, even if it is over."""
