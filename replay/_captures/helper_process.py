@@ -44,7 +44,7 @@ _PACKAGE_PARENT = os.path.abspath(os.path.join(__file__, os.pardir, os.pardir, o
 # that the service has, even if only an import hook could find that.
 _PROGRAM = f"""\
 import os, sys  # The helper process of replay.Recorder.
-os.closerange({LINK + 1}, os.sysconf("SC_OPEN_MAX"))
+os.closerange({LINK + 1}, 2**16)
 _, service, package_parent, *path = sys.argv
 sys.path.insert(0, package_parent)
 import replay
