@@ -72,16 +72,23 @@ class WriteQueue:
         """Queue a capture without waiting, or drop it if the queue is full."""
         with self._changed:
             size = capture.size
-            now = time.monotonic()
-            if self._size + size <= self._limit:
-                self._start()
+            has_room = self._size + size <= self._limit
+            needs_thread = has_room and not self._is_running
+            if has_room:
                 self._count += 1
                 number = self._count
+                now = time.monotonic()
+                entry = _Entry(capture, number, size, now, now)
                 self._size += size
-                self._unsaved[number] = None
-                self._ready.append(_Entry(capture, number, size, now, now))
+                self._unsaved[entry.number] = None
+                self._ready.append(entry)
+                self._is_running = True
                 self._changed.notify_all()
-                return
+        # Outside the lock, which does not tell greenlets apart if gevent's patches came after it.
+        if needs_thread:
+            self._start(entry)
+        if has_room:
+            return
         capture.discard()
         self._counters.add(
             "dropped",
@@ -110,14 +117,26 @@ class WriteQueue:
                 always=True,
             )
 
-    def _start(self) -> None:
-        if not self._is_running:
-            # In an empty context, since a thread may inherit its creator's.
-            thread = threading.Thread(
-                target=Context().run, args=[self._work], name="replay-recorder", daemon=True
-            )
+    def _start(self, first: _Entry) -> None:
+        """Start the thread, or take the entry back and raise."""
+        # In an empty context, since a thread may inherit its creator's.
+        thread = threading.Thread(
+            target=Context().run, args=[self._work], name="replay-recorder", daemon=True
+        )
+        try:
             thread.start()
-            self._is_running = True
+        except RuntimeError:
+            with self._changed:
+                self._is_running = False
+                self._ready.remove(first)
+                self._remove(first)
+            raise
+
+    def _remove(self, entry: _Entry) -> None:
+        with self._changed:
+            self._size -= entry.size
+            del self._unsaved[entry.number]
+            self._changed.notify_all()
 
     def _work(self) -> None:
         """Save captures as they come, setting aside those whose responses are still arriving."""
@@ -154,10 +173,7 @@ class WriteQueue:
         except BaseException as error:  # Nothing may end the thread.
             self._counters.add("failed", f"A capture was lost to {error_location(error)}.")
         entry.capture.discard()
-        with self._changed:
-            self._size -= entry.size
-            del self._unsaved[entry.number]
-            self._changed.notify_all()
+        self._remove(entry)
         return True
 
     def _should_wait(self, entry: _Entry, now: float) -> bool:

@@ -84,6 +84,20 @@ def test_a_full_disk_is_counted_and_logged(recorder, get, monkeypatch, caplog):
     assert counts(recorder) == {"written": 2, "failed": 1}
 
 
+def test_a_thread_that_cannot_start_costs_one_capture(recorder, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        with recorder.capture("one"):
+            pass
+    assert counts(recorder) == {"failed": 1}
+    with recorder.capture("two"):
+        pass
+    assert counts(recorder) == {"failed": 1, "written": 1}
+
+
 def test_a_store_that_is_no_folder(recorder, get, caplog):
     STORE.touch()
     converse(recorder, get)
