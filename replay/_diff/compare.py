@@ -10,7 +10,8 @@ from typing import Literal
 
 from replay._align import align, gaps
 from replay._cassette import files
-from replay._cassette.cassette import Cassette, CassetteView, view_of
+from replay._cassette.cassette import Cassette
+from replay._cassette.view import CassetteView, view_of
 from replay._diff import causes
 from replay._diff.behaviour import (
     Calls,

@@ -80,13 +80,16 @@ class Subject(Protocol):
     """The case under experiment."""
 
     test: str
-    """The test's id, as the command line takes it."""
+    """What follows the file in the test's id, as the command line takes it."""
     cassette: Cassette
     settings: Settings
     function: Callable[..., Any] | None
     """The test's function, if it is written in Python."""
     parameters: Mapping[str, Any]
     """The test's own, if it is parametrized."""
+
+    def record_command(self, name: str) -> str:
+        """Return the command that records a new test of this name beside the case."""
 
     def run(self, variation: Variation) -> Outcome:
         """Run the test with fresh function fixtures. Raise `Stopped` if it may not, or was cut."""

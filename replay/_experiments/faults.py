@@ -5,7 +5,6 @@ once, so that a retry gets the recording. The model is live from the first reque
 """
 
 import os
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -85,6 +84,7 @@ def _try(
         return Observation(facts)
     finding = Finding(usual, position, name, fault, reaction, is_in_setup=phase == "setup")
     facts["test_name"], facts["test"] = write_test(subject, finding)
+    facts["command"] = subject.record_command(facts["test_name"])
     return Observation(facts, f"After {fault.name} from {name}, the agent {facts['did']}.")
 
 
@@ -198,13 +198,13 @@ def _finding_section(test: str, facts: dict[str, Any]) -> Section:
     blocks: list[Block] = []
     if "answer" in facts:
         blocks.append(Text(f'It said: "{facts["answer"]}"'))
-    scope = test.partition("[")[0].rpartition("::")[0]
-    command = f"pytest {shlex.quote(scope + '::' + facts['test_name'])} --replay-record=new"
+    file, separator, name = test.partition("::")
+    scope = (file + separator + name.partition("[")[0]).rpartition("::")[0]
     blocks += [
         Text(f"Paste this into {scope}. It fails until the agent is mended."),
         Code(facts["test"].split("\n"), "python"),
         Text("Then record it, which sends nothing to the backend:"),
-        Code([command], "sh"),
+        Code([facts["command"]], "sh"),
     ]
     heading = f"After {facts['fault']} from {facts['request']}, the agent {facts['did']}"
     return Section(heading, blocks, "bad")

@@ -36,6 +36,7 @@ from replay._playback.policy import LanePolicy
 from replay._redaction.secrets import redactor_for
 from replay._settings import Settings
 from replay._text import shorten
+from replay._trace.called_tools import calls_of
 from replay._trace.steps import ToolCall, WorldRequest
 
 __all__ = ["PARAMETER", "AgentRaised", "TrialTurn", "estimate", "investigate", "report"]
@@ -92,7 +93,7 @@ def investigate(subject: Subject) -> Iterator[Observation]:
     went_live = False
     if not is_incomplete(capture):
         verdict, went_live = _try(subject, LIVE_FROM_CHANGE)
-    called = search.calls_of(search.steps_of(capture, subject.settings))
+    called = calls_of(search.steps_of(capture, subject.settings))
     question = redactor_for(subject.settings).value(capture.origin.input) or ""
     if not isinstance(question, str):
         question = to_text(question)

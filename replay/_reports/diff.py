@@ -29,13 +29,16 @@ _QUIET_CAUSE_LINES = 9
 _QUIET_ANSWER_LINES = 6
 
 
-def diff_lines(diffs: Sequence[CassetteDiff]) -> list[str]:
-    """Return the report as plain lines."""
-    return plain_lines(styled_diff_lines(diffs))
+_IN_FULL = "replay diff --markdown"
+
+
+def diff_lines(diffs: Sequence[CassetteDiff], in_full: str = _IN_FULL) -> list[str]:
+    """Return the report as plain lines. `in_full` is the command that shows what is cut short."""
+    return plain_lines(styled_diff_lines(diffs, in_full=in_full))
 
 
 def styled_diff_lines(
-    diffs: Sequence[CassetteDiff], status: SuiteStatus | None = None
+    diffs: Sequence[CassetteDiff], status: SuiteStatus | None = None, in_full: str = _IN_FULL
 ) -> Iterator[Line]:
     """Yield the report as lines for a terminal."""
     changed = any(diff.behaviour_changed for diff in diffs)
@@ -46,11 +49,11 @@ def styled_diff_lines(
         yield styled_line(verdict_beside_failures(diffs))
     else:
         yield styled_line((verdict(diffs), "bad" if changed else "good"))
-    yield from _findings(diffs)
+    yield from _findings(diffs, in_full)
     if new := [diff.name for diff in diffs if diff.status == "new"]:
         yield from _heading("New")
         yield from _listed(new, MOST_EXAMPLES)
-    causes = list(_causes(diffs))
+    causes = list(_causes(diffs, in_full))
     yield from causes
     if answers := answer_lines(diffs, is_crowded=len(causes) > _QUIET_CAUSE_LINES):
         yield from _heading("Answers and tokens")
@@ -203,7 +206,7 @@ def _tokens(diffs: Sequence[CassetteDiff]) -> str:
     return f"{' -> '.join(sent)} in, {' -> '.join(received)} out"
 
 
-def _findings(diffs: Sequence[CassetteDiff]) -> Iterator[Line]:
+def _findings(diffs: Sequence[CassetteDiff], in_full: str) -> Iterator[Line]:
     shared, single = group_findings(diffs)
     for group in shared[:MOST_FINDINGS]:
         yield styled_line()
@@ -222,10 +225,10 @@ def _findings(diffs: Sequence[CassetteDiff]) -> Iterator[Line]:
     left_out = len(shared[MOST_FINDINGS:]) + sum(len(own) for _, own in single[MOST_FINDINGS:])
     if left_out:
         yield styled_line()
-        yield styled_line(f"and {plural(left_out, 'more finding')}: see replay diff --markdown")
+        yield styled_line(f"and {plural(left_out, 'more finding')}: see {in_full}")
 
 
-def _causes(diffs: Sequence[CassetteDiff]) -> Iterator[Line]:
+def _causes(diffs: Sequence[CassetteDiff], in_full: str) -> Iterator[Line]:
     groups = group_causes(diffs)
     if not groups:
         return
@@ -240,9 +243,9 @@ def _causes(diffs: Sequence[CassetteDiff]) -> Iterator[Line]:
         yield from map(_signed, cause.shown(most))
         is_cut |= max(len(cause.removed), len(cause.added)) > most
     if more := len(groups) - len(fitted):
-        yield styled_line(f"  and {more:,} more: see replay diff --markdown")
+        yield styled_line(f"  and {more:,} more: see {in_full}")
     elif is_cut:
-        yield styled_line("  for every line, see replay diff --markdown")
+        yield styled_line(f"  for every line, see {in_full}")
 
 
 def _listed(texts: Sequence[str], most: int) -> Iterator[Line]:

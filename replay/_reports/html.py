@@ -15,7 +15,7 @@ from importlib import resources
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from replay._cassette.cassette import CassetteView, view_of
+from replay._cassette.view import CassetteView, view_of
 from replay._diff.compare import CassetteDiff
 from replay._reports import diff, terminal
 from replay._reports.diff import wording

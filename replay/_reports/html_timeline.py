@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from replay._cassette.cassette import CassetteView
+from replay._cassette.view import CassetteView
 from replay._interaction.json_body import NOT_JSON, parse, to_text
 from replay._interaction.messages import Interaction, Request, Response
 from replay._reports.event_details import changes_system, full_text, reasoning_of, time_taken

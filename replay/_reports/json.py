@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from replay._cassette.cassette import CassetteView, Origin
+from replay._cassette.cassette import Origin
 from replay._cassette.last_run import SuiteStatus
+from replay._cassette.view import CassetteView
 from replay._diff.causes import Cause
 from replay._diff.compare import CassetteDiff
 from replay._diff.grouping import shared_causes

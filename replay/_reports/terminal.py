@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any, Literal
 
 from replay._captures.search import FoundCapture
-from replay._cassette.cassette import CassetteView
+from replay._cassette.view import CassetteView
 from replay._interaction.json_body import to_text
 from replay._redaction.secrets import Redactor
 from replay._reports.event_details import (

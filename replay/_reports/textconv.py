@@ -7,7 +7,7 @@ the file's name, dates, the model's ids for its calls, and the ports of local se
 from collections.abc import Iterator
 from typing import Any
 
-from replay._cassette.cassette import CassetteView
+from replay._cassette.view import CassetteView
 from replay._interaction.json_body import to_text
 from replay._interaction.messages import Interaction
 from replay._matching.normalize import Rules, loopback_ports

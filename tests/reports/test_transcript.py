@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from replay._cassette.cassette import Cassette, view_of
+from replay._cassette.cassette import Cassette
+from replay._cassette.view import view_of
 from replay._interaction.messages import Failure, Interaction, Request, Response
 from replay._reports.terminal import plain_lines, transcript
 from replay._settings import Settings
