@@ -197,7 +197,7 @@ def _run_lines(results: Results, diffs: Sequence["CassetteDiff"], root: Path) ->
         from replay._reports.diff import diff_lines
 
         yield ""
-        yield from diff_lines(diffs)
+        yield from diff_lines(diffs, _whole_diff_command(cases, root))
     acceptable = [take for take in kept if not (take.take_has_miss or take.take_error)]
     if acceptable:
         yield ""

@@ -12,6 +12,7 @@ import pytest
 
 import replay
 from replay._cassette import files
+from tests.support import commands
 
 ODD_FILE = "tests/it's a [1]/test_a.py"
 ODD_TESTS = """
@@ -147,6 +148,20 @@ def test_a_take_is_accepted_from_a_subfolder(project, shell):
     assert files.load(project.root / "cassettes" / name).trace.final_text == "It is paid."
 
 
+@pytest.mark.parametrize("status", [0, 1], ids=["written", "kept"])
+def test_the_whole_diff_is_shown_from_the_parent(project, shell, status):
+    project.write("my app/pytest.ini", f"[pytest]\npythonpath = '{project.root}'\n")
+    test = "def test_x(agent_run): reply()"
+    project.tests(test, "my app/test_a.py")
+    shell("pytest 'my app' --replay-record=new")
+    commands.git("init", project.root / "my app")
+    commands.commit(project.root / "my app")
+    project.tests(f"{test}; assert not {status}", "my app/test_a.py")
+    project.write("prompt.txt", "\n".join(f"Rule {number}." for number in range(200)))
+    output = shell("pytest 'my app' --replay-record=changed", status=status)
+    assert "Rule 0." in shell(re.search(r"see (replay diff .*)", output)[1])
+
+
 def test_a_merge_conflict_is_mended_from_the_parent(project, shell):
     project.write("my app/pytest.ini", f"[pytest]\npythonpath = '{project.root}'\n")
     project.tests("def test_x(agent_run): reply()", "my app/test_a.py")
@@ -156,6 +171,18 @@ def test_a_merge_conflict_is_mended_from_the_parent(project, shell):
     cassette.write_text(f"<<<<<<< ours\n{text}=======\n{text}>>>>>>> theirs\n")
     shell(suggested(shell("pytest 'my app'", status=1)))
     shell("pytest 'my app'")
+
+
+def test_the_test_of_a_fault_is_recorded_from_a_subfolder(project, shell):
+    project.tests(ODD_TESTS.format(**BODIES["case"]), ODD_FILE)
+    shell("pytest --replay-record=new -k other", "tests")
+    shell("pytest --replay-faults -k other", "tests", status=1)
+    report = (project.root / ".replay" / "faults.md").read_text()
+    source = re.search(r"```python\n(.*?)```", report, re.DOTALL)[1]
+    with open(project.root / ODD_FILE, "a", encoding="utf-8") as file:
+        file.writelines(f"    {line}\n" for line in source.splitlines())
+    # It fails until the agent is mended.
+    assert "1 failed in" in shell(re.search(r"```sh\n(.*)", report)[1], "tests", status=1)
 
 
 @pytest.mark.parametrize("folder", [".", "other"])
