@@ -24,8 +24,7 @@ from replay._cassette.validation import FormatError, NewerFormatError, expect
 from replay._errors import ReplayError, did_you_mean
 from replay._settings import Settings
 from replay._text import plural
-from replay._trace.called_tools import calls_of as calls_of
-from replay._trace.called_tools import names_in_traffic
+from replay._trace.called_tools import calls_of, names_in_traffic
 from replay._trace.steps import Step, replies_of
 from replay._trace.timeline import last_input
 from replay._trace.trace import callers_of

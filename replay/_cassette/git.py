@@ -9,8 +9,7 @@ from pathlib import Path
 
 from replay._cassette import files, formats
 from replay._cassette.cassette import Cassette
-from replay._cassette.paths import CASSETTES_FOLDER
-from replay._cassette.paths import working_tree as working_tree
+from replay._cassette.paths import CASSETTES_FOLDER, working_tree
 from replay._errors import ReplayError
 
 _FILE_MODES = (b":100644", b":100755")
