@@ -180,7 +180,7 @@ def _os_error_class(name: str) -> type[Exception] | None:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, bytes):
+    if isinstance(value, bytes | bytearray):
         return value.decode("latin-1")
     if isinstance(value, str):
         return str.__str__(value)  # `str` of an enum's member is its name, which is not sent.

@@ -207,7 +207,7 @@ def _to_error(failure: Failure, pool: Any, conn: Any, url: str) -> Exception:
             if pool.proxy and not hasattr(conn, "has_connected_to_proxy"):
                 return cause  # In 1.26 the pool does the wrapping, and retries only then.
             return errors.ProxyError("Unable to connect to proxy", cause)
-        case "broken":
+        case _:
             return http_client.to_error(failure)
 
 

@@ -64,6 +64,8 @@ def faults_for(recorded: Interaction) -> list[Fault]:
     is_own = not (recorded.aside or request.is_tool_call or classify.background_kind(request))
     if recorded.lane != "world" or not is_own or response is None or response.status >= 500:
         return []
+    if recorded.cancellation:
+        return []
     faults = _HTTP
     if request.is_function_call:
         faults = _FUNCTION

@@ -25,7 +25,9 @@ BodyKind = Literal["JSON", "multipart", "form", "text"]
 FORM = "application/x-www-form-urlencoded"
 
 _BOUNDARY = Regex(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
-_MULTIPART_TYPE = Regex(rb"^content-type: *multipart/.*", re.IGNORECASE | re.MULTILINE)
+_MULTIPART_TYPE = Regex(
+    rb"^content-type:\s*multipart/.*(?:\n[ \t].*)*", re.IGNORECASE | re.MULTILINE
+)
 _NAME = Regex(rb'[;\s]name=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
 # Python has codecs that are no character sets, and some take quadratic time.
 _NOT_CHARSETS = frozenset({"idna", "punycode", "raw-unicode-escape", "unicode-escape", "undefined"})
@@ -80,6 +82,8 @@ class Part:
 
     head: bytes
     content: bytes
+    # What stands between the two. Python's `email`, and so Google's API client, omits the CRs.
+    gap: bytes = b"\r\n\r\n"
 
     @property
     def name(self) -> str:
@@ -91,10 +95,16 @@ class Part:
 
     def inner_parts(self) -> list[Part] | None:
         """The parts of a part that is itself multipart, or `None`."""
-        found = _MULTIPART_TYPE.compiled.search(self.head)
-        if found is None or (mark := _boundary_in(decode_text(found[0], "latin-1"))) is None:
+        if (mark := self.inner_boundary()) is None:
             return None
         return _split_multipart(self.content, mark)
+
+    def inner_boundary(self) -> bytes | None:
+        """The boundary of a part that is itself multipart, or `None`."""
+        found = _MULTIPART_TYPE.compiled.search(self.head)
+        if found is None:
+            return None
+        return _boundary_in(decode_text(found[0], "latin-1"))
 
 
 def read_query(query: str) -> dict[str, str | list[str]]:
@@ -127,15 +137,17 @@ def read_multipart(message: Request | Response) -> list[Part] | None:
 
 
 def _split_multipart(body: bytes, mark: bytes) -> list[Part] | None:
-    before, *pieces = (b"\r\n" + body).split(b"\r\n--" + mark)
+    newline = b"\n" if body.startswith(b"--%s\n" % mark) else b"\r\n"
+    gap = newline * 2
+    before, *pieces = (newline + body).split(newline + b"--" + mark)
     if before.strip() or not pieces or pieces.pop().strip() != b"--":
         return None
     parts = []
     for piece in pieces:
-        head, found, content = piece.partition(b"\r\n\r\n")
-        if not found or not piece.startswith(b"\r\n"):
+        head, found, content = piece.partition(gap)
+        if not found or not piece.startswith(newline):
             return None
-        parts.append(Part(head[2:], content))
+        parts.append(Part(head.removeprefix(newline), content, gap))
     return parts
 
 

@@ -69,7 +69,7 @@ _EXPIRES = Regex(r"(?i);\s*expires=([^;]*)")
 
 
 class _Message:
-    """The headers of a request or response. A body is always free of its content encoding."""
+    """The headers of a request or response."""
 
     __slots__ = ()
     headers: Headers
@@ -194,7 +194,7 @@ class Response(_Message):
     Attributes:
         status: The status code.
         headers: Pairs of a lower-case name and a value, in order.
-        body: The body, without its content encoding.
+        body: The body, without its content encoding unless `headers` still names one.
     """
 
     status: int
@@ -303,7 +303,7 @@ def without_noise(interaction: Interaction, keep: Collection[str] = ()) -> Inter
     if response is not None:
         # The length of a body that was not sent, or not read, cannot be worked out again.
         kept = [name for name in keep if name != "content-length"]
-        if request.method == "HEAD" or response.abandoned:
+        if request.method == "HEAD" or response.status == 304 or response.abandoned:
             kept.append("content-length")
         response = replace(response, headers=_headers_without_noise(response.headers, kept))
     after = interaction.after and tuple(

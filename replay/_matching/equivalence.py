@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from replay._interaction import bodies, streams
 from replay._interaction.json_body import NOT_JSON, Json, MessageCache, PartTextCache, parse
 from replay._interaction.messages import Failure, Interaction, Request, Response
-from replay._matching.normalize import Normalizer, loopback_ports, without_ports
+from replay._matching.normalize import DEEPEST_MULTIPART, Normalizer, loopback_ports, without_ports
 from replay._providers.conventions import without_reply_metadata
 from replay._providers.payloads import unwrap_chunk
 from replay._regex import Regex
@@ -94,7 +94,17 @@ class _Reducer:
             kept.append((name, self._without_ports(value)))
         return sorted(kept, key=lambda header: header[0])
 
-    def _body(self, message: Request | Response) -> list[str]:
+    def _part(self, part: bodies.Part, depth: int) -> object:
+        mark = part.inner_boundary()
+        if mark and depth < DEEPEST_MULTIPART and (inner := part.inner_parts()) is not None:
+            return part.head.replace(mark, b""), [self._part(each, depth + 1) for each in inner]
+        return self._without_ports(
+            bodies.decode_text(part.head + part.gap + part.content, "latin-1")
+        )
+
+    def _body(self, message: Request | Response) -> Sequence[object]:
+        if (parts := bodies.read_multipart(message)) is not None:
+            return [self._part(part, 0) for part in parts]
         body = self._without_ports(bodies.decode_text(message.body, "latin-1"))
         boundary = bodies.boundary(message)
         if not boundary:

@@ -53,7 +53,7 @@ _TOKEN_IN_TEXT = Regex(rf"({_TOKEN_NAME}(?:>|x\$)){_UUID4}")
 # In raw bytes the colon is escaped where a URL is the value of a query or form field.
 _ENCODED_PORT = re.compile(r"(localhost|127(?:\.\d{1,3}){3}|\[::1\])(?::|%3[Aa])(\d+)")
 
-_DEEPEST_MULTIPART = 8
+DEEPEST_MULTIPART = 8
 _FILENAME = Regex(rb'filename\*?=(?:"([^"]*)"|([^;\s]+))', re.IGNORECASE)
 
 
@@ -277,7 +277,7 @@ def _read_body(request: Request) -> tuple[str, Any]:
 
 
 def _read_part(part: bodies.Part, depth: int = 0) -> Any:
-    if depth < _DEEPEST_MULTIPART and (inner := part.inner_parts()) is not None:
+    if depth < DEEPEST_MULTIPART and (inner := part.inner_parts()) is not None:
         return [{"name": each.name, "part": _read_part(each, depth + 1)} for each in inner]
     if found := _FILENAME.compiled.search(part.head):
         return {"filename": _as_text(found[1] or found[2] or b""), "file": _as_text(part.content)}

@@ -63,6 +63,6 @@ def _count_steps(traffic: Iterable[Interaction]) -> int:
     from replay._trace.steps import FailedStep, Step, is_in_trace, read_entries
 
     return sum(
-        isinstance(entry, Step) or (isinstance(entry, FailedStep) and entry.is_cancelled)
+        isinstance(entry, Step) or (isinstance(entry, FailedStep) and entry.is_under_way)
         for entry in read_entries(filter(is_in_trace, traffic))
     )

@@ -409,9 +409,14 @@ class Player:
         return not self.recordings.interactions[index].spare
 
     def _lost_a_race(self, index: int) -> bool:
-        """Whether the request may now be cancelled before it is made, as the winner is quicker."""
-        error = self.recordings.interactions[index].error
-        return bool(error and error.lost_to)
+        """Whether the request may now be cancelled before it is made, as the winner is quicker.
+
+        A write may have taken effect though it was cancelled, so its absence always counts.
+        """
+        recorded = self.recordings.interactions[index]
+        if not (recorded.error and recorded.error.lost_to):
+            return False
+        return recorded.lane == "model" or self.reads.includes(recorded.request)
 
     def _succeeded(self, index: int) -> bool:
         recorded = self.recordings.interactions[index]

@@ -153,7 +153,9 @@ class Child:
             )
         return engine
 
-    def begin(self, request: Request, client_port: int) -> Answer | Tap | None:
+    def begin(
+        self, request: Request, client_port: int, *, can_cancel: bool = False
+    ) -> Answer | Tap | None:
         """Do what `Handler.begin` does, for the process that connected from `client_port`."""
         backends = self.run.backends
         if backends.is_backend(client_port) and not request.is_function_call:
@@ -163,7 +165,7 @@ class Child:
 
         def begin() -> Answer | Tap | None:
             CLIENT_PORT.set(client_port)
-            return self.engine.begin(request)
+            return self.engine.begin(request, can_cancel=can_cancel)
 
         outcome = self.call(begin)
         backends.note_outcome(client_port, outcome)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from replay._adapters import routing
 from replay._adapters.children import LAUNCHERS
+from replay._engine.cancellation import wait_to_be_cancelled
 from replay._engine.handler import Answer, SocketTurn, Tap, live
 from replay._errors import Mismatch, ReplayError
 from replay._interaction.messages import Failure, Headers, Request
@@ -81,20 +82,27 @@ class _ParentsRun:
         self._stream: Any = None
         self._lock = threading.RLock()
 
-    def begin(self, request: Request) -> Answer | Tap | None:
+    def begin(self, request: Request, *, can_cancel: bool = False) -> Answer | Tap | None:
         if self._ticket.is_left_alone:
             return None
-        answer, number = self.ask("begin", request)
-        if number is None:
-            return cast("Answer | None", answer)
-        if answer is None:
-            return _ParentsTap(self, number)
-        if request.is_websocket:
-            return cast("Answer", answer)._replace(socket=_ParentsSocket(self, number, request))
-        return cast("Answer", answer)._replace(at_end=partial(self.ask, "read_to_end", number))
+        begun: tuple[Answer, str, int] = self.ask("begin", request, can_cancel)
+        answer, held, number = begun
+        match held:
+            case "tap":
+                return _ParentsTap(self, number)
+            case "socket":
+                return answer._replace(socket=_ParentsSocket(self, number, request))
+            case "at_end":
+                return answer._replace(at_end=partial(self.ask, "call", number))
+            case "on_tick":
+                return answer._replace(on_tick=partial(self.ask, "call", number))
+        return answer
 
     async def abegin(self, request: Request) -> Answer | Tap | None:
-        return self.begin(request)
+        outcome = self.begin(request, can_cancel=True)
+        if isinstance(outcome, Answer) and outcome.on_tick and outcome.response is None:
+            await wait_to_be_cancelled(outcome.on_tick)
+        return outcome
 
     def refuse(self, message: str) -> BaseException:
         self.ask("refuse", message)
@@ -229,22 +237,25 @@ class _Service:
     def __init__(self, child: "Child", client_port: int) -> None:
         self._child = child
         self._client_port = client_port
-        # The taps and the `at_end` functions that the worker knows by number.
+        # The taps and the answers' functions that the worker knows by number.
         self._held: list[Any] = []
 
-    def begin(self, request: Request) -> tuple[Answer | None, int | None]:
-        outcome = self._child.begin(request, self._client_port)
+    def begin(self, request: Request, can_cancel: bool) -> tuple[Answer | None, str, int]:
+        """Return the answer, with the name and the number of the part that stays here."""
+        outcome = self._child.begin(request, self._client_port, can_cancel=can_cancel)
         if outcome is None:
-            return None, None
+            return None, "", 0
         if not isinstance(outcome, Answer):
-            return None, self._hold(outcome)
+            return None, "tap", self._hold(outcome)
         if outcome.socket:
-            return outcome._replace(socket=None), self._hold(outcome.socket)
+            return outcome._replace(socket=None), "socket", self._hold(outcome.socket)
         if outcome.at_end:
-            return outcome._replace(at_end=None), self._hold(outcome.at_end)
-        return outcome, None
+            return outcome._replace(at_end=None), "at_end", self._hold(outcome.at_end)
+        if outcome.on_tick:
+            return outcome._replace(on_tick=None), "on_tick", self._hold(outcome.on_tick)
+        return outcome, "", 0
 
-    def read_to_end(self, number: int) -> None:
+    def call(self, number: int) -> None:
         self._held[number]()
 
     def tell_tap(self, number: int, event: str, args: tuple[Any, ...]) -> Any:

@@ -378,10 +378,10 @@ def _rewrite_multipart(body: bytes, parts: list[bodies.Part], rules: Rules, dept
     pieces: list[bytes] = []
     at = 0
     for part in parts:
-        whole = part.head + b"\r\n\r\n" + part.content
+        whole = part.head + part.gap + part.content
         start = body.index(whole, at)
         head = _text(part.head)
-        pieces += body[at:start], _bytes(apply(head, scan(head, rules))), b"\r\n\r\n"
+        pieces += body[at:start], _bytes(apply(head, scan(head, rules))), part.gap
         pieces.append(_rewrite_part(part, head, rules, depth))
         at = start + len(whole)
     return b"".join(pieces) + body[at:]

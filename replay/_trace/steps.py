@@ -103,8 +103,8 @@ class FailedStep:
     node: StepNode = field(repr=False, compare=False)
 
     @property
-    def is_cancelled(self) -> bool:
-        """Whether the request got neither a response nor an error."""
+    def is_under_way(self) -> bool:
+        """Whether the request has got neither a response nor an error."""
         return self.interaction.response is None and self.interaction.error is None
 
 
@@ -204,9 +204,11 @@ def _read_one(
         cause = f"{response.status} {response.phrase}".strip()
     else:
         reply = provider.read_reply(response)
-        if not reply.error or reply.text or reply.calls or reply.hosted_calls:
+        cause = reply.error or ""
+        if interaction.cancellation and (reply.error or not reply.finished):
+            cause = failure_cause(interaction)
+        if not cause or reply.text or reply.calls or reply.hosted_calls:
             return conversations.add(provider, request, reply)
-        cause = reply.error
     return FailedStep(cause, interaction, conversations.add(provider, request, None))
 
 

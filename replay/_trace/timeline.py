@@ -199,6 +199,8 @@ class TraceFormatter:
     def request(self, request: WorldRequest) -> str:
         """Describe a world request as `METHOD url -> outcome`, with what it asks of MCP."""
         outcome = request.status or failure_cause(request.interaction)
+        if request.interaction.cancellation:  # The status of half a response would mislead.
+            outcome = "cancelled"
         url = urls.without_loopback_port(request.url)
         line = f"{self.text(request.method)} {self.text(url, 160)}"
         if asked := mcp.describe(request.interaction.request):
@@ -318,6 +320,8 @@ def _reply_events(step: Step) -> Iterator[TimelineEvent]:
         yield TimelineEvent("output", to_text(output), step)
     if reply.error:
         yield TimelineEvent("error", reply.error, step)
+    elif not reply.finished and step.interaction.cancellation:
+        yield TimelineEvent("error", "cancelled before the reply ended", step)
     elif not reply.finished:
         yield TimelineEvent("error", "the stream ended before the reply did", step)
     elif not (reply.text or step.calls or step.outputs or step.hosted_calls):
@@ -347,6 +351,8 @@ def _request_text(request: WorldRequest) -> str:
     if not sent.is_function_call:
         return TraceFormatter().request(request)
     call = TraceFormatter().call(sent.function_name, sent.fields)
+    if request.interaction.cancellation:
+        return f"{call} cancelled"
     return call if request.status == 200 else f"{call} raised"
 
 
@@ -355,11 +361,12 @@ def _outlined(step: Step, events: Iterable[TimelineEvent]) -> list[TimelineEvent
     by_kind: dict[str, list[TimelineEvent]] = {kind: [] for kind in _LABELS}
     for event in events:
         by_kind[event.kind].append(event)
-    # Only the words that led to the step, a reply that has text, and the provider's own error.
+    # Only the words that led to the step, a reply that has text, and the provider's own error or
+    # the caller's cancellation.
     by_kind["input"] = by_kind["input"][-1:] if last_input(step) else []
     if not step.reply.text:
         by_kind["answer"] = []
-    if not step.reply.error:
+    if not (step.reply.error or step.interaction.cancellation):
         by_kind["error"] = []
     return [event for kind in _OUTLINE_ORDER for event in by_kind[kind]]
 

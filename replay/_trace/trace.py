@@ -11,6 +11,7 @@ from typing import Any, Literal
 from replay._errors import ReplayError, ReplayWarning, assertion_with_trace
 from replay._interaction.messages import Interaction
 from replay._interaction.urls import Hosts, without_loopback_port
+from replay._matching.classify import SAFE_METHODS
 from replay._providers import registry
 from replay._providers.base import Usage
 from replay._providers.socket_turns import with_socket_turns
@@ -69,7 +70,7 @@ class Trace:
 
     Two traces are equal if they have the same prompts, replies, tool calls, results, model errors
     and world requests, in the same order. Ids, token counts, models and their parameters, offered
-    tools, headers and loopback ports do not count, nor does a request that was cancelled.
+    tools, headers and loopback ports do not count, nor does a cancelled request that is no write.
     """
 
     __module__ = "replay"
@@ -470,8 +471,9 @@ class Trace:
             )
 
     def _actions(self) -> tuple[Hashable, ...]:
-        # A cassette does not store a cancelled request, and must still equal its run.
-        return tuple(_action(entry) for entry in self._entries if not _is_cancelled(entry))
+        # A cassette must equal its run. It lacks a request that was still under way, and a replay
+        # need not make one that lost a race.
+        return tuple(_action(entry) for entry in self._entries if not _is_unanswered(entry))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Trace):
@@ -529,10 +531,13 @@ def _expect(name: str, args: Any = None, result: Regex | None = None) -> Expecte
     return Expected(name, args, result)
 
 
-def _is_cancelled(entry: Entry) -> bool:
-    if isinstance(entry, WorldRequest):
-        return entry.status is None and entry.interaction.error is None
-    return isinstance(entry, FailedStep) and entry.is_cancelled
+def _is_unanswered(entry: Entry) -> bool:
+    sent = entry.interaction
+    if isinstance(entry, Step):
+        return False
+    if sent.cancellation:  # A write may have taken effect all the same.
+        return sent.lane == "model" or sent.request.method in SAFE_METHODS
+    return sent.response is None and sent.error is None
 
 
 def _action(entry: Entry) -> Hashable:

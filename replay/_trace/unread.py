@@ -81,7 +81,7 @@ def unread_traffic(
     for entry in entries:
         if isinstance(entry, Step):
             found += _unread_in_step(entry)
-        elif isinstance(entry, FailedStep) and _is_unread_reply(entry.interaction.response):
+        elif isinstance(entry, FailedStep) and _is_unread_reply(entry.interaction):
             address = _address(entry.interaction.request, formatter)
             found.append(f"The reply to {address} was not read: {formatter.text(entry.cause)}.")
         elif isinstance(entry, WorldRequest) and _calls_a_model(entry.interaction):
@@ -162,16 +162,19 @@ def _has_unknown_format(interaction: Interaction) -> bool:
 def _unread_in_step(step: Step) -> Iterator[str]:
     reply = step.reply
     response = step.interaction.response
-    if not reply.finished:
+    if not (reply.finished or step.interaction.cancellation):  # The agent got no more either.
         yield f"The reply in step {step.number} was cut short."
     elif response and not (reply.calls or reply.hosted_calls) and _CALL.search(response.body):
         yield f"The reply in step {step.number} holds a tool call in an unknown form."
 
 
-def _is_unread_reply(response: Response | None) -> bool:
+def _is_unread_reply(interaction: Interaction) -> bool:
     """Whether a response that gave no step is anything but the provider's report of an error."""
+    response = interaction.response
     if response is None or not _has_succeeded(response):
         return False
+    if interaction.cancellation:
+        return bool(_CALL.search(response.body))
     found, _ = payloads.read_payloads(response)
     return not any(map(_reports_error, found))
 

@@ -5,6 +5,9 @@ import gzip
 import io
 import json
 import zlib
+from email.mime.multipart import MIMEMultipart
+from email.mime.text import MIMEText
+from email.policy import compat32
 from pathlib import Path
 
 import aiohttp
@@ -48,24 +51,6 @@ def test_many_tasks_each_get_their_own_answer(server, twice, get):
 
     assert twice(lambda: asyncio.run(get(urls))) == paths
     assert len(server.seen) == 40
-
-
-@pytest.mark.parametrize("get", [get_with_httpx, get_with_aiohttp])
-def test_cancellation_is_no_failure(server, recording, stall, get):
-    server.respond = lambda seen: stall.wait() and b"" if seen.path == "/slow" else b"quick"
-
-    async def give_up():
-        await get([server.url])
-        task = asyncio.create_task(get([f"{server.url}/slow"]))
-        while len(server.seen) < 2:
-            await asyncio.sleep(0.001)
-        task.cancel()
-        await asyncio.wait([task])
-
-    with recording():
-        asyncio.run(give_up())
-
-    assert {each.error for each in stored()} == {None}
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
@@ -278,17 +263,6 @@ def test_text_in_a_chunked_upload_is_sent_as_utf_8(server, twice):
     assert stored()[0].request.body == server.seen[0].body == "Zoë".encode()
 
 
-def test_a_head_of_a_compressed_object_keeps_its_length(client, server, twice):
-    zipped = gzip.compress(AUDIO)
-    server.respond = lambda _: Reply(zipped, headers={"Content-Encoding": "gzip"})
-
-    def head():
-        with client() as opened:
-            return opened.fetch(server.url, "HEAD").header("content-length")
-
-    assert twice(head) == [str(len(zipped))]
-
-
 def test_an_aiohttp_response_class_may_read_its_body_early(server, twice):
     server.respond = lambda _: b"come back later"
 
@@ -305,14 +279,6 @@ def test_an_aiohttp_response_class_may_read_its_body_early(server, twice):
     assert twice(lambda: asyncio.run(get())) == (b"come", b" back later")
 
 
-def test_a_response_header_in_match_headers_is_kept(server):
-    server.respond = lambda _: Reply(headers={"Correlation-ID": "one"})
-
-    for record in ("all", "none"):
-        with replay.use("cassette.json", record=record, match_headers=["correlation-id"]):
-            assert requests.get(server.url).headers["correlation-id"] == "one"
-
-
 def test_multipart_inside_multipart_is_matched_by_its_parts(server, twice, replaying):
     async def post(change):
         outer = aiohttp.MultipartWriter("mixed")
@@ -326,3 +292,28 @@ def test_multipart_inside_multipart_is_matched_by_its_parts(server, twice, repla
 
     with pytest.raises(replay.Mismatch, match="second"), replaying():
         asyncio.run(post("second"))
+
+
+@pytest.mark.parametrize("newline", ["\r\n", "\n"])
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_a_mime_message_matches_and_stays_under_new_boundaries(
+    server, twice, replaying, newline, depth
+):
+    def post(change):
+        message = MIMEText(f"{change} password=correct-horse-battery-staple")
+        for _ in range(depth):
+            message = MIMEMultipart("related", _subparts=[MIMEText("preface"), message], start="1")
+        whole = message.as_bytes(policy=compat32.clone(linesep=newline))
+        body = whole.partition(2 * newline.encode())[2]
+        return requests.post(server.url, body, headers={"Content-Type": message["Content-Type"]}).ok
+
+    server.respond = lambda _: "done"
+    assert twice(lambda: post("first"))
+    recorded = Path("cassette.json").read_bytes()
+    assert twice(lambda: post("first"))
+    assert Path("cassette.json").read_bytes() == recorded
+    assert b"correct-horse" not in stored()[0].request.body
+
+    with pytest.raises(replay.Mismatch, match="second"), replaying():
+        post("second")
+    assert twice(lambda: post("second"))

@@ -103,9 +103,9 @@ def test_the_order_of_arguments_and_the_models_parameters_do_not_count():
     assert {scene(*SCRIPT).trace} == {other.trace}
 
 
-def test_a_cancelled_request_does_not_count_since_no_cassette_stores_it():
-    cancelled = [replace(sent, response=None) for sent in traffic(http("GET", "/slow"), "Hi.")]
-    assert scene(*SCRIPT, *cancelled).trace == scene(*SCRIPT).trace
+def test_a_request_in_flight_does_not_count_since_no_cassette_stores_it():
+    in_flight = [replace(sent, response=None) for sent in traffic(http("GET", "/slow"), "Hi.")]
+    assert scene(*SCRIPT, *in_flight).trace == scene(*SCRIPT).trace
 
 
 def test_a_part_of_a_trace_is_compared_by_what_it_selected():
