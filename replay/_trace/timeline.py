@@ -6,6 +6,7 @@ cassette's summary is rendered from its events here, and the terminal, JSON and 
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from typing import Any, Literal
 
@@ -214,21 +215,32 @@ class TraceFormatter:
             return f"{label}: {self.text(step.system, 50)}"
         return label
 
-    def outline(self, events: Iterable[TimelineEvent], *, results: bool = True) -> list[str]:
-        """Render a timeline in short lines. With `results`, each call's line has its result."""
+    def outline(
+        self, events: Iterable[TimelineEvent], *, results: bool = True, longest: int | None = None
+    ) -> list[str]:
+        """Render a timeline in short lines. With `results`, each call's line has its result.
+
+        Past `longest` lines, those before the last are left out, and so are never worded.
+        """
         shown = [event for event in events if event.kind != "result"]
         has_several = len({event.step.conversation for event in shown if event.step}) > 1
-        lines: list[str] = []
+        lines: list[Callable[[], str]] = []
         conversation = None
         for step, group in groupby(shown, lambda event: event.step):
             if step is None:
-                lines += map(self._line_outside_steps, group)
+                lines += (partial(self._line_outside_steps, event) for event in group)
                 continue
             if has_several and step.conversation != conversation:
                 conversation = step.conversation
-                lines.append(f"[{self.conversation(step)}]")
-            lines += (self._line(event, step, results) for event in _outlined(step, group))
-        return lines
+                lines.append(partial(self._heading, step))
+            lines += (partial(self._line, event, step, results) for event in _outlined(step, group))
+        if longest is None or len(lines) <= longest:
+            return [line() for line in lines]
+        first = [line() for line in lines[: longest - 2]]
+        return [*first, f"... {len(lines) - longest + 1} more", lines[-1]()]
+
+    def _heading(self, step: Step) -> str:
+        return f"[{self.conversation(step)}]"
 
     def _line_outside_steps(self, event: TimelineEvent) -> str:
         if event.request:

@@ -335,7 +335,8 @@ class Trace:
             extra: Allow other calls among the expected ones.
         """
         __tracebackhide__ = True
-        if order not in ("exact", "any"):
+        ordering = str(order).strip().lower()
+        if ordering not in ("exact", "any"):
             raise ReplayError(f'assert_calls takes order="exact" or "any", not {order!r}.')
         if isinstance(expected, str):
             raise ReplayError(f"assert_calls takes a list: assert_calls([{expected!r}]).")
@@ -343,7 +344,7 @@ class Trace:
         if extra and not wanted:
             raise ReplayError("assert_calls([], extra=True) is true of any run.")
         checks = self._checks()
-        problem = checks.calls(wanted, order == "any", extra)
+        problem = checks.calls(wanted, ordering == "any", extra)
         if not (problem or extra):
             problem = self._unseen_calls(checks)
         self._conclude(problem, () if wanted else self._uncounted_hosted_calls())
@@ -508,11 +509,7 @@ def events_of(trace: Trace) -> Iterator[TimelineEvent]:
 
 def summary(trace: Trace) -> list[str]:
     """Return the short outline that opens a cassette's file."""
-    lines = trace._formatter.outline(events_of(trace), results=False)
-    if len(lines) <= _LONGEST_SUMMARY:
-        return lines
-    left_out = len(lines) - _LONGEST_SUMMARY + 1
-    return [*lines[: _LONGEST_SUMMARY - 2], f"... {left_out} more", lines[-1]]
+    return trace._formatter.outline(events_of(trace), results=False, longest=_LONGEST_SUMMARY)
 
 
 def _listed(reasons: Sequence[str]) -> list[str]:

@@ -12,14 +12,14 @@ def spelling(text: str) -> str:
     return f" {' '.join(words).lower()} "
 
 
-def values_in(data: Any) -> Iterator[str]:
+def values_in(data: Any, *, with_booleans: bool = False) -> Iterator[str]:
     """Yield the strings and numbers in parsed JSON, such as a call's arguments."""
     if isinstance(data, dict):
         data = list(data.values())
     if isinstance(data, list):
         for item in data:
-            yield from values_in(item)
-    elif data is not None and not isinstance(data, bool):
+            yield from values_in(item, with_booleans=with_booleans)
+    elif data is not None and (with_booleans or not isinstance(data, bool)):
         yield str(data)
 
 
