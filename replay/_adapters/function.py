@@ -16,9 +16,10 @@ from enum import Enum
 from functools import partial, wraps
 from typing import Any, TypeVar, cast, overload
 
-from replay._adapters import function_values, routing
+from replay._adapters import function_values, large_values, routing
 from replay._adapters.function_values import Decoder, Encoder, Unsupported
 from replay._adapters.imported_results import read_result
+from replay._adapters.large_values import BytesAsText, Dialect
 from replay._adapters.routing import CallHandler, RunHandler
 from replay._engine.cancellation import report_cancellation
 from replay._engine.handler import Answer, Tap, is_live, live
@@ -42,6 +43,9 @@ _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 # Arguments are compared as they are written, so their classes' names must not vary.
 _ARGUMENTS = Encoder(function_values.short_name)
 _RESULTS = Encoder()
+# A capture writes a large value in steps, so that it does not pause its service.
+_LARGE_ARGUMENTS = Dialect(_ARGUMENTS.encode, _ARGUMENTS.outline)
+_LARGE_RESULTS = Dialect(_RESULTS.encode, _RESULTS.outline)
 # What frameworks pass to a tool beside the model's arguments, by top-level package.
 _CONTEXT_CLASSES = {
     "agents": {"RunContextWrapper"},
@@ -142,7 +146,7 @@ def frozen(function: Any = _LATER, *, ignore: Collection[str] = ()) -> Any:
             if outcome:
                 report_cancellation(outcome.fail, error)
             raise
-        tool.record(handler, outcome, _RETURNED, result)
+        await tool.record_async(handler, outcome, result)
         return result
 
     return call_async if inspect.iscoroutinefunction(function) else call
@@ -217,12 +221,17 @@ def _noting(
             given = arguments.bind(args, kwargs, with_defaults=False)
         except TypeError:  # The call itself is about to say so, and it still counts as one.
             given = kwargs
-        fields = {key: _as_data(given[key]) for key in given if not arguments.is_injected(key)}
-        tap = cast("Tap | None", handler.begin(Request.for_tool(name, writer("")(fields))))
+        fields = {key: given[key] for key in given if not arguments.is_injected(key)}
+        if pieces := _in_steps(handler, fields, _LARGE_DATA):
+            body = b"".join(pieces)
+        else:
+            body = writer("")({key: _as_data(value) for key, value in fields.items()})
+        tap = cast("Tap | None", handler.begin(Request.for_tool(name, body)))
 
     def note(status: int, outcome: Any) -> Any:
-        if tap:
-            _finish(tap, status, writer("")(_as_data(outcome)))
+        if handler and tap:
+            pieces = _in_steps(handler, outcome, _LARGE_DATA) or [writer("")(_as_data(outcome))]
+            _finish(tap, status, pieces)
         return outcome
 
     try:
@@ -235,9 +244,36 @@ def _noting(
 def _as_data(value: Any) -> Any:
     """Write a value as a model would, in plain JSON, since it is never decoded again."""
     try:
-        return json.loads(json.dumps(value, default=_plain), parse_constant=str)
+        return _through_json(value)
     except Exception:
         return f"<{type(value).__name__}>"
+
+
+def _through_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=_plain), parse_constant=str)
+
+
+def _outline_of_data(value: Any) -> Any:
+    """Return the outermost level of what `_through_json` gives, as `Dialect` says."""
+    if type(value) is bytes:
+        return BytesAsText(value)
+    if type(value) in (list, dict):
+        return value
+    if type(value) is tuple:
+        return list(value)
+    if isinstance(value, list | dict | tuple):
+        return None
+    return _plain(value)
+
+
+_LARGE_DATA = Dialect(_through_json, _outline_of_data)
+
+
+def _in_steps(handler: CallHandler, value: Any, dialect: Dialect) -> list[bytes] | None:
+    """Return the JSON of a value in pieces, if it is large and meant for a capture."""
+    if not handler.passive:
+        return None
+    return large_values.write(value, dialect)
 
 
 def _plain(value: Any) -> Any:
@@ -258,9 +294,10 @@ def _plain(value: Any) -> Any:
     return f"<{type(value).__name__}>"
 
 
-def _finish(tap: Tap, status: int, body: bytes) -> None:
+def _finish(tap: Tap, status: int, pieces: list[bytes]) -> None:
     tap.head(status, _JSON, usual_phrase(status))
-    tap.chunk(body)
+    for piece in pieces:
+        tap.chunk(piece)
     tap.end()
 
 
@@ -351,6 +388,8 @@ class _FrozenFunction:
             if handler.passive:
                 return None
             raise TypeError(f"{self._function.__qualname__}() {error}") from None
+        if pieces := _in_steps(handler, given, _LARGE_ARGUMENTS):
+            return Request.for_function(self._name, b"".join(pieces))
         fields = {}
         for name, value in given.items():
             try:
@@ -372,6 +411,9 @@ class _FrozenFunction:
         """Give `tap` a live call's result or exception, as a response."""
         if tap is None:
             return
+        if pieces := _in_steps(handler, outcome, _LARGE_RESULTS):
+            _finish(tap, status, pieces)
+            return
         try:
             body = writer("")(_RESULTS.encode(outcome))
             if not handler.passive:  # Better to hear of it now than at the first replay.
@@ -380,7 +422,20 @@ class _FrozenFunction:
             part = "its result" if status == _RETURNED else "its exception"
             self._refuse(handler, part, error)
             return
-        _finish(tap, status, body)
+        _finish(tap, status, [body])
+
+    async def record_async(self, handler: CallHandler, tap: Tap | None, result: Any) -> None:
+        """Do as `record` does, and let other tasks run while a capture gets a large result."""
+        if tap and handler.passive:
+            try:
+                pieces = await large_values.write_async(result, _LARGE_RESULTS)
+            except BaseException as error:
+                report_cancellation(tap.fail, error)
+                raise
+            if pieces:
+                _finish(tap, _RETURNED, pieces)
+                return
+        self.record(handler, tap, _RETURNED, result)
 
     def replay(self, run: RunHandler, answer: Answer) -> Any:
         """Return the result that `answer` holds, or raise its exception."""

@@ -29,6 +29,7 @@ from typing import Any, NamedTuple, get_args, get_type_hints
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from replay._adapters.large_values import BytesAsText
 from replay._interaction.json_body import to_text
 from replay._redaction.scanner import MARKER
 
@@ -166,6 +167,20 @@ class Encoder:
         except RecursionError:
             raise Unsupported("a value that contains itself") from None
 
+    def outline(self, value: Any) -> Any:
+        """Return the outermost level of a large value's data, as `large_values.Dialect` says."""
+        cls = type(value)
+        if cls is list or (cls is dict and value.keys().isdisjoint(_TAGS)):
+            return value
+        if cls is bytes:
+            return {SCALARS[bytes].tag: BytesAsText(value)}
+        if cls in (tuple, deque):
+            return {_TAG_OF[cls]: list(value)}
+        tag = next((tag for tag, is_kind in _KINDS.items() if is_kind(cls)), None)
+        if tag in ("$named_tuple", "$dataclass", "$pydantic"):
+            return {tag: self._name(cls), **_Shallow()._state(tag, value)}
+        return None
+
     def _value(self, value: Any) -> Any:
         cls = type(value)
         if value is None or cls in (str, int, bool) or (cls is float and math.isfinite(value)):
@@ -252,6 +267,13 @@ class Encoder:
                 if type(model).model_validate_json(to_text(dump)) == model:
                     return {"$json": dump}
             raise
+
+
+class _Shallow(Encoder):
+    """An encoder that leaves the fields of an instance as they are."""
+
+    def _value(self, value: Any) -> Any:
+        return value
 
 
 class Decoder:

@@ -33,7 +33,15 @@ _WHERE = "replay.Recorder"
 
 # Modules that saving a capture would otherwise import in the queue's thread. A fork in the middle
 # of an import leaves the child with the module's lock held, and its own saving would hang.
-_IMPORTED_BY_SAVING = ("msgpack", "encodings.utf_8_sig", "http.cookiejar", "_strptime")
+_IMPORTED_BY_SAVING = (
+    "msgpack",
+    "encodings.utf_8_sig",
+    "http.cookiejar",
+    "_strptime",
+    "replay._cassette.document_writer",
+    "replay._cassette.event_templates",
+    "replay._trace.called_tools",
+)
 
 
 class Recorder:

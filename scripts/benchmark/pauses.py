@@ -17,6 +17,7 @@ import threading
 import time
 from collections import deque
 from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -36,8 +37,9 @@ LINE = "2026-01-01 10:00:00 INFO worker=3 ok\n"
 EVENT = b'data: {"choices":[{"index":0,"delta":{"content":"word "}}]}\n\n'
 
 
-def log(size):
-    return LINE * (size // len(LINE))
+def prose(size):
+    """Text that is quick to redact, which shortens the benchmark and changes no pause."""
+    return "The order was paid. " * (size // 20)
 
 
 @cache
@@ -45,14 +47,14 @@ def body(name, size):
     """The headers and the body that the server has at a path."""
     if name in ("gzip", "br"):
         compress = {"gzip": gzip.compress, "br": lambda data: brotli.compress(data, quality=1)}
-        return {"content-encoding": name}, compress[name](log(size).encode())
+        return {"content-encoding": name}, compress[name](prose(size).encode())
     if name == "json":
-        return workloads.JSON, json.dumps([{"text": log(1000)}] * (size // 1050)).encode()
+        return workloads.JSON, json.dumps([{"text": prose(1000)}] * (size // 1050)).encode()
     if name == "values":
         return workloads.JSON, json.dumps(list(range(size // 30))).encode()
     if name == "events":
         return {"content-type": "text/event-stream"}, EVENT * (size // 300) + b"data: [DONE]\n\n"
-    text = {"text": log(size), "line": "word " * (size // 5), "small": "ok"}[name]
+    text = {"log": LINE * (size // 3 // len(LINE)), "text": prose(size), "small": "ok"}[name]
     return {"content-type": "text/plain"}, text.encode()
 
 
@@ -123,7 +125,7 @@ class Shapes:
         return send, None
 
     def socket(self, messages, length):
-        text = json.dumps({"type": "note", "text": log(length)})
+        text = json.dumps({"type": "note", "text": prose(length)})
 
         async def talk():
             options = {"max_size": None, "compression": None, "proxy": None}
@@ -137,7 +139,7 @@ class Shapes:
 
     def frozen(self, kind):
         if kind == "text":
-            result = log(self.size)
+            result = prose(self.size)
         elif kind == "bytes":
             result = random.Random(0).randbytes(self.size * 3 // 4)
         else:
@@ -151,7 +153,7 @@ class Shapes:
 
     def input(self, kind):
         message = {"role": "user", "content": "Hello"}
-        value = {"text": "é" + log(self.size), "values": [message] * 6600}[kind]
+        value = {"text": "é" + prose(self.size), "values": [message] * 6600}[kind]
         return lambda: self.fetch("small"), value
 
 
@@ -161,11 +163,12 @@ def chat(contents):
 
 
 RULES = {"redact_text": [r"door code \w+"], "personal": [r"CUST-\d+"]}
-KEEP = {"sample": 0, "keep": lambda trace: trace.tool_calls is not None}
+# It reads the trace and keeps nothing, since the other rows measure saving.
+KEEP = {"sample": 0, "keep": lambda trace: len(trace.tool_calls) < 0}
 # Each row's method of `Shapes` with its arguments, and the recorder's arguments.
 ROWS = {
-    "a log of 30 MB": (["download", "text"], {}),
-    "one line of 30 MB": (["download", "line"], {}),
+    "a log of 10 MB": (["download", "log"], {}),
+    "one line of 30 MB": (["download", "text"], {}),
     "a JSON body of 30 MB": (["download", "json"], {}),
     "a million JSON values": (["download", "values"], {}),
     "an image of 30 MB in base64": (["image"], {}),
@@ -181,9 +184,9 @@ ROWS = {
     "a frozen list, a million values": (["frozen", "rows"], {}),
     "an `input` of 30 MB": (["input", "text"], {}),
     "an `input` of 20,000 values": (["input", "values"], {}),
-    "the log, with regexes of one's own": (["download", "text"], RULES),
+    "the line, with regexes of one's own": (["download", "text"], RULES),
     "the history, with a `personal` function": (["history"], {"personal": [lambda text: []]}),
-    "the log, with `keep`": (["download", "text"], KEEP),
+    "the line, with `keep`": (["download", "text"], KEEP),
     "the history, with `keep`": (["history"], KEEP),
     "the stream, with `keep`": (["stream"], KEEP),
     "the image, with `keep`": (["image"], KEEP),
@@ -193,7 +196,7 @@ ROWS = {
 def measure(rows=tuple(ROWS)):
     def talk(peer):
         messages, length = map(int, peer.recv().split())
-        text = json.dumps({"type": "note", "text": log(length)})
+        text = json.dumps({"type": "note", "text": prose(length)})
         for _ in range(messages):
             peer.send(text)
         deque(peer, maxlen=0)
@@ -278,8 +281,9 @@ async def _play(name, url, socket_url):
                         raise SystemExit(f"{name} was not saved in time")
                     await asyncio.sleep(0.02)
                 pauses[side] = {where: ticker.longest for where, ticker in tickers.items()}
-    if (recorder.stats.written, recorder.stats.cut_short) != (1, 0):
-        raise SystemExit(f"{name} was not written whole: {recorder.stats}")
+    counted = {stat: count for stat, count in asdict(recorder.stats).items() if count}
+    if counted != {"skipped" if options is KEEP else "written": 1}:
+        raise SystemExit(f"{name} went wrong: {counted}")
     print(json.dumps(pauses))
 
 
