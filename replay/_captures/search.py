@@ -28,6 +28,7 @@ from replay._trace.called_tools import calls_of, names_in_traffic
 from replay._trace.steps import Step, replies_of
 from replay._trace.timeline import last_input
 from replay._trace.trace import callers_of
+from replay._trace.words import values_in
 
 # Reading from an object store is mostly waiting. A batch bounds what is held in memory.
 _READERS = 16
@@ -298,17 +299,6 @@ def offered_in(steps: Sequence[Step]) -> set[str]:
     return names.union(call.name for step in steps for call in (*step.hosted_calls, *step.calls))
 
 
-def texts_in(value: Any) -> Iterator[str]:
-    """Yield the leaves of plain data as text, so that a regex need not know JSON's escapes."""
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from texts_in(item)
-    elif value is not None:
-        yield str(value)
-
-
 def _parse(data: bytes, address: str) -> Cassette:
     """Load a capture. An error lacks the advice for cassettes: nobody can record this again."""
     try:
@@ -330,9 +320,11 @@ def _has_tag(tags: Mapping[str, str], wanted: str) -> bool:
 
 
 def _searched_texts(origin: Origin, steps: Sequence[Step]) -> Iterator[str]:
-    """Yield what `--text` searches. Prompts are left out, as they are alike in every capture."""
-    yield from texts_in([origin.input, origin.exception])
-    for step in steps:
-        yield from texts_in([last_input(step), *replies_of(step)])
-    for call in calls_of(steps):
-        yield from texts_in([call.args, call.result])
+    """Return what `--text` searches, value by value, so that a regex need not know JSON's escapes.
+
+    Prompts are left out, as they are alike in every capture.
+    """
+    searched: list[Any] = [origin.input, origin.exception]
+    searched += ([last_input(step), *replies_of(step)] for step in steps)
+    searched += ([call.args, call.result] for call in calls_of(steps))
+    return values_in(searched, with_booleans=True)

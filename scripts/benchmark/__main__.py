@@ -7,13 +7,14 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmark import growth, proxy, report, review, sockets, versus, workflows
+from benchmark import growth, proxy, report, review, service, sockets, versus, workflows
 from benchmark.bench import Bench
 
 TABLES = {
     "replay": versus.replays,
     "record": versus.recording,
     "workflows": workflows.measure,
+    "service": service.measure,
     "growth": growth.measure,
     "proxy": proxy.measure,
     "sockets": sockets.measure,

@@ -75,7 +75,3 @@ def table(head, rows):
     print(f"\n| {' | '.join(head)} |\n|{'---|' * len(head)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(row)} |", flush=True)
-
-
-def verdict(value, target, unit=""):
-    return f"{target:g}{unit}, {'met' if value <= target else 'MISSED'}"

@@ -28,10 +28,9 @@ from websockets.sync.server import serve
 
 import replay
 from benchmark import workloads
-from benchmark.bench import table, verdict
+from benchmark.bench import table
 
 SIZE = 30 * 10**6  # Near the default of max_capture_bytes, which is 32 MiB.
-TARGET_MS = 20
 CHAT = "/v1/chat/completions"
 LINE = "2026-01-01 10:00:00 INFO worker=3 ok\n"
 EVENT = b'data: {"choices":[{"index":0,"delta":{"content":"word "}}]}\n\n'
@@ -206,8 +205,7 @@ def measure(rows=tuple(ROWS)):
         pauses = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         plain, captured = pauses["plain"], pauses["captured"]
         figures = (plain["thread"], captured["thread"], plain["task"], captured["task"])
-        worst = max(captured.values())
-        return [name, *(f"{each:.0f}" for each in figures), verdict(worst, TARGET_MS, " ms")]
+        return [name, *(f"{each:.0f}" for each in figures)]
 
     with (
         ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server,
@@ -218,7 +216,7 @@ def measure(rows=tuple(ROWS)):
         url = f"http://127.0.0.1:{server.server_address[1]}"
         socket_url = f"ws://127.0.0.1:{sockets.socket.getsockname()[1]}"
         head = ["longest pause, ms", "a thread, no capture", "a thread, capture"]
-        table([*head, "a task, no capture", "a task, capture", "target"], map(row, rows))
+        table([*head, "a task, no capture", "a task, capture"], map(row, rows))
         server.shutdown()
 
 

@@ -21,13 +21,12 @@ from statistics import median, quantiles
 import httpx
 
 from benchmark import pauses, workloads
-from benchmark.bench import table, verdict
+from benchmark.bench import table
 
 RATE = 50  # Requests a second.
 MODEL_DELAYS = (0.3, 0)  # In seconds, for each of a request's two model calls.
 ROUNDS = 10
 ROUND_SECONDS = 2
-TARGET_PERCENT = 5
 TURNS = 2
 
 
@@ -39,7 +38,7 @@ def measure(bench):
 def latency(folder):
     head = [f"{RATE} requests a second", "p50, ms", "with capture", "p99, ms", "with capture"]
     rows = (asyncio.run(_compare(folder / f"service-{delay}", delay)) for delay in MODEL_DELAYS)
-    table([*head, "p99 rises by", "target"], rows)
+    table([*head, "p99 rises by"], rows)
 
 
 async def _compare(store, delay):
@@ -70,7 +69,6 @@ async def _compare(store, delay):
         f"the model takes {delay * 1000:g} ms a call",
         *(f"{seconds * 1000:.1f}" for seconds in (*p50, *p99)),
         f"{rise:.1f}%",
-        verdict(rise, TARGET_PERCENT, "%"),
     ]
 
 

@@ -100,7 +100,7 @@ def test_choices_in_a_test_may_be_in_any_case(project):
         @pytest.mark.replay(reads=["post /orders/{id}/refund"])
         def test_x(agent_run):
             reply()
-            agent_run.trace.assert_calls(["status"], order="any")
+            agent_run.trace.assert_calls(["status"], order="ANY")
             agent_run.world.stub("get", "/slow", error="Timeout")
             with pytest.raises(httpx.TimeoutException):
                 httpx.get(os.environ["SHOP_URL"] + "/slow")
