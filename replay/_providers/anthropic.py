@@ -1,6 +1,5 @@
 """Anthropic's Messages, at its own API, on Vertex and on Bedrock."""
 
-import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,13 +20,14 @@ from replay._providers.fields import (
     text_of,
     thinking_of,
 )
+from replay._regex import Regex
 
 # Types of tool that Anthropic defines and the agent runs.
 _OWN = ("custom", "bash_", "browser_", "computer_", "memory_", "text_editor_", "wait_")
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 # Iterations whose tokens the top level of `usage` leaves out.
 _COUNTED_APART = ("compaction", "advisor_message")
-_CLOUD_PATH = re.compile(
+_CLOUD_PATH = Regex(
     r"/publishers/anthropic/models/(?!count-tokens:)([^/]+):(?:rawPredict|streamRawPredict)$"
     r"|/model/(.+)/invoke(?:-with-response-stream)?$"
 )
@@ -67,7 +67,7 @@ def read_prompt(fields: Object, path: str) -> Prompt:
     for server in objs(fields.get("mcp_servers")):
         hosted.setdefault(string(server.get("name")), server)
     model = string(fields.get("model")) or None
-    if model is None and (in_path := _CLOUD_PATH.search(path)):
+    if model is None and (in_path := _CLOUD_PATH.compiled.search(path)):
         model = in_path[1] or in_path[2]
     previous = string(obj(fields.get("thread")).get("previous_message_id"))
     return Prompt(
@@ -217,7 +217,7 @@ def _hosted_calls(blocks: list[Object]) -> tuple[Call, ...]:
 
 PROVIDER = Provider(
     name="anthropic",
-    path=re.compile(r"/v1/messages/?$"),
+    path=Regex(r"/v1/messages/?$"),
     matches_request=matches_request,
     looks_like=looks_like,
     read_prompt=read_prompt,

@@ -1,6 +1,5 @@
 """The `Provider` interface, and the prompts and replies that every provider's reader returns."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -8,6 +7,7 @@ from typing import Any, Literal
 from replay._interaction.messages import Response
 from replay._providers import payloads
 from replay._providers.fields import Object, error_text
+from replay._regex import Regex
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +123,7 @@ class Provider:
 
     name: str
     # Searched for in the path of a POST.
-    path: re.Pattern[str]
+    path: Regex[str]
     # Whether the request's JSON object is this format's. A shop's own `POST /v1/messages` must not
     # pass for a model, or re-recording would send it live.
     matches_request: Callable[[Object], bool]

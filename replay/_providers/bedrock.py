@@ -1,6 +1,5 @@
 """Bedrock's Converse, and Nova through InvokeModel, which has the same bodies."""
 
-import re
 from dataclasses import dataclass, field, replace
 
 from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result, Usage
@@ -17,18 +16,19 @@ from replay._providers.fields import (
     string,
     text_of,
 )
+from replay._regex import Regex
 
 # The start of a path that names a model, such as amazon.titan-embed-text-v2:0, or an ARN.
 MODEL_PATH = r"/model/(?=arn:aws|[a-z][a-z0-9-]*\.[a-z])"
 INVOKE = r"/invoke(?:-with-response-stream)?$"
 
-_MODEL = re.compile(r"/model/(.+)/(?:converse|invoke)[a-z-]*$")
+_MODEL = Regex(r"/model/(.+)/(?:converse|invoke)[a-z-]*$")
 _INPUT_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 
 
 def model_in(path: str) -> str | None:
     """The model that a path of Converse or InvokeModel names."""
-    if found := _MODEL.search(path):
+    if found := _MODEL.compiled.search(path):
         return found[1].replace("%2F", "/")
     return None
 
@@ -166,7 +166,7 @@ def _results(blocks: list[Object]) -> tuple[Result, ...]:
 
 PROVIDER = Provider(
     name="bedrock-converse",
-    path=re.compile(r"/model/.+/converse(?:-stream)?$"),
+    path=Regex(r"/model/.+/converse(?:-stream)?$"),
     matches_request=matches_request,
     looks_like=looks_like,
     read_prompt=read_prompt,
@@ -176,5 +176,5 @@ PROVIDER = Provider(
 )
 
 INVOKE_PROVIDER = replace(
-    PROVIDER, path=re.compile(f"{MODEL_PATH}.+{INVOKE}"), matches_request=matches_nova_request
+    PROVIDER, path=Regex(f"{MODEL_PATH}.+{INVOKE}"), matches_request=matches_nova_request
 )

@@ -4,8 +4,6 @@ They are Llama, Mistral's older models, DeepSeek, Titan, Claude 2 and Cohere's C
 version R also takes a history and tools. Each has its own names for the same few things.
 """
 
-import re
-
 from replay._providers import bedrock
 from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result, Usage
 from replay._providers.fields import (
@@ -20,6 +18,7 @@ from replay._providers.fields import (
     seq,
     string,
 )
+from replay._regex import Regex
 
 _NO_TEXT_MODEL = r"(?!.*(?:embed|rerank|image|canvas|stability))"
 _PROMPTS = ("prompt", "inputText", "message")
@@ -118,7 +117,7 @@ def _usage(payload: Object) -> Usage | None:
 
 PROVIDER = Provider(
     name="bedrock-text",
-    path=re.compile(f"{bedrock.MODEL_PATH}{_NO_TEXT_MODEL}.+{bedrock.INVOKE}"),
+    path=Regex(f"{bedrock.MODEL_PATH}{_NO_TEXT_MODEL}.+{bedrock.INVOKE}"),
     matches_request=matches_request,
     looks_like=lambda _: False,  # A `prompt` alone could be for anything.
     read_prompt=read_prompt,

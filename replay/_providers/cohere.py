@@ -1,6 +1,5 @@
 """Cohere's chat, version 2. Its requests are nearly chat completions, and its replies are not."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +15,7 @@ from replay._providers.fields import (
     string,
     text_of,
 )
+from replay._regex import Regex
 
 _OWN_FIELDS = {"strict_tools", "citation_options", "safety_mode", "k", "p"}
 _FIELDS = (
@@ -94,7 +94,7 @@ def _whole(tokens: Any) -> int:
 
 PROVIDER = Provider(
     name="cohere",
-    path=re.compile(r"/v2/chat/?$"),
+    path=Regex(r"/v2/chat/?$"),
     matches_request=matches_request,
     looks_like=looks_like,
     read_prompt=openai_chat.read_prompt,

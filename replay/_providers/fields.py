@@ -1,16 +1,16 @@
 """Readers for JSON whose shape cannot be trusted: a value of the wrong type reads as empty."""
 
-import re
 from typing import Any
 
 from replay._interaction.json_body import NOT_JSON, parse, to_text
+from replay._regex import Regex
 
 Object = dict[str, Any]
 
 _TEXT_TYPES = ("text", "input_text", "output_text")
 # The field that holds the model's words, in parts of other types than text.
 _SPOKEN = {"refusal": "refusal", "output_audio": "transcript"}
-_MEDIA = re.compile(r"image|audio|video|file|document|cachePoint")
+_MEDIA = Regex(r"image|audio|video|file|document|cachePoint")
 
 
 def obj(value: Any) -> Object:
@@ -110,7 +110,7 @@ def _part_text(part: Object) -> str:
     if _is_text(part):
         return string(part.get("text"))
     kind = string(part.get("type")) or next(iter(part), "")
-    if _MEDIA.search(kind):
+    if _MEDIA.compiled.search(kind):
         return ""
     return to_text(part.get("json", part))
 

@@ -13,10 +13,11 @@ from typing import Any
 from replay._interaction.json_body import MAX_DEPTH, to_text
 from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result, Usage
 from replay._providers.fields import Object, arguments, count, obj, objs, others, string
+from replay._regex import Regex
 
-_PATH = re.compile(r"/([^/:]+):(?:generateContent|streamGenerateContent)$")
+_PATH = Regex(r"/([^/:]+):(?:generateContent|streamGenerateContent)$")
 # One step of a JSON path: .name, ['name'] or [0].
-_STEP = re.compile(r"""\.([^.\[]+)|\[['"]([^'"]*)['"]\]|\[([0-9]{1,9})\]""")
+_STEP = Regex(r"""\.([^.\[]+)|\[['"]([^'"]*)['"]\]|\[([0-9]{1,9})\]""")
 # The tools that leave the same signs in a reply as the one that a call is named after.
 _OFFERED_AS = {
     "google_search": (
@@ -73,7 +74,7 @@ def read_prompt(fields: Object, path: str) -> Prompt:
             else:
                 hosted[name] = definition
     model = string(request.get("model")) or None
-    if in_path := _PATH.search(path):
+    if in_path := _PATH.compiled.search(path):
         model = in_path[1]
     read = ("model", "contents", "tools", "systemInstruction", "system_instruction")
     return Prompt(
@@ -189,7 +190,7 @@ def _calls(parts: list[Object]) -> tuple[Call, ...]:
 
 def _add_piece(args: Any, piece: Object) -> None:
     """Put one streamed piece of a call's arguments at its JSON path in `args`."""
-    found = _STEP.findall(string(piece.get("json_path")))[:MAX_DEPTH]
+    found = _STEP.compiled.findall(string(piece.get("json_path")))[:MAX_DEPTH]
     steps = [int(index) if index else name or quoted for name, quoted, index in found]
     kinds = ("string_value", "number_value", "bool_value")
     value = next((deepcopy(piece[kind]) for kind in kinds if kind in piece), None)

@@ -1,6 +1,5 @@
 """Gemini's Interactions, at its own API and on Vertex. Input and output are lists of steps."""
 
-import re
 from typing import Any
 
 from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result, Usage
@@ -19,12 +18,13 @@ from replay._providers.fields import (
     strings,
     text_of,
 )
+from replay._regex import Regex
 
 PATH = r"/v1(?:alpha|beta1?)?(?:/projects/[^/]+/locations/[^/]+)?/interactions"
 
 _OWN_FIELDS = {"previous_interaction_id", "generation_config", "system_instruction", "agent_config"}
 _FIELDS = _OWN_FIELDS | {"model", "input", "tools", "stream", "store", "response_format"}
-_GOOGLE_NAME = re.compile(r"(?:models/)?(?:gemini|gemma|lyria|deep-research|antigravity)")
+_GOOGLE_NAME = Regex(r"(?:models/)?(?:gemini|gemma|lyria|deep-research|antigravity)")
 _CONTENT = ("text", "image", "audio", "video", "document")
 _SENT_BY_AGENT = ("user_input", "system_input", "function_result")
 _CLOSING = ("interaction.completed", "interaction.cancelled", "error")
@@ -37,7 +37,7 @@ def matches_request(fields: Object) -> bool:
     if not name or fields.keys().isdisjoint(("input", "continuation_token")):
         return False
     is_known = fields.keys() <= _FIELDS or not _OWN_FIELDS.isdisjoint(fields)
-    return is_known or bool(_GOOGLE_NAME.match(name))
+    return is_known or bool(_GOOGLE_NAME.compiled.match(name))
 
 
 def looks_like(fields: Object) -> bool:
@@ -205,7 +205,7 @@ def _hosted_calls(steps: list[Object]) -> tuple[Call, ...]:
 
 PROVIDER = Provider(
     name="gemini-interactions",
-    path=re.compile(f"{PATH}/?$"),
+    path=Regex(f"{PATH}/?$"),
     matches_request=matches_request,
     looks_like=looks_like,
     read_prompt=read_prompt,

@@ -1,11 +1,11 @@
 """Ollama's native chat."""
 
-import re
 from dataclasses import replace
 
 from replay._providers import openai_chat
 from replay._providers.base import Call, Message, Provider, Reply, Usage
 from replay._providers.fields import Object, arguments, count, obj, objs, string
+from replay._regex import Regex
 
 # Web apps have an /api/chat of their own, often with a model and messages. They add an id or a
 # user, so a request is Ollama's only if Ollama knows all its fields.
@@ -74,7 +74,7 @@ def _call(call: Object) -> Call:
 
 PROVIDER = Provider(
     name="ollama",
-    path=re.compile(r"/api/chat/?$"),
+    path=Regex(r"/api/chat/?$"),
     matches_request=matches_request,
     looks_like=looks_like,
     read_prompt=openai_chat.read_prompt,

@@ -1,6 +1,5 @@
 """OpenAI's chat completions, and the many servers that imitate them."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -25,9 +24,10 @@ from replay._providers.fields import (
     thinking_of,
 )
 from replay._providers.payloads import DONE
+from replay._regex import Regex
 
-_THINK = re.compile(r"\s*<(think|reasoning)>")
-_VERTEX = re.compile(r"/publishers/(?!anthropic/)[^/]+/models/([^/]+):(?:raw|streamRaw)Predict$")
+_THINK = Regex(r"\s*<(think|reasoning)>")
+_VERTEX = Regex(r"/publishers/(?!anthropic/)[^/]+/models/([^/]+):(?:raw|streamRaw)Predict$")
 
 
 def matches_request(fields: Object) -> bool:
@@ -57,7 +57,7 @@ def read_prompt(fields: Object, path: str) -> Prompt:
 
 
 def _model_in(path: str) -> str | None:
-    if found := _VERTEX.search(path):
+    if found := _VERTEX.compiled.search(path):
         return found[1]
     return bedrock.model_in(path)
 
@@ -126,7 +126,7 @@ def split_thinking(text: str) -> tuple[str, str]:
     """Split off the `<think>` blocks that servers of open models leave at the start of a text."""
     thoughts = []
     at = 0
-    while opening := _THINK.match(text, at):
+    while opening := _THINK.compiled.match(text, at):
         closing = f"</{opening[1]}>"
         end = text.find(closing, opening.end())
         if end < 0:
@@ -281,7 +281,7 @@ class _Turn:
 
 PROVIDER = Provider(
     name="openai-chat",
-    path=re.compile(r"/chat/completions/?$"),
+    path=Regex(r"/chat/completions/?$"),
     matches_request=matches_request,
     looks_like=matches_request,
     read_prompt=read_prompt,
@@ -292,11 +292,11 @@ PROVIDER = Provider(
 
 # Other vendors' models on Vertex and Bedrock, which are named in the path.
 CLOUD_PROVIDER = replace(
-    PROVIDER, path=re.compile(f"{_VERTEX.pattern}|{bedrock.MODEL_PATH}.+{bedrock.INVOKE}")
+    PROVIDER, path=Regex(f"{_VERTEX.source}|{bedrock.MODEL_PATH}.+{bedrock.INVOKE}")
 )
 
 MISTRAL_AGENT_PROVIDER = replace(
     PROVIDER,
-    path=re.compile(r"/v1/agents/completions/?$"),
+    path=Regex(r"/v1/agents/completions/?$"),
     matches_request=lambda fields: matches_request(fields) and "agent_id" in fields,
 )

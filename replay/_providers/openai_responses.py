@@ -1,6 +1,5 @@
 """OpenAI's Responses."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +20,7 @@ from replay._providers.fields import (
     strings,
     text_of,
 )
+from replay._regex import Regex
 
 # Tools that the agent runs. A shell runs on either side, and others say so in `execution`.
 _OWN = ("function", "custom", "custom_tool", "computer", "local_shell", "apply_patch")
@@ -29,7 +29,7 @@ _CLOSING = ("response.completed", "response.incomplete", "response.failed", "err
 # Fields of a built-in tool's call that are its result, and others that are not its arguments.
 _OUTCOME = ("output", "outputs", "result", "results", "tools", "error")
 _ENVELOPE = ("type", "id", "call_id", "status", "execution", "caller", "created_by", "environment")
-_VERSION = re.compile(r"(?:_use)?(?:_preview)?(?:_\d{4}_\d\d_\d\d)?$")
+_VERSION = Regex(r"(?:_use)?(?:_preview)?(?:_\d{4}_\d\d_\d\d)?$")
 # The field of an item that each kind of delta adds to.
 _DELTAS = {
     "response.output_text.delta": "content",
@@ -77,7 +77,7 @@ def read_prompt(fields: Object, path: str) -> Prompt:
     tools: Object = {}
     hosted: Object = {}
     for tool in offered:
-        kind = _VERSION.sub("", string(tool.get("type")), count=1)
+        kind = _VERSION.compiled.sub("", string(tool.get("type")), count=1)
         if kind != "namespace":
             name = string(tool.get("name") or tool.get("server_label")) or kind
             if _agent_runs(kind, tool):
@@ -266,7 +266,7 @@ class _Stream:
 
 PROVIDER = Provider(
     name="openai-responses",
-    path=re.compile(r"/responses/?$"),
+    path=Regex(r"/responses/?$"),
     matches_request=matches_request,
     looks_like=looks_like,
     read_prompt=read_prompt,

@@ -1,6 +1,5 @@
 """The table of providers and endpoints, which decides what is in the model lane."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -21,6 +20,7 @@ from replay._providers import (
 )
 from replay._providers.base import Provider
 from replay._providers.fields import string
+from replay._regex import Regex
 
 RequestTest = Callable[[Request], bool]
 
@@ -30,7 +30,7 @@ class Endpoint:
     """An API in the model lane that gives no turn. A `pure` one always answers alike."""
 
     methods: tuple[str, ...]
-    path: re.Pattern[str]
+    path: Regex[str]
     matches_request: RequestTest
     pure: bool
 
@@ -42,8 +42,7 @@ def _endpoint(
     methods: str = "POST",
     pure: bool = False,
 ) -> Endpoint:
-    pattern = re.compile(f"(?:{path})/?$")
-    return Endpoint(tuple(methods.split()), pattern, matches_request, pure)
+    return Endpoint(tuple(methods.split()), Regex(f"(?:{path})/?$"), matches_request, pure)
 
 
 def _with(*names: str) -> RequestTest:
@@ -220,8 +219,6 @@ def _endpoint_of(request: Request) -> Endpoint | None:
 @lru_cache(maxsize=1024)
 def _candidates(method: str, path: str) -> tuple[tuple[Provider, ...], tuple[Endpoint, ...]]:
     return (
-        tuple(
-            provider for provider in PROVIDERS if method == "POST" and provider.path.search(path)
-        ),
-        tuple(e for e in ENDPOINTS if method in e.methods and e.path.search(path)),
+        tuple(p for p in PROVIDERS if method == "POST" and p.path.compiled.search(path)),
+        tuple(e for e in ENDPOINTS if method in e.methods and e.path.compiled.search(path)),
     )

@@ -4,7 +4,6 @@ The protocols are OpenAI's Realtime, Responses over WebSocket, and Gemini Live. 
 name in either spelling, and its SDK uses both.
 """
 
-import re
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any, Literal
@@ -25,11 +24,11 @@ Protocol = Literal["realtime", "responses", "gemini"]
 # aside      the tracing settings, which openai-agents sends whenever it has read the greeting
 Role = Literal["plain", "audio", "result", "reaction", "aside"]
 
-_REALTIME_PATH = re.compile(r"/realtime(?:/translations)?/?$")
+_REALTIME_PATH = Regex(r"/realtime(?:/translations)?/?$")
 _REALTIME_QUERY = Regex(r"(?:^|&)(?:model|deployment|call_id|intent)=")
-_RESPONSES_PATH = re.compile(r"/(?:v1|openai)/responses/?$")
-_GEMINI_PATH = re.compile(r"/ws/google\.[\w.]+[./]BidiGenerateContent(?:Constrained)?$")
-PATHS = "|".join(path.pattern for path in (_REALTIME_PATH, _RESPONSES_PATH, _GEMINI_PATH))
+_RESPONSES_PATH = Regex(r"/(?:v1|openai)/responses/?$")
+_GEMINI_PATH = Regex(r"/ws/google\.[\w.]+[./]BidiGenerateContent(?:Constrained)?$")
+PATHS = "|".join(path.source for path in (_REALTIME_PATH, _RESPONSES_PATH, _GEMINI_PATH))
 
 _MESSAGES_TO_GUESS_FROM = 20
 _HAS_ROLE = Regex(
@@ -51,15 +50,15 @@ def protocol_of(request: Request) -> Protocol | None:
     if not request.is_websocket:
         return None
     url = urls.split(request.url)
-    if _GEMINI_PATH.search(url.path):
+    if _GEMINI_PATH.compiled.search(url.path):
         return "gemini"
     is_at_openai = f".{url.host}".endswith(".api.openai.com")
     has_key = request.header("authorization") or request.header("api-key")
     is_versioned = has_key and url.path.endswith("/v1/realtime")
     names_model = _REALTIME_QUERY.compiled.search(url.query)
-    if _REALTIME_PATH.search(url.path) and (is_at_openai or is_versioned or names_model):
+    if _REALTIME_PATH.compiled.search(url.path) and (is_at_openai or is_versioned or names_model):
         return "realtime"
-    if _RESPONSES_PATH.search(url.path) and (is_at_openai or has_key):
+    if _RESPONSES_PATH.compiled.search(url.path) and (is_at_openai or has_key):
         return "responses"
     return None
 

@@ -12,7 +12,6 @@ Otherwise it opens a conversation, and its history is context. That is what keep
 in a prompt from passing for a call that the agent made.
 """
 
-import re
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +20,7 @@ from typing import Any
 from replay._interaction import urls
 from replay._interaction.messages import Interaction, Request
 from replay._providers.base import Call, Message, Prompt, Provider, Reply, Result
+from replay._regex import Regex
 from replay._trace import text_results
 from replay._trace.text_calls import (
     Instructions,
@@ -31,9 +31,7 @@ from replay._trace.text_calls import (
 )
 
 # What frameworks send in the user's role: a result of a call in text, or pydantic-ai's retry.
-_FEEDBACK = re.compile(
-    r"\s*(?:Observation:|Call id:|<tool_(?:response|result)>|Validation feedback:)"
-)
+_FEEDBACK = Regex(r"\s*(?:Observation:|Call id:|<tool_(?:response|result)>|Validation feedback:)")
 # How many of the latest steps a scratchpad may continue, when agents run side by side.
 _SCRATCHPADS = 256
 
@@ -288,7 +286,7 @@ def new_input(node: StepNode) -> str:
     is_answered = answer.text and not answer.calls and not _repeats(answer, parent.reply)
     if text_results.NEW_TASK in words:
         return words.rpartition(text_results.NEW_TASK)[2]
-    if _FEEDBACK.match(words) or (parent.calls and not is_answered):
+    if _FEEDBACK.compiled.match(words) or (parent.calls and not is_answered):
         return ""
     if any(message.role == "user" and message.text for message in node.messages):
         return words

@@ -11,15 +11,16 @@ from http import HTTPMethod
 from replay._errors import ReplayError, did_you_mean
 from replay._interaction import urls
 from replay._interaction.messages import CALL, FUNCTION, Request
+from replay._regex import Regex
 from replay._trace.timeline import TraceFormatter
 
 _WEBDAV = ("COPY", "LOCK", "MKCOL", "MOVE", "PROPFIND", "PROPPATCH", "REPORT", "SEARCH", "UNLOCK")
 _METHODS = frozenset({*map(str, HTTPMethod), *_WEBDAV, "PURGE", "QUERY", CALL})
 _ANY_METHOD = ("*", "ANY")
-_WILDCARD = re.compile(r"(?<![${])\{[A-Za-z_]\w*\}")
-_IPV6 = re.compile(r"^(\w+://)?\[[0-9a-fA-F:]+\]")
+_WILDCARD = Regex(r"(?<![${])\{[A-Za-z_]\w*\}")
+_IPV6 = Regex(r"^(\w+://)?\[[0-9a-fA-F:]+\]")
 # What regexes, shells and other routers write, in a pattern without its own wildcards and query.
-_FOREIGN = re.compile(
+_FOREIGN = Regex(
     r"/:\w+|<[^>]*>|\$?\{[^}]*\}+|\[[^\]]*\]\+?|\\.|^\^|\$$|(?:^|/)\.\*|\.\+|\(\?|\(\.\*|\|"
     r"|%[sd](?![0-9a-fA-F])|#.*|^//|/\.\.\.|^\.+/|^[^/]*\s"
 )
@@ -179,8 +180,8 @@ def _readings(source: str) -> Iterator[str]:
 
 def _foreign_syntax(source: str) -> str | None:
     """Return the first piece of `source` that is a wildcard elsewhere, and plain text here."""
-    address, _, query = _WILDCARD.sub("x", source).partition("?")
-    if found := _FOREIGN.search(_IPV6.sub("x", address)):
+    address, _, query = _WILDCARD.compiled.sub("x", source).partition("?")
+    if found := _FOREIGN.compiled.search(_IPV6.compiled.sub("x", address)):
         return found[0].removeprefix("/") or found[0]
     if "?" in source and re.match(r"[/?$]|$", query):
         return "?"

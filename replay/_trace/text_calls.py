@@ -13,19 +13,20 @@ from typing import Any
 
 from replay._providers.base import Call
 from replay._providers.fields import Object, obj, objs, string
+from replay._regex import Regex
 
 # The names under which agents in text give their answer.
 ANSWERS = frozenset({"final", "final answer", "final_answer", "finish", "none"})
 _DSPY_ANSWER = "submit"
 
-_ACTION = re.compile(
+_ACTION = Regex(
     r"\bAction[ \d*]{0,6}:\s{0,8}([^\n]{1,200}?)\s{1,40}\**Action[ \d]{0,4}Input[ \d*]{0,6}:\**"
 )
-_ANSWER = re.compile(r"(?m)(?:^[ *]{0,8}|(Final ))Answer\**:")
-_INPUT_END = re.compile(r"\n\s{0,8}\**(?:Observation|Thought|Action|Final Answer|Answer)\b")
-_JSON_ACTION = re.compile(r"""\{\s*["'](?:action|action_input|name)["']\s*:""")
+_ANSWER = Regex(r"(?m)(?:^[ *]{0,8}|(Final ))Answer\**:")
+_INPUT_END = Regex(r"\n\s{0,8}\**(?:Observation|Thought|Action|Final Answer|Answer)\b")
+_JSON_ACTION = Regex(r"""\{\s*["'](?:action|action_input|name)["']\s*:""")
 _JSON_KEYS = (("action", "action_input"), ("name", "arguments"))
-_DSPY_FIELD = re.compile(r"\[\[ ## (\w+) ## \]\]")
+_DSPY_FIELD = Regex(r"\[\[ ## (\w+) ## \]\]")
 _SMOLAGENTS_ECHO = "Calling tools:\n"
 
 # A prompt teaches a notation if it holds all the phrases of one row.
@@ -37,7 +38,7 @@ _LESSONS = (
     ("Your output fields are:", "(ToolCalls)"),
 )
 # How such a prompt lists its tools, with commas between them.
-_TOOL_LISTS = re.compile(
+_TOOL_LISTS = Regex(
     r"""
     (?:should\ be\ one\ of|only\ one\ name\ of)\ \[([^\]\n]+)\]  # LangChain, crewai
     | \(one\ of\ ([^)\n]+)\)\ if\ using\ a\ tool                 # llama-index
@@ -119,7 +120,7 @@ def read_instructions(system: str, first_message: str) -> Instructions:
         return Instructions(text, tools=tuple(name for name in functions if name not in ANSWERS))
     if not any(all(phrase in text for phrase in lesson) for lesson in _LESSONS):
         return Instructions(text)
-    listed = _TOOL_LISTS.search(text)
+    listed = _TOOL_LISTS.compiled.search(text)
     names = "".join(listed.groups("")).split(",") if listed else []
     tools = [name.strip(" `'\".") for name in names]
     if tools and "Your output fields are:" in text and tools[-1] in ("finish", _DSPY_ANSWER):
@@ -132,7 +133,7 @@ def read_written(text: str) -> Written:
     """Read a model's reply, or a framework's echo of it."""
     if written := _read_dspy(text):
         return written
-    answer = _ANSWER.search(text)
+    answer = _ANSWER.compiled.search(text)
     found = _find_action(text) or _find_json_action(text)
     label = ""
     if answer and (found is None or answer.start() < found[0]):
@@ -141,7 +142,7 @@ def read_written(text: str) -> Written:
         return Written(answer_label=label)
     call = found[1]
     is_mixed = bool(answer) and call.name.lower() not in ANSWERS
-    has_more = len(_ACTION.findall(text)) > 1 or text.count('"action_input"') > 1
+    has_more = len(_ACTION.compiled.findall(text)) > 1 or text.count('"action_input"') > 1
     return Written((call,), answer_label=label, is_mixed=is_mixed, has_more=has_more)
 
 
@@ -157,7 +158,7 @@ def echoed_calls(text: str) -> tuple[Call, ...]:
 
 def dspy_fields(text: str) -> dict[str, str]:
     """Return the text of each field in DSPy's chat format."""
-    _, *parts = _DSPY_FIELD.split(text)
+    _, *parts = _DSPY_FIELD.compiled.split(text)
     return {name: value.strip() for name, value in zip(parts[::2], parts[1::2], strict=True)}
 
 
@@ -181,7 +182,7 @@ def _literal(text: str) -> Any:
 
 
 def _find_action(text: str) -> tuple[int, Call] | None:
-    found = "Action" in text and _ACTION.search(text)
+    found = "Action" in text and _ACTION.compiled.search(text)
     if not found:
         return None
     given = text[found.end() :].strip()
@@ -189,13 +190,13 @@ def _find_action(text: str) -> tuple[int, Call] | None:
     if given.startswith(("{", "`")):
         args = read_object(given)
     if args is None:
-        given = _INPUT_END.split(f"\n{given}", maxsplit=1)[0]
+        given = _INPUT_END.compiled.split(f"\n{given}", maxsplit=1)[0]
         args = given.strip().removesuffix("```").strip().strip('"')
     return found.start(), Call(found[1].strip(" *`[]\"'"), args)
 
 
 def _find_json_action(text: str) -> tuple[int, Call] | None:
-    found = _JSON_ACTION.search(text)
+    found = _JSON_ACTION.compiled.search(text)
     if found is None:
         return None
     action = read_object(text[found.start() :]) or {}

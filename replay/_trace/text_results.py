@@ -3,21 +3,21 @@
 Some frameworks add messages to the history. Others keep a scratchpad: one message that grows.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from replay._interaction.json_body import to_text
 from replay._providers.base import Call, Message, Result
 from replay._providers.fields import objs
+from replay._regex import Regex
 from replay._trace.text_calls import dspy_fields, read_object, read_written
 
 # smolagents joins the user's next words to the last observation.
 NEW_TASK = "\nNew task:\n"
 
-_OBSERVATION = re.compile(r"\s*Observation ?\d*:")
-_SMOLAGENTS_ERROR = re.compile(r"(?s)\s*(?:Call id: \S+\n)?(Error:\n.*)\nNow let's retry:")
-_TOOL_RESPONSE = re.compile(r"(?s)TOOL RESPONSE: ?\n-+\n(.*)\n\nUSER'S INPUT\n")
+_OBSERVATION = Regex(r"\s*Observation ?\d*:")
+_SMOLAGENTS_ERROR = Regex(r"(?s)\s*(?:Call id: \S+\n)?(Error:\n.*)\nNow let's retry:")
+_TOOL_RESPONSE = Regex(r"(?s)TOOL RESPONSE: ?\n-+\n(.*)\n\nUSER'S INPUT\n")
 _CREWAI_REMINDER = "\nYou ONLY have access to the following tools"
 _LANGCHAIN_PREAMBLE = "This was your previous work (but I haven't seen any of it!"
 _LAST_DSPY_STEP = "[[ ## thought_"
@@ -43,13 +43,13 @@ def may_be_scratchpad(text: str) -> bool:
 
 def scratchpad_result(earlier: str, reply_text: str, now: str) -> str | None:
     """Return the result by which the message `earlier` has grown into `now`, after that reply."""
-    if now.startswith(earlier) and (error := _SMOLAGENTS_ERROR.match(now, len(earlier))):
+    if now.startswith(earlier) and (error := _SMOLAGENTS_ERROR.compiled.match(now, len(earlier))):
         return error[1]
     said = reply_text.strip()
     start = now.rfind(said)
     if not said or start < 0:
         return None
-    observed = _OBSERVATION.match(now, start + len(said))
+    observed = _OBSERVATION.compiled.match(now, start + len(said))
     if observed is None or not _has_grown(earlier, now, start, observed.end()):
         return None
     result = now[observed.end() :]
@@ -81,9 +81,9 @@ def _results_in(message: Message, reply_text: str, count: int) -> list[str]:
         added = text.strip().removeprefix(reply_text.strip())
         _, found, result = added.partition("\nObservation:")
         return [result.partition(_CREWAI_REMINDER)[0].strip()] if found else []
-    if observed := _OBSERVATION.match(text):
+    if observed := _OBSERVATION.compiled.match(text):
         return _divided(text[observed.end() :].partition(NEW_TASK)[0].strip(), count)
-    if found_text := _SMOLAGENTS_ERROR.match(text) or _TOOL_RESPONSE.match(text):
+    if found_text := _SMOLAGENTS_ERROR.compiled.match(text) or _TOOL_RESPONSE.compiled.match(text):
         return [found_text[1]] * count
     listed = read_object(dspy_fields(text).get("tool_call_results", "")) or {}
     values = (item.get("value") for item in objs(listed.get("tool_call_results")))

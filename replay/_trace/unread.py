@@ -12,13 +12,14 @@ from replay._interaction.websocket import messages_of
 from replay._providers import payloads, registry
 from replay._providers.fields import Object, first, obj, objs, string
 from replay._providers.socket_events import guess_protocol
+from replay._regex import Regex
 from replay._trace.declared_tools import watched_names
 from replay._trace.steps import Entry, FailedStep, Step, WorldRequest, provider_for
 from replay._trace.text_calls import ANSWERS
 from replay._trace.timeline import TraceFormatter
 
 # The paths of providers' APIs whose answers cannot hold a tool call.
-_NO_TURN = re.compile(
+_NO_TURN = Regex(
     r"""
     /(embeddings?|embed|moderations|rerank|(de)?tokenize|count_tokens|models(/[^/:]+)?
       |images/\w+|audio/\w+|(files|uploads|vector_stores|cachedContents)(/.*)?
@@ -29,7 +30,7 @@ _NO_TURN = re.compile(
     re.VERBOSE,
 )
 # A call as any format spells it. Inside a JSON string the quotes are escaped, so text is no match.
-_CALL = re.compile(
+_CALL = Regex(
     rb'"(?:tool_calls|toolCalls|function_call|functionCall|toolUse)"\s*:\s*(?:\[\s*)?\{\s*"'
 )
 _SAMPLING = ("max_tokens", "max_new_tokens", "max_output_tokens", "temperature", "tools")
@@ -150,7 +151,7 @@ def _gives_no_turn(request: Request) -> bool:
     path = urls.split(request.url).path
     if has_history and "/models/" in path:  # Some hosts generate at the model's own address.
         return False
-    return bool(_NO_TURN.search(path))
+    return bool(_NO_TURN.compiled.search(path))
 
 
 def _has_unknown_format(interaction: Interaction) -> bool:
@@ -164,7 +165,11 @@ def _unread_in_step(step: Step) -> Iterator[str]:
     response = step.interaction.response
     if not (reply.finished or step.interaction.cancellation):  # The agent got no more either.
         yield f"The reply in step {step.number} was cut short."
-    elif response and not (reply.calls or reply.hosted_calls) and _CALL.search(response.body):
+    elif (
+        response
+        and not (reply.calls or reply.hosted_calls)
+        and _CALL.compiled.search(response.body)
+    ):
         yield f"The reply in step {step.number} holds a tool call in an unknown form."
 
 
@@ -174,7 +179,7 @@ def _is_unread_reply(interaction: Interaction) -> bool:
     if response is None or not _has_succeeded(response):
         return False
     if interaction.cancellation:
-        return bool(_CALL.search(response.body))
+        return bool(_CALL.compiled.search(response.body))
     found, _ = payloads.read_payloads(response)
     return not any(map(_reports_error, found))
 
