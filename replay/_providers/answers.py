@@ -57,7 +57,7 @@ def _provider_that_may_cut(interaction: Interaction, response: Response) -> Prov
     is_cut = response.abandoned or interaction.error or b'"CONTINUATION"' in response.body
     if not (is_cut or request.fields.get("background")):
         return None
-    return registry.provider_of(request) or registry.guess_provider(request)
+    return registry.format_of(request)
 
 
 def _key_of_rest(provider: Provider, response: Response) -> str | None:

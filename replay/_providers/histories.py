@@ -69,9 +69,7 @@ def with_whole_history(request: Request, earlier: Sequence[Interaction]) -> Requ
 def _format_of(request: Request) -> Provider | None:
     if urls.split(request.url).path.endswith("/responses/compact"):
         return openai_responses.PROVIDER
-    if registry.is_model(request):
-        return registry.provider_of(request)
-    return registry.guess_provider(request)
+    return registry.format_of(request)
 
 
 def _turn(

@@ -201,6 +201,13 @@ def with_known_lanes(interactions: list[Interaction]) -> list[Interaction]:
     return list(map(moved, interactions))
 
 
+def format_of(request: Request) -> Provider | None:
+    """A model request's format: by its shape, if only `model_urls` put it in the model lane."""
+    if is_model(request):
+        return provider_of(request)
+    return guess_provider(request)
+
+
 def guess_provider(request: Request) -> Provider | None:
     """The likeliest format of a request that `model_urls` put in the model lane."""
     if request.method != "POST":

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 
 from replay._interaction.messages import Interaction
+from replay._providers import registry
 from replay._providers.answers import with_whole_answers
 from replay._providers.socket_turns import with_socket_turns
-from replay._trace.steps import Step, ToolCall, is_in_trace, provider_for
+from replay._trace.steps import Step, ToolCall, is_in_trace
 from replay._trace.text_calls import read_written
 from replay._trace.trace import Trace, callers_of
 
@@ -37,7 +38,7 @@ def names_in_traffic(
             return names_in_trace(Trace(interactions, output_tools=output_tools))
         if sent.lane == "world" or sent.response is None or not 200 <= sent.response.status < 300:
             continue
-        if provider := provider_for(sent):
+        if provider := registry.format_of(sent.request):
             reply = provider.read_reply(sent.response)
             if reply.text and read_written(reply.text).calls:
                 return names_in_trace(Trace(interactions, output_tools=output_tools))

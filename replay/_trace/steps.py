@@ -195,7 +195,7 @@ def _read_one(
     if interaction.lane == "world":
         status = response.status if response else None
         return WorldRequest(request.method, request.url, request.body, status, interaction)
-    provider = provider_for(interaction)
+    provider = registry.format_of(request)
     if provider is None:
         return None
     if response is None:
@@ -214,10 +214,7 @@ def _read_one(
 
 def provider_for(interaction: Interaction) -> Provider | None:
     """Find a model request's format: by its shape, if only `model_urls` puts it in the lane."""
-    request = interaction.request
-    if registry.is_model(request):
-        return registry.provider_of(request)
-    return registry.guess_provider(request)
+    return registry.format_of(interaction.request)
 
 
 def _place_local_calls(found: Sequence[tuple[Interaction, object]]) -> dict[int, LocalCall]:

@@ -34,7 +34,13 @@ from replay._trace.steps import (
 )
 from replay._trace.timeline import Redact, TimelineEvent, TraceFormatter, timeline_events
 from replay._trace.turns import Placed, place_in_turns
-from replay._trace.unread import calls_in_text, unread_traffic, watched_tools
+from replay._trace.unread import (
+    calls_in_text,
+    has_uncounted_tokens,
+    unread_traffic,
+    unseen_hosted_calls,
+    watched_tools,
+)
 
 # What a test did with its trace, which the release gate asks about: it read the tool calls or made
 # an assertion; `assert_no_tools` passed; an assertion passed with a warning, which is no check.
@@ -43,6 +49,9 @@ Use = Literal["checked", "proved no tools", "warned"]
 _LONGEST_SUMMARY = 40
 _MOST_REASONS = 5
 _NO_STEPS = "The run has no model traffic that succeeded, so there is nothing to check."
+_UNCOUNTED = (
+    "A reply was cancelled before it had reported all its tokens, so the budget cannot be checked."
+)
 
 
 class _WholeRun:
@@ -271,7 +280,7 @@ class Trace:
         checks = self._checks()
         problem = checks.no_tools()
         if not any(step.calls or step.hosted_calls for step in callers_of(self)):
-            problem = self._unseen_calls(checks) or problem
+            problem = self._unseen_calls(checks) or self._unseen_hosted_calls() or problem
         self._conclude(problem)
         self._on_use("proved no tools")
 
@@ -372,13 +381,15 @@ class Trace:
             steps: The most steps allowed.
             tool_calls: The most tool calls allowed.
             tokens: The most tokens allowed, input and output together. This fails if a step
-                reports no usage.
+                reports no usage, or a reply was cancelled halfway.
         """
         __tracebackhide__ = True
         if steps is None and tool_calls is None and tokens is None:
             raise ReplayError("assert_within needs steps=, tool_calls= or tokens=.")
         checks = self._checks()
         problem = checks.within(steps, tool_calls, tokens) or self._unread()
+        if not problem and tokens is not None and any(map(has_uncounted_tokens, self._entries)):
+            problem = [_UNCOUNTED]
         if not problem and tool_calls is not None:
             problem = self._unseen_calls(checks)
         self._conclude(problem, self._uncounted_hosted_calls() if tool_calls == 0 else ())
@@ -390,7 +401,15 @@ class Trace:
         return Checks(callers_of(self), self._formatter, self._output_tools)
 
     def _forbid(self, checks: Checks, expected: Expected) -> list[str]:
-        return checks.not_called(expected) or self._unseen_calls(checks, expected.name)
+        problem = checks.not_called(expected) or self._unseen_calls(checks, expected.name)
+        return problem or self._unseen_hosted_calls(expected.name)
+
+    def _unseen_hosted_calls(self, name: str | None = None) -> list[str]:
+        reasons = unseen_hosted_calls(self._entries, name, self._formatter)
+        if not reasons:
+            return []
+        headline = "The provider may have run a hosted tool in a reply whose end was not seen."
+        return [headline, *_listed(reasons)]
 
     def _unread_traffic(self) -> list[str]:
         entries = [*self._entries, *self._doubtful.values()]

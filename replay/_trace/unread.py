@@ -5,6 +5,7 @@ An assertion of absence is a claim about all that the model did, so it fails on 
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TypeGuard
 
 from replay._interaction import urls
 from replay._interaction.messages import Interaction, Request, Response
@@ -14,7 +15,7 @@ from replay._providers.fields import Object, first, obj, objs, string
 from replay._providers.socket_events import guess_protocol
 from replay._regex import Regex
 from replay._trace.declared_tools import watched_names
-from replay._trace.steps import Entry, FailedStep, Step, WorldRequest, provider_for
+from replay._trace.steps import Entry, FailedStep, LoneCall, Step, WorldRequest, failure_cause
 from replay._trace.text_calls import ANSWERS
 from replay._trace.timeline import TraceFormatter
 
@@ -93,6 +94,28 @@ def unread_traffic(
     return list(dict.fromkeys(found))
 
 
+def unseen_hosted_calls(
+    entries: Iterable[Entry], name: str | None, formatter: TraceFormatter
+) -> list[str]:
+    """Describe each request in which the provider may have run the tool `name`, or any, unseen.
+
+    A provider may go on after its caller has left, and only it knows an MCP server's tools.
+    """
+    found = []
+    for entry in filter(_was_left, entries):
+        prompt = entry.node.prompt
+        if prompt.hosted_tools and name not in prompt.tools:
+            address = _address(entry.interaction.request, formatter)
+            offered = formatter.text(", ".join(prompt.hosted_tools))
+            found.append(f"{address} offered {offered}: {failure_cause(entry.interaction)}.")
+    return list(dict.fromkeys(found))
+
+
+def has_uncounted_tokens(entry: Entry) -> bool:
+    """Whether a reply had begun and was then cancelled, since the count comes at its end."""
+    return _was_left(entry) and _has_succeeded(entry.interaction.response)
+
+
 def calls_in_text(
     steps: Sequence[Step],
     tools: Collection[str],
@@ -144,6 +167,16 @@ def _has_succeeded(response: Response | None) -> bool:
     return response is not None and 200 <= response.status < 300
 
 
+def _was_left(entry: Entry) -> TypeGuard[Step | FailedStep]:
+    """Whether a model request may have reached the provider, and its reply's end was not seen."""
+    error = entry.interaction.error
+    if isinstance(entry, WorldRequest | LoneCall) or error is None:
+        return False
+    if isinstance(entry, Step) and entry.reply.finished:
+        return False
+    return error.kind in ("cancelled", "timeout", "broken")
+
+
 def _gives_no_turn(request: Request) -> bool:
     if registry.is_pure(request) or (request.method != "POST" and registry.is_model(request)):
         return True
@@ -157,7 +190,8 @@ def _gives_no_turn(request: Request) -> bool:
 def _has_unknown_format(interaction: Interaction) -> bool:
     if interaction.lane != "model" or not _has_succeeded(interaction.response):
         return False
-    return provider_for(interaction) is None and not _gives_no_turn(interaction.request)
+    request = interaction.request
+    return registry.format_of(request) is None and not _gives_no_turn(request)
 
 
 def _unread_in_step(step: Step) -> Iterator[str]:
@@ -165,22 +199,29 @@ def _unread_in_step(step: Step) -> Iterator[str]:
     response = step.interaction.response
     if not (reply.finished or step.interaction.cancellation):  # The agent got no more either.
         yield f"The reply in step {step.number} was cut short."
-    elif (
-        response
-        and not (reply.calls or reply.hosted_calls)
-        and _CALL.compiled.search(response.body)
-    ):
+    elif response and not (reply.calls or reply.hosted_calls) and _holds_call(response):
         yield f"The reply in step {step.number} holds a tool call in an unknown form."
 
 
+def _holds_call(response: Response) -> bool:
+    return bool(_CALL.compiled.search(response.body))
+
+
 def _is_unread_reply(interaction: Interaction) -> bool:
-    """Whether a response that gave no step is anything but the provider's report of an error."""
+    """Whether a response that gave no step is anything but the provider's report of an error.
+
+    A cancelled one may also be the start of a reply, in which nothing had been said yet.
+    """
     response = interaction.response
     if response is None or not _has_succeeded(response):
         return False
-    if interaction.cancellation:
-        return bool(_CALL.compiled.search(response.body))
     found, _ = payloads.read_payloads(response)
+    if interaction.cancellation:
+        if _holds_call(response) or (response.body and response.header("content-encoding")):
+            return True
+        provider = registry.format_of(interaction.request)
+        if not found or (provider and not provider.read_reply(response).error):
+            return False
     return not any(map(_reports_error, found))
 
 

@@ -315,3 +315,67 @@ def test_no_assertion_of_absence_passes_in_silence_for_what_was_done(before, dee
         with pytest.raises((AssertionError, replay.ReplayError, replay.ReplayWarning)) as raised:
             forbid(t)
     assert ("checked" in uses) == (raised.type is AssertionError)
+
+
+def events(*payloads):
+    return b"".join(b"data: %s\n\n" % json.dumps(payload).encode() for payload in payloads)
+
+
+def broken_off(body, asked=ASKED, url=CHAT, kind="cancelled", headers=SSE):
+    sent = replace(exchange(url, asked, body or b"", headers=headers), error=Failure(kind))
+    return sent if body is not None else replace(sent, response=None)
+
+
+SPOKEN = events({"choices": [{"delta": {"content": "I"}}]})
+OPENED = events({"choices": [{"delta": {"role": "assistant"}}]})
+
+
+@pytest.mark.parametrize("body", [None, b"", b": waiting\n\n", b'data: {"cho', OPENED, SPOKEN])
+def test_a_cancelled_reply_that_was_read_as_far_as_it_came_hides_no_call(body):
+    for absence in ABSENCES:
+        absence(trace(broken_off(body), "Hello."))
+
+
+@pytest.mark.parametrize(
+    "cancelled",
+    [
+        broken_off(events({"content_block": {"type": "tool_use", "name": "refund", "input": {}}})),
+        broken_off(events({"token": "Action: refund\nAction Input: 1"})),
+        broken_off(b"\x01\x02", headers=(*SSE, ("content-encoding", "unknown"))),
+    ],
+)
+def test_a_cancelled_reply_in_an_unknown_form_is_unread(cancelled):
+    for absence in ABSENCES:
+        with pytest.raises(AssertionError, match="could not be read"):
+            absence(trace(cancelled, "Hello."))
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [(SPOKEN, "cancelled"), (OPENED, "cancelled"), (None, "cancelled"), (None, "timeout")],
+)
+def test_the_provider_may_run_a_hosted_tool_after_its_caller_has_left(body, kind):
+    asked = ASKED | {"tools": [*TOOLS, {"type": "mcp", "server_label": "shop"}]}
+    t = trace(broken_off(body, asked, kind=kind), "Hello.")
+    for absence in (
+        lambda: t.assert_not_called("shop"),
+        lambda: t.assert_called("delete_order", times=0),
+        t.assert_no_tools,
+    ):
+        with pytest.raises(AssertionError, match=r"(?s)may have run a hosted tool.*offered shop"):
+            absence()
+    t.assert_not_called("refund")
+    trace(broken_off(None, asked, kind="refused"), "Hello.").assert_no_tools()
+
+
+@pytest.mark.parametrize("said", ["", "It is"])
+def test_a_cancelled_reply_has_no_count_of_tokens_to_keep_a_budget_with(said):
+    start = {"type": "message_start", "message": {"usage": {"input_tokens": 5, "output_tokens": 1}}}
+    block = {"type": "content_block_start", "content_block": {"type": "text", "text": said}}
+    url = "https://llm.test/v1/messages"
+    whole = exchange(url, ASKED, events(start, block, {"type": "message_stop"}), headers=SSE)
+    replay.Trace([whole, whole]).assert_within(tokens=100)
+    t = replay.Trace([broken_off(events(start, block), url=url), whole])
+    t.assert_within(steps=2)
+    with pytest.raises(AssertionError, match="cancelled before it had reported all its tokens"):
+        t.assert_within(tokens=100)
