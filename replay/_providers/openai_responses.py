@@ -25,7 +25,7 @@ from replay._regex import Regex
 # Tools that the agent runs. A shell runs on either side, and others say so in `execution`.
 _OWN = ("function", "custom", "custom_tool", "computer", "local_shell", "apply_patch")
 _ADDING_TOOLS = ("additional_tools", "tool_search_output")
-_CLOSING = ("response.completed", "response.incomplete", "response.failed", "error")
+CLOSING_EVENTS = ("response.completed", "response.incomplete", "response.failed", "error")
 # Fields of a built-in tool's call that are its result, and others that are not its arguments.
 _OUTCOME = ("output", "outputs", "result", "results", "tools", "error")
 _ENVELOPE = ("type", "id", "call_id", "status", "execution", "caller", "created_by", "environment")
@@ -182,7 +182,7 @@ def _is_whole(payload: Object) -> bool:
 
 
 def _closes(payload: Object) -> bool:
-    return _is_whole(payload) or payload.get("type") in _CLOSING
+    return _is_whole(payload) or payload.get("type") in CLOSING_EVENTS
 
 
 def _reasoning(items: list[Object]) -> str:

@@ -17,11 +17,11 @@ from replay._interaction.messages import Interaction, Request, Response
 from replay._interaction.websocket import Message
 from replay._providers import socket_events
 from replay._providers.fields import Object, count, obj, objs, others, string
+from replay._providers.openai_responses import CLOSING_EVENTS
 from replay._providers.socket_events import field as field_of
 
 _JSON_LINES = (("content-type", "application/x-ndjson"),)
 _UNHEARD = "(audio)"
-_CLOSING = ("response.completed", "response.incomplete", "response.failed", "error")
 _TEXT_DELTAS = tuple(
     f"response.{name}.delta"
     for name in ("text", "output_text", "audio_transcript", "output_audio_transcript")
@@ -82,7 +82,7 @@ class _ResponsesReader(_Reader):
         waiting = waiting or next(filter(None, self._waiting.values()), None)
         if waiting:
             waiting[0].events.append(fields)
-            if fields.get("type") in _CLOSING:
+            if fields.get("type") in CLOSING_EVENTS:
                 waiting.popleft().is_finished = True
         elif string(fields.get("type")).startswith("response.") and self.turns:
             # The server may go on by itself, as after `response.steer`.

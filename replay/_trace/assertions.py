@@ -18,7 +18,7 @@ from replay._trace.request_pattern import RequestPattern
 from replay._trace.steps import LoneCall, Step, ToolCall, replies_of, total_usage
 from replay._trace.timeline import TraceFormatter
 
-Regex = str | re.Pattern[str]
+AnyRegex = str | re.Pattern[str]
 # Whether the expectation at one index accepts the call at another.
 Fits = Callable[[int, int], bool]
 # An index into each side; `None` where the other side's item has no partner.
@@ -31,7 +31,7 @@ class Expected:
 
     name: str
     args: Mapping[str, Any] | None = None
-    result: Regex | None = None
+    result: AnyRegex | None = None
 
     def fits(self, call: ToolCall) -> bool:
         return call.name == self.name and not self.wrong_arguments(call) and self.fits_result(call)
@@ -141,7 +141,7 @@ class Checks:
         table = _side_by_side(left, right, remarks)
         return ["The tool calls are not the expected ones.", "", *table]
 
-    def grounded(self, claim: Regex, by: Expected, run: Delegation) -> list[str]:
+    def grounded(self, claim: AnyRegex, by: Expected, run: Delegation) -> list[str]:
         """Check that each reply that makes `claim` had a result of `by`, from anywhere in `run`."""
         claims = [
             (step, reply)
@@ -234,7 +234,7 @@ class Checks:
             return f"{call} -> {self._regex(expected.result)}"
         return call
 
-    def _regex(self, regex: Regex) -> str:
+    def _regex(self, regex: AnyRegex) -> str:
         if isinstance(regex, re.Pattern):
             regex = regex.pattern
         return f"/{self._formatter.text(regex)}/"
@@ -243,7 +243,7 @@ class Checks:
 class _Sources:
     """The calls whose results can ground a claim: a tool's own, and those that pass them on."""
 
-    def __init__(self, claim: Regex, by: Expected, run: Delegation) -> None:
+    def __init__(self, claim: AnyRegex, by: Expected, run: Delegation) -> None:
         self._claim = claim
         self._run = run
         calls = [(step, call) for step in (*run.steps, *run.lone_calls) for call in step.calls]

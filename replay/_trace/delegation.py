@@ -22,7 +22,7 @@ from replay._trace.words import spelling, values_in
 _SEARCHED_BYTES = 65_536
 
 
-class Caller(NamedTuple):
+class StepCall(NamedTuple):
     """A tool call with the step that asked for it."""
 
     step: Step
@@ -55,7 +55,7 @@ class Delegation:
         self._resumed_by = _resumptions(entries)
         # An errand is known by its first node.
         self._errands: dict[StepNode, StepNode] = {}
-        self._callers: dict[StepNode, Caller] = {}
+        self._callers: dict[StepNode, StepCall] = {}
         self._nested: set[StepNode] = set()
         self._makers: dict[int, Maker] = {}
         self._call_words: dict[int, set[str]] = {}
@@ -74,7 +74,7 @@ class Delegation:
         errand = self._errands[node]
         return errand in self._nested or errand in self._callers
 
-    def caller_of(self, step: Step) -> Caller | None:
+    def caller_of(self, step: Step) -> StepCall | None:
         """Return the call that delegated the errand of `step`, if one did."""
         return self._callers.get(self._errands[step.node])
 
@@ -82,7 +82,7 @@ class Delegation:
         """Return the text that the errand of `step` was started with."""
         return _prompt_text(self._errands[step.node])
 
-    def delegates(self) -> Iterator[tuple[Caller, Step]]:
+    def delegates(self) -> Iterator[tuple[StepCall, Step]]:
         """Yield each call that delegated an errand, with that errand's last step."""
         for errand, caller in self._callers.items():
             if errand in self._last_steps:
@@ -132,7 +132,7 @@ class Delegation:
         prompt = spelling(_prompt_text(node))
         last = self._last_steps.get(node)
         signs = {}
-        callers = [Caller(step, call) for step in reversed(others) for call in step.calls]
+        callers = [StepCall(step, call) for step in reversed(others) for call in step.calls]
         for index, (_, call) in enumerate(callers):
             # A lone value, such as an order's number, may be in any agent's prompt.
             texts = (text for text in map(spelling, values_in(call.args)) if text.strip())
@@ -148,7 +148,7 @@ class Delegation:
 
     def _find_maker(self, request: WorldRequest, running: Sequence[Step]) -> Maker:
         busy = {id(caller.call) for step in running if (caller := self.caller_of(step))}
-        callers = [Caller(s, call) for s in running for call in self._running_calls(s, request)]
+        callers = [StepCall(s, call) for s in running for call in self._running_calls(s, request)]
         callers = [caller for caller in callers if id(caller.call) not in busy]
         # A delegate in the very arm of the request rules out the calls of those above it.
         branch = request.interaction.branch
@@ -176,7 +176,7 @@ class Delegation:
                 return [call]
         return step.calls
 
-    def _likeliest(self, request: WorldRequest, callers: list[Caller]) -> list[Caller]:
+    def _likeliest(self, request: WorldRequest, callers: list[StepCall]) -> list[StepCall]:
         """Keep the calls that have the most of their arguments in `request`."""
         url = urls.split(request.url)
         body = request.body[:_SEARCHED_BYTES].decode(errors="replace")
@@ -197,7 +197,7 @@ def carries_reply(call: ToolCall, step: Step) -> bool:
     return any(reply.strip() and reply in result for reply in map(spelling, replies_of(step)))
 
 
-def _branch(caller: Caller) -> tuple[tuple[int, int], ...]:
+def _branch(caller: StepCall) -> tuple[tuple[int, int], ...]:
     return caller.step.interaction.branch
 
 

@@ -11,12 +11,11 @@ from typing import Any
 from replay._errors import did_you_mean
 from replay._interaction.json_body import NOT_JSON, parse, to_text
 from replay._providers.fields import Object, obj
+from replay._redaction.scanner import MARKER
 from replay._trace.offers import calls_under, local_names, offered_names, parameters_of
 from replay._trace.steps import Step, ToolCall
 from replay._trace.timeline import TraceFormatter
 from replay._trace.words import bare_name
-
-_REDACTED = "__REDACTED__"
 
 
 def doubts_about_call(
@@ -105,7 +104,7 @@ def _near_miss(args: Mapping[str, Any], call: ToolCall, parameters: Object) -> s
             reason = f"which leaves {name} at that value by default"
         elif value == call.args[name]:
             continue
-        elif _REDACTED in to_text(call.args[name]):
+        elif MARKER in to_text(call.args[name]):
             reason = f"whose {name} is redacted"
         elif isinstance(value, str) and "*" in value and fnmatchcase(str(call.args[name]), value):
             reason = f"whose {name} fits, but is compared with =="

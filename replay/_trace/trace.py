@@ -16,7 +16,7 @@ from replay._providers import registry
 from replay._providers.base import Usage
 from replay._providers.socket_turns import with_socket_turns
 from replay._text import plural
-from replay._trace.assertions import Checks, Expected, Regex
+from replay._trace.assertions import AnyRegex, Checks, Expected
 from replay._trace.delegation import Delegation
 from replay._trace.doubts import doubts_about_call
 from replay._trace.request_pattern import RequestPattern
@@ -151,7 +151,7 @@ class Trace:
         """The `input_tokens` (cached ones too) and `output_tokens` (reasoning too) of all steps."""
         return total_usage(self.steps)
 
-    def only(self, *, system: Regex | None = None, offering: str | None = None) -> "Trace":
+    def only(self, *, system: AnyRegex | None = None, offering: str | None = None) -> "Trace":
         """Return the trace of one agent among several.
 
         Its `requests` are those that its calls made, and those that may be its own or another
@@ -238,7 +238,7 @@ class Trace:
         name: str,
         args: Mapping[str, Any] | None = None,
         *,
-        result: Regex | None = None,
+        result: AnyRegex | None = None,
         times: int | None = None,
     ) -> None:
         """Assert that the model called a tool.
@@ -284,7 +284,7 @@ class Trace:
         self._conclude(problem)
         self._on_use("proved no tools")
 
-    def assert_requested(self, method: str, url: Regex, *, times: int | None = None) -> None:
+    def assert_requested(self, method: str, url: AnyRegex, *, times: int | None = None) -> None:
         """Assert that the agent sent a request to the world, stubbed or not.
 
         Args:
@@ -358,7 +358,7 @@ class Trace:
             problem = self._unseen_calls(checks)
         self._conclude(problem, () if wanted else self._uncounted_hosted_calls())
 
-    def assert_grounded(self, claim: Regex, *, by: str, result: Regex | None = None) -> None:
+    def assert_grounded(self, claim: AnyRegex, *, by: str, result: AnyRegex | None = None) -> None:
         """Assert that a reply makes a claim, and that each such reply had a tool's result first.
 
         Args:
@@ -541,7 +541,7 @@ def _listed(reasons: Sequence[str]) -> list[str]:
     return lines
 
 
-def _expect(name: str, args: Any = None, result: Regex | None = None) -> Expected:
+def _expect(name: str, args: Any = None, result: AnyRegex | None = None) -> Expected:
     if not isinstance(name, str) or not (args is None or isinstance(args, Mapping)):
         raise ReplayError("A call is expected by its name, and optionally a dict of arguments.")
     return Expected(name, args, result)
