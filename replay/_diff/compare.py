@@ -25,6 +25,7 @@ from replay._diff.behaviour import (
 )
 from replay._diff.causes import Cause
 from replay._diff.fresh_ids import Exchange, FreshIds
+from replay._diff.input_secrets import spell_secrets_alike
 from replay._diff.requests import ModelTraffic, RequestDiff
 from replay._diff.shapes import as_reply
 from replay._interaction import urls
@@ -139,6 +140,7 @@ def _views(
     """Read both cassettes alike, since otherwise the way of reading would show as a change."""
     redactor = redactor_for(settings)
     if old and new:
+        old, new = spell_secrets_alike(old, new)
         redactor.learn(new.interactions)
     tools = [tool for cassette in (old, new) if cassette for tool in cassette.output_tools]
     before, after = (view_of(c, settings, redactor, tools) if c else None for c in (old, new))

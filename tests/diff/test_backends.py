@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from replay._cassette.cassette import Cassette
+from replay._cassette.cassette import Cassette, Origin
 from replay._interaction.messages import Interaction, Request, Response
 from tests.support.scenes import JSON, compared, http, scene, tool
 from tests.support.servers import call
@@ -71,6 +71,28 @@ def test_a_fresh_id_from_a_tool_that_speaks_no_http():
         return scene(call("open"), call("close", ticket=id), "Done.", result=f'{{"id": "{id}"}}')
 
     assert compared(run("tk_81Ab"), run("tk_99Zx")).status == "wording"
+
+
+def logs_in(given, issued, sent, input=None):
+    """A run that gets one secret from its user and two from the backend, and sends one on."""
+    given, first, second, sent = (f"__REDACTED__{mark}" for mark in (given, *issued, sent))
+    run = scene(
+        call("login", key=given),
+        answered("POST", "/login", {"token": first, "refresh_token": second}, {"key": given}),
+        http("POST", "/pay", {"token": sent}),
+        "Done.",
+        asks=f"Use {given} now",
+    )
+    return replace(run, origin=Origin(input=input))
+
+
+@pytest.mark.parametrize("input", ["Use __REDACTED__ now", {"key": "__REDACTED__"}])
+@pytest.mark.parametrize(
+    ("sent", "status"), [("1__", "same"), ("2__", "behaviour"), ("", "behaviour")]
+)
+def test_a_secret_of_the_input_loses_its_number_and_the_others_still_count(input, sent, status):
+    capture = logs_in("1__", ["2__", "3__"], "2__", input)
+    assert compared(capture, logs_in("", ["1__", "2__"], sent)).status == status
 
 
 def causes(old, new):

@@ -111,13 +111,14 @@ class Project:
             each["file"] for each in json.loads(run("find", store, "--id", id, "--json").stdout)
         ]
 
-    def pytest(self, *arguments):
+    def pytest(self, *arguments, live=None):
+        """`live` has the variables that lead the agent to the servers."""
         plugins = ["--disable-plugin-autoload", "-preplay_cassettes", "-pno:cacheprovider"]
         command = [sys.executable, "-m", "pytest", "-q", "--tb=no", "-rA", *plugins, *arguments]
         seen = len(self.model.seen)
-        env = os.environ | {"COLUMNS": "400"}
+        env = os.environ | {"COLUMNS": "400"} | (live or {})
         done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=env)
-        assert len(self.model.seen) == seen
+        assert live or len(self.model.seen) == seen
         return done.stdout
 
     def outcomes(self, *arguments):
@@ -364,6 +365,28 @@ def test_what_was_redacted_is_listed_and_the_test_still_replays(project):
     for private in ("someone@", "4111 1111 1111 1111", "ZX-991", "s3cr3t"):
         assert private not in told + written() + cassette.read_text(encoding="utf-8")
     assert project.outcomes() == {"bug": NEVER_CALLED}
+
+
+@pytest.mark.parametrize("turns", [["Check KEY"], ["Hi", "Check KEY"], ["Check KEY", "Check KEY"]])
+def test_a_secret_in_the_input_is_no_change_when_the_test_is_re_recorded(
+    project, model, shop, turns
+):
+    def script(request):
+        last = request["messages"][-1]
+        if last["role"] == "tool" or last["content"] == "Hi":
+            return "Done."
+        return call("status", key=last["content"].split()[1])
+
+    model.script = script
+    project.converse(*(turn.replace("KEY", "sk-proj-" + "aB3dE5fG7h" * 4) for turn in turns))
+    promote("store", "--id", "chat")
+    Path("support.py").write_text(AGENT.replace("Be kind", "Be brief"), encoding="utf-8")
+
+    servers = {"MODEL_URL": f"{model.url}/v1/chat/completions", "SHOP_URL": shop.url}
+    printed = project.pytest("--replay-record=changed", live=servers)
+
+    assert "No change of behaviour.\n\nCause\n  system prompt" in printed
+    assert "1 passed" in printed
 
 
 @pytest.mark.parametrize(
