@@ -10,9 +10,12 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
+from replay._diff.shapes import named_leaves
 from replay._matching.json_diff import fingerprint
+from replay._trace.words import values_in
 
 _WORD = re.compile(r"[A-Za-z0-9]+(?:[_-]+[A-Za-z0-9]+)*")
 _ID_NAME = re.compile(r"(?:^|[_-])(?i:ids?|uuid|guid|ref|reference|cursor)$|[a-z](?:Id|ID)s?$")
@@ -50,20 +53,25 @@ class FreshIds:
         waiting: dict[Hashable, deque[Exchange]] = defaultdict(deque)
         for exchange in old:
             waiting[self._key(exchange)].append(exchange)
-        old_replies = _ids_in(exchange.reply for exchange in old)
-        new_replies = _ids_in(exchange.reply for exchange in new)
-        used = _words(list(given))
+        # Most replies are equal, so the others are searched for ids only once one has changed.
+        old_replies = cache(lambda: _ids_in(exchange.reply for exchange in old))
+        new_replies = cache(lambda: _ids_in(exchange.reply for exchange in new))
+        used: set[str] = set()
+        unread: list[Any] = list(given)
         pairs = []
         for after in new:
-            used |= _words([after.target, after.content])
+            unread += [list(after.target), after.content]
             partners = waiting[self._key(after)]
             if not partners:
                 continue
             before = partners.popleft()
             pairs.append((before, after))
             for was, now in _changed_ids(before.reply, after.reply):
-                is_known = was in used or now in used or was in new_replies or now in old_replies
-                if not (is_known or was in self._renamed or now in self._old_names):
+                used |= _words(unread)
+                unread.clear()
+                if was in used or now in used or was in self._renamed or now in self._old_names:
+                    continue
+                if was not in new_replies() and now not in old_replies():
                     self._old_names[now] = was
                     self._renamed.add(was)
         return pairs
@@ -110,13 +118,15 @@ def without_ids(path: str) -> str:
 
 def _changed_ids(old: Any, new: Any, name: str = "") -> Iterator[tuple[str, str]]:
     """Yield the ids that differ at the same place in two replies."""
+    if old == new:
+        return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in (key for key in old if key in new):
             yield from _changed_ids(old[key], new[key], key)
     elif isinstance(old, list) and isinstance(new, list):
         for items in zip(old, new, strict=False):
             yield from _changed_ids(*items, name)
-    elif old != new:
+    else:
         before = _ids_of_leaf(old, name)
         after = _ids_of_leaf(new, name)
         if len(before) == len(after):
@@ -133,24 +143,14 @@ def _ids_of_leaf(value: Any, name: str) -> list[str]:
 
 def _looks_like_id(word: str) -> bool:
     """Whether a word is an id wherever it stands. A bare number may be an amount."""
-    has_both = re.search("[0-9]", word) and re.search("[A-Za-z]", word)
-    return bool(has_both) and len(word) >= _DISTINCT_LENGTH and not _DATE.match(word)
+    if len(word) < _DISTINCT_LENGTH or word.isalpha() or _DATE.match(word):
+        return False
+    return bool(re.search("[0-9]", word) and re.search("[A-Za-z]", word))
 
 
 def _ids_in(values: Iterable[Any]) -> set[str]:
-    return {id for name, leaf in _leaves(list(values)) for id in _ids_of_leaf(leaf, name)}
+    return {id for name, leaf in named_leaves(list(values)) for id in _ids_of_leaf(leaf, name)}
 
 
 def _words(value: Any) -> set[str]:
-    return {word for _, leaf in _leaves(value) for word in _WORD.findall(str(leaf))}
-
-
-def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _leaves(item, key)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _leaves(item, name)
-    else:
-        yield name, value
+    return {word for text in values_in(value) for word in _WORD.findall(text)}

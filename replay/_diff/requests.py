@@ -19,6 +19,7 @@ from typing import Any
 
 from replay._align import pair
 from replay._diff.causes import Cause, Kind, in_value, is_imported, paired_conversations
+from replay._diff.shapes import named_leaves
 from replay._interaction import jsonpath
 from replay._interaction.messages import Interaction
 from replay._matching.compare import Matcher
@@ -306,13 +307,5 @@ def _issued_strings(interaction: Interaction) -> Iterator[str]:
     yield from map("".join, pieces.values())
 
 
-def _strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Yield each string in a JSON value, with the key of the field that holds it."""
-    if isinstance(value, str):
-        yield key, value
-    elif isinstance(value, dict):
-        for name, item in value.items():
-            yield from _strings(item, name)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _strings(item, key)
+def _strings(value: Any) -> Iterator[tuple[str, str]]:
+    return ((name, leaf) for name, leaf in named_leaves(value) if isinstance(leaf, str))

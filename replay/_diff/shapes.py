@@ -28,6 +28,18 @@ def as_reply(text: str) -> Any:
     return value
 
 
+def named_leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each leaf of a JSON value, after the name of the field that holds it."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from named_leaves(item, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from named_leaves(item, name)
+    else:
+        yield name, value
+
+
 def changed_shape(old: Any, new: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the fields that only the old value has, and those that only the new one has."""
     if old == new or not any(isinstance(value, dict | list) for value in (old, new)):

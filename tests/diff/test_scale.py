@@ -1,5 +1,6 @@
 """The diff's work grows in step with the conversation. Lines run are counted, not seconds."""
 
+from copy import deepcopy
 from functools import partial
 from itertools import pairwise
 
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from replay._align import align
+from replay._diff.fresh_ids import Exchange, FreshIds
 from replay._reports import diff
 from tests.support import work
 from tests.support.scenes import User, compared, http, scene
@@ -38,6 +40,15 @@ def test_twice_the_turns_is_about_twice_the_work(variants):
         return lines_run(lambda: diff.diff_lines([compared(old, new)]))
 
     assert work(500) < 2.6 * work(250)
+
+
+def test_replies_that_are_equal_are_not_searched_for_ids():
+    def work(items):
+        reply = [{"id": f"sku_{n}", "name": "A red mug"} for n in range(items)]
+        old, new = ([Exchange(("find",), {}, deepcopy(reply))] for _ in range(2))
+        return lines_run(lambda: FreshIds().learn(old, new, ["Find a mug."]))
+
+    assert work(2000) < 2 * work(2)
 
 
 def longest_shared(a, b):
