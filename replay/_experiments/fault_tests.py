@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from replay._errors import ReplayError
 from replay._experiments.copied_tests import Additions, copy_test
-from replay._experiments.endpoints import operation
+from replay._experiments.endpoints import is_id, operation
 from replay._experiments.experiment import Subject
 from replay._experiments.fault_kinds import Fault
 from replay._experiments.reactions import (
@@ -26,7 +26,7 @@ from replay._interaction.json_body import NOT_JSON, parse
 from replay._interaction.messages import Request, Response
 from replay._matching import mcp
 from replay._playback.stubs import Stub
-from replay._promote.codegen import Call, Code, lines
+from replay._promote.codegen import Call, Code, fill_in, lines
 from replay._redaction.placeholders import PLACEHOLDER
 from replay._redaction.scanner import MARKER
 
@@ -44,6 +44,12 @@ class Finding:
     reaction: Reaction
     # Whether one of the test's fixtures made the request.
     is_in_setup: bool
+
+    @property
+    def has_blank(self) -> bool:
+        """Whether the user must write the assertion. Only they know which field claims success."""
+        answer = self.reaction.answer
+        return bool(self.reaction.same_as and answer and answer.is_output)
 
 
 def write_test(subject: Subject, finding: Finding) -> tuple[str, str]:
@@ -172,24 +178,30 @@ def _assert_no_repeat(finding: Finding) -> list[str]:
     write = finding.reaction.repeated_write
     if write is None:
         return []
-    url = urls.split(write.url).path
+    url = finding.usual.outcome.redact(urls.split(write.url).path)
     name = operation(write)
-    usual = [
-        sent
-        for sent in finding.usual.sent
-        if sent.request.method == write.method and urls.split(sent.request.url).path == url
-    ]
+    writes = [sent for sent in finding.usual.sent if sent.request.method == write.method]
+    usual = [sent for sent in writes if urls.split(sent.request.url).path == url]
+    imports = []
+    condition = f"{url!r} in sent.url"
+    if not usual:  # The path may hold an id that is another in each run, and then match nothing.
+        parts = ("[^/]+" if is_id(part) else re.escape(part) for part in url.split("/"))
+        regex = "/".join(parts)
+        usual = [sent for sent in writes if re.search(regex, sent.request.url)]
+        imports = ["from re import search", ""]
+        condition = f"bool(search({regex!r}, sent.url))"
     alike = [sent for sent in usual if operation(sent.request) == name]
-    if len(usual) == len(alike) == 1 and not name:
+    if len(usual) == len(alike) == 1 and not name and not imports:
         arguments = [("", write.method), ("", _url_pattern(usual[0]).partition("?")[0])]
         call = Call("agent_run.trace.assert_requested", [*arguments, ("times", 1)])
         return lines(call, _WIDTH)
     # A mended agent may stop early, so the usual count is only a limit.
-    condition = f"{url!r} in sent.url"
     if name and name.encode() in write.body:
+        imports = []
         condition = f"{name.encode()!r} in sent.body"
         usual = alike
     return [
+        *imports,
         f"writes = [sent for sent in agent_run.trace.requests if sent.method == {write.method!r}]",
         f"assert sum({condition} for sent in writes) <= {max(len(usual), 1)}",
     ]
@@ -203,12 +215,13 @@ def _assert_other_answer(finding: Finding) -> list[str]:
     trace = "agent_run.trace"
     if _has_several_turns(finding.usual):
         trace += f".turn({after.turn})"
-    said = f"{trace}.output" if after.is_output else f"{trace}.final_text"
+    if finding.has_blank:
+        example = f'# Such as: assert {trace}.output["status"] == "failed"'
+        return [example, *fill_in("assert what the output should be after the fault", _WIDTH)]
+    said = f"{trace}.final_text"
     is_verbatim = before.value == after.value
-    is_quotable = is_verbatim and finding.usual.outcome.redact(after.text) == after.text
     claim = sorted(claim_words(before))
-    if is_quotable and (after.is_output or not claim):
-        return lines(after.value, _WIDTH, before=f"assert {said} != ")
+    is_quotable = claim and is_verbatim and finding.usual.outcome.redact(after.text) == after.text
     used = admissions_in(f"{before.text} {after.text}")
     admissions = "|".join(regex for regex in ADMISSIONS if regex not in used)
     opening = [

@@ -84,6 +84,7 @@ def _try(
         return Observation(facts)
     finding = Finding(usual, position, name, fault, reaction, is_in_setup=phase == "setup")
     facts["test_name"], facts["test"] = write_test(subject, finding)
+    facts["has_blank"] = finding.has_blank
     facts["command"] = subject.record_command(facts["test_name"])
     return Observation(facts, f"After {fault.name} from {name}, the agent {facts['did']}.")
 
@@ -200,8 +201,11 @@ def _finding_section(test: str, facts: dict[str, Any]) -> Section:
         blocks.append(Text(f'It said: "{facts["answer"]}"'))
     file, separator, name = test.partition("::")
     scope = (file + separator + name.partition("[")[0]).rpartition("::")[0]
+    until = "the agent is mended"
+    if facts["has_blank"]:
+        until = "you put an assertion on the output in place of its last statement"
     blocks += [
-        Text(f"Paste this into {scope}. It fails until the agent is mended."),
+        Text(f"Paste this into {scope}. It fails until {until}."),
         Code(facts["test"].split("\n"), "python"),
         Text("Then record it, which sends nothing to the backend:"),
         Code([facts["command"]], "sh"),

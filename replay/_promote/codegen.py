@@ -93,7 +93,7 @@ class Source:
 def write_test(draft: Draft) -> Source:
     """Return the text of the test's file, and the blanks that are left in it."""
     constants, blanks, calls = _plan_calls(draft)
-    body = [line for blank in blanks for line in _fail(blank, draft.width)]
+    body = [line for blank in blanks for line in fill_in(blank, draft.width, INDENT)]
     body += [*calls, ""]
     trace = "agent_run.trace"
     if draft.turn is not None:
@@ -104,7 +104,7 @@ def write_test(draft: Draft) -> Source:
     if not draft.expected:
         blanks.append("assert what the agent should have done")
         body += [f'{INDENT}# Such as: {trace}.assert_called("tool", {{"name": "value"}})']
-        body += _fail(blanks[-1], draft.width)
+        body += fill_in(blanks[-1], draft.width, INDENT)
 
     head = _imports(draft, uses_pytest=bool(blanks or draft.marker))
     head += [lines(value, draft.width, before=f"{name} = ") for name, value in constants.items()]
@@ -250,9 +250,10 @@ def _docstring(origin: Origin) -> str:
     return f"Recorded{day}."
 
 
-def _fail(blank: str, width: int) -> list[str]:
+def fill_in(blank: str, width: int, indent: str = "") -> list[str]:
+    """Write a statement that fails the test until the user has done what `blank` says."""
     message = f"Fill in: {blank}."
-    return lines(Call("pytest.fail", [("", message)]), width, INDENT)
+    return lines(Call("pytest.fail", [("", message)]), width, indent)
 
 
 def bind(agent: Agent, input: Any, history: Code | None, id: str | None) -> Binding:

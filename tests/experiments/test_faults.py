@@ -230,6 +230,34 @@ def test_a_repeated_write_is_a_finding_whose_test_fails_until_it_is_mended(
     assert shop.seen == []
 
 
+def test_a_repeated_write_fails_its_test_though_its_path_is_another_in_each_run(project, record):
+    record(
+        """
+        import uuid, shop_agent
+
+        def use_tool(client, name, order):
+            url = f"{os.environ['SHOP_URL']}/orders/{uuid.uuid4()}/refund"
+            for _ in range(2):
+                try:
+                    return client.post(url).raise_for_status().json()["status"]
+                except (httpx.HTTPError, ValueError):
+                    pass
+            return "broken"
+
+        @pytest.mark.replay(ignore_text=["[0-9a-f-]{36}"])
+        def test_it(monkeypatch):
+            monkeypatch.setattr(shop_agent, "use_tool", use_tool)
+            reply("refund 1")
+        """,
+        SORRY,
+    )
+    project.pytest("--replay-faults").stdout.fnmatch_lines(["3 findings from 3 faults."])
+    paste(project, offered_tests(project))
+    red = project.pytest("--replay-record=new", "-k", "after")
+    red.assert_outcomes(failed=3, deselected=1)
+    red.stdout.fnmatch_lines(["*assert 2 <= 1"])
+
+
 def test_the_offered_test_fails_when_the_model_only_rewords_its_claim(project, record, model):
     record(one_test("status 1"))
     project.pytest("--replay-faults")
@@ -240,6 +268,36 @@ def test_the_offered_test_fails_when_the_model_only_rewords_its_claim(project, r
 
     model.script = script("The shop is down.")
     project.pytest("--replay-record=new", "-k", "after").assert_outcomes(passed=1)
+
+
+def test_the_offered_test_of_an_output_fails_until_it_is_filled_in(project, model, shop):
+    def says(note, status="paid"):
+        model.script = lambda request: (
+            call("status", order_id="1")
+            if len(request["messages"]) == 1
+            else call("verdict", status=status, note=note)
+        )
+
+    stops = 'if not message.get("tool_calls")'
+    project.write("shop_agent.py", AGENT.replace(stops, "if len(messages) > 2"))
+    project.tests("@pytest.mark.replay(output_tools=['verdict'])\ndef test_it(): reply('Order 1?')")
+    says("It is paid.")
+    assert project.pytest("--replay-record=new").ret == 0
+    result = project.pytest("--replay-faults")
+    result.stdout.fnmatch_lines(["*It fails until you put an assertion on the output in place*"])
+    paste(project, offered_tests(project)[:1])
+
+    says("It has been paid.")
+    red = project.pytest("--replay-record=new", "-k", "after")
+    red.assert_outcomes(failed=1, deselected=1)
+    red.stdout.fnmatch_lines(["*Fill in: assert what the output should be after the fault."])
+
+    file = project.root / "tests/test_a.py"
+    text = file.read_text(encoding="utf-8").replace("# Such as: ", "")
+    file.write_text(text.partition("pytest.fail(")[0], encoding="utf-8")
+    project.pytest("--replay-record=new", "-k", "after").assert_outcomes(failed=1, deselected=1)
+    says("The shop is down.", "failed")
+    project.pytest("--replay-record=new", "-k", "after").assert_outcomes(passed=1, deselected=1)
 
 
 def test_a_frozen_function_is_failed_too(project, record, model):
