@@ -5,7 +5,6 @@ partners stand tells what moved. The order of calls counts inside a step too, as
 `assert_order`. The order of writes does not count, since parallel tools race.
 """
 
-import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +14,7 @@ from itertools import accumulate, islice
 from typing import Any, Literal
 
 from replay._align import longest_rising, pair
-from replay._diff.fresh_ids import FreshIds, without_ids
+from replay._diff.fresh_ids import FreshIds
 from replay._interaction.json_body import to_text
 from replay._matching.json_diff import ABSENT, differences, fingerprint
 from replay._matching.normalize import Rules
@@ -70,14 +69,11 @@ class ComparedRequest:
     request: WorldRequest
     is_write: bool
     label: str
+    # The label without the query, and without the ids in its path.
+    general_label: str
     # What it acts on, and what it says there.
     target: tuple[str, ...]
     content: Any
-
-    @property
-    def general_label(self) -> str:
-        """The label without the query, and without the ids in its path."""
-        return without_ids(re.sub(r"\?\S*", "", self.label))
 
     @cached_property
     def key(self) -> tuple[str, ...]:

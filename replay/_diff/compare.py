@@ -24,6 +24,7 @@ from replay._diff.behaviour import (
     pair_turns,
 )
 from replay._diff.causes import Cause
+from replay._diff.endpoints import without_ids
 from replay._diff.fresh_ids import Exchange, FreshIds
 from replay._diff.input_secrets import spell_secrets_alike
 from replay._diff.requests import ModelTraffic, RequestDiff
@@ -216,11 +217,13 @@ def _compared(
             for name, value in body.items()
             if not (isinstance(value, str) and is_generated(request, name, value))
         }
+    url = urls.without_loopback_port(request.url)
     query = without_paths(normalized.query, rules.ignore) or {}
     return ComparedRequest(
         request=world,
         is_write=not reads.includes(request),
-        label=_label(request, operation),
+        label=_label(request, url, operation),
+        general_label=_label(request, _general_url(url), operation),
         target=(request.method, normalized.origin, rules.text(normalized.path), operation),
         content=rules.value({"query": query, "header": normalized.headers, "body": body}),
     )
@@ -265,8 +268,13 @@ def _renamed(requests: Sequence[ComparedRequest], ids: FreshIds) -> list[Compare
     ]
 
 
-def _label(request: Request, operation: str) -> str:
-    url = urls.without_loopback_port(request.url)
+def _general_url(url: str) -> str:
+    scheme, slashes, rest = url.partition("?")[0].partition("//")
+    host, slash, path = rest.partition("/")
+    return scheme + slashes + host + slash + without_ids(path)
+
+
+def _label(request: Request, url: str, operation: str) -> str:
     label = f"{request.method} {url}"
     if request.is_function_call:
         label = f"{request.function_name}()"

@@ -111,11 +111,6 @@ class FreshIds:
         return self.target(exchange.target), fingerprint(self.value(exchange.content))
 
 
-def without_ids(path: str) -> str:
-    """Return a path with `{id}` for each segment that has a digit and is no version."""
-    return re.sub(r"(?<=[^/]/)(?!v\d+\b)[^/ ]*\d[^/ ]*", "{id}", path)
-
-
 def _changed_ids(old: Any, new: Any, name: str = "") -> Iterator[tuple[str, str]]:
     """Yield the ids that differ at the same place in two replies."""
     if old == new:

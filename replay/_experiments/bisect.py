@@ -5,7 +5,7 @@ two to a case, and words the result.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 
 from replay._cassette.cassette import Cassette
 from replay._experiments.edits import Edit, RecordedPrompts, Undoer
@@ -24,7 +24,7 @@ from replay._experiments.report import Block, Code, Report, Section, Table, Text
 from replay._experiments.sampling import describe_rate
 from replay._experiments.search import OLD, Kept, Search
 from replay._matching.normalize import is_for_aws
-from replay._playback.player import Decision, GoLive, Replay
+from replay._playback.player import Decision, GoLive
 from replay._settings import Settings
 from replay._text import Change, plural, shorten
 
@@ -170,17 +170,13 @@ class _Bisection:
         undoer = Undoer(self._recorded, undoes)
 
         def vary(decision: Decision) -> Decision:
-            if isinstance(decision, Replay) and decision.interaction.lane == "model":
-                undoer.skip(decision.interaction.request)
-            if not isinstance(decision, GoLive) or decision.lane != "model":
-                return decision
-            request = decision.send_instead or decision.request
-            self._is_signed |= is_for_aws(request)
-            return replace(decision, send_instead=undoer.rewrite(request) or decision.send_instead)
+            if isinstance(decision, GoLive) and decision.lane == "model":
+                self._is_signed |= is_for_aws(decision.send_instead or decision.request)
+            return undoer.vary(decision)
 
         outcome = self._subject.run(Variation(LIVE_FROM_CHANGE if is_first else LIVE_MODEL, vary))
         self.runs += 1
-        self._calls += sum(sent.lane == "model" for sent in outcome.result.live)
+        self._calls += len(outcome.live_model_calls)
         for edit in list(self._numbers)[len(self._shown) :]:
             self._shown.append(_show(edit, outcome.redact))
         return outcome
@@ -279,7 +275,7 @@ def _show(edit: Edit, redact: Callable[[str], str]) -> list[str]:
 
 def _outage(outcome: Outcome) -> str | None:
     """Describe the failure of a run whose last model call failed for want of a server or a key."""
-    calls = [sent for sent in outcome.result.live if sent.lane == "model"]
+    calls = outcome.live_model_calls
     if outcome.passed or not calls:
         return None
     response = calls[-1].response

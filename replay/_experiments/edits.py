@@ -23,14 +23,15 @@ from replay._cassette.cassette import Cassette
 from replay._interaction import jsonpath, urls
 from replay._interaction.json_body import Json, to_text
 from replay._interaction.jsonpath import Paths
-from replay._interaction.messages import Request
+from replay._interaction.messages import Interaction, Request
 from replay._matching.json_diff import ABSENT, fingerprint
 from replay._matching.normalize import Normalizer, Rules, is_generated
 from replay._matching.variables import Pending, Variables
-from replay._providers import registry
+from replay._playback.player import Decision, GoLive, Replay
 from replay._providers.base import Provider
 from replay._redaction.rewriter import Rewriter
 from replay._settings import Settings
+from replay._trace.steps import provider_for
 
 # These say how the answer travels or which state it continues, which the agent's code relies on.
 _NEVER_UNDONE = frozenset(
@@ -122,6 +123,7 @@ class Undoer:
     """The rewriter of one run's model requests. `undoes` is asked about each edit that is met."""
 
     def __init__(self, recorded: RecordedPrompts, undoes: Callable[[Edit], bool]) -> None:
+        self.has_undone = False
         self._recorded = recorded
         self._undoes = undoes
         self._variables = Variables(recorded.stand_ins)
@@ -129,9 +131,16 @@ class Undoer:
         self._first: _Parts | None = None
         self._recorded_first: _Parts | None = None
 
-    def skip(self, request: Request) -> None:
-        """Note a model request that was replayed, and so holds no edit."""
-        self._count_step(request)
+    def vary(self, decision: Decision) -> Decision:
+        """Have a live model request sent with the chosen edits undone."""
+        match decision:
+            case Replay(interaction) if interaction.lane == "model":  # It holds no edit.
+                self._count_step(interaction.request)
+            case GoLive(request, "model", instead):
+                if old := self.rewrite(instead or request):
+                    self.has_undone = True
+                    return replace(decision, send_instead=old)
+        return decision
 
     def rewrite(self, request: Request) -> Request | None:
         """Return the request with the chosen edits undone, or `None` if it holds none of them."""
@@ -383,9 +392,7 @@ class _Merge:
 
 def _take_apart(request: Request) -> _Parts | None:
     """Return the parts of a request that asks a model for a turn, or else `None`."""
-    provider = registry.provider_of(request)
-    if provider is None and not registry.is_model(request):
-        provider = registry.guess_provider(request)
+    provider = provider_for(Interaction(request))
     if provider is None:
         return None
     fields = request.fields

@@ -75,6 +75,11 @@ class Outcome:
     redact: Callable[[str], str]
     """Removes secrets. Use it before text is shortened, since half a secret is not recognized."""
 
+    @property
+    def live_model_calls(self) -> list[Interaction]:
+        """The model requests that were sent, and not replayed."""
+        return [sent for sent in self.result.live if sent.lane == "model"]
+
 
 class Subject(Protocol):
     """The case under experiment."""

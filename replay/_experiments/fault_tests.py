@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from replay._errors import ReplayError
+from replay._diff.endpoints import is_id, operation
 from replay._experiments.copied_tests import Additions, copy_test
-from replay._experiments.endpoints import is_id, operation
 from replay._experiments.experiment import Subject
 from replay._experiments.fault_kinds import Fault
 from replay._experiments.reactions import (
@@ -20,6 +19,7 @@ from replay._experiments.reactions import (
     WatchedRun,
     admissions_in,
     claim_words,
+    steps_of_turn,
 )
 from replay._interaction import bodies, urls
 from replay._interaction.json_body import NOT_JSON, parse
@@ -213,7 +213,7 @@ def _assert_other_answer(finding: Finding) -> list[str]:
     if before is None or after is None:
         return []
     trace = "agent_run.trace"
-    if _has_several_turns(finding.usual):
+    if steps_of_turn(finding.usual.outcome.trace, 2):
         trace += f".turn({after.turn})"
     if finding.has_blank:
         example = f'# Such as: assert {trace}.output["status"] == "failed"'
@@ -240,11 +240,3 @@ def _assert_other_answer(finding: Finding) -> list[str]:
         f"said = str({said}).casefold()",
         f"assert search(owns_up, said) or sum(word in said for word in usual_words) < {enough}",
     ]
-
-
-def _has_several_turns(run: WatchedRun) -> bool:
-    try:
-        run.outcome.trace.turn(2)
-    except ReplayError:
-        return False
-    return True

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from replay._cassette.cassette import Cassette
-from replay._experiments.endpoints import request_name
+from replay._diff.endpoints import request_name
 from replay._experiments.experiment import (
     LIVE_FROM_CHANGE,
     NotApplicable,
@@ -169,15 +169,10 @@ def report(cases: Sequence[ObservedCase]) -> Report:
     for case in cases:
         faults = [observation.facts for observation in case.observations if observation.facts]
         tried += len(faults)
-        unknown = sum(facts.get("was_stopped", False) for facts in faults)
-        stopped += unknown
-        own = [_finding_section(case.test, facts) for facts in faults if "test" in facts]
-        findings += own
-        if faults:
-            rows = [[facts["request"], facts["fault"], _reaction(facts)] for facts in faults]
-            table = Table(["request", "got", "the agent"], rows)
-            tone: Tone = "notice" if unknown else "good"
-            tables.append(Section(case.test, [table], "bad" if own else tone))
+        stopped += sum(facts.get("was_stopped", False) for facts in faults)
+        findings += [_finding_section(case.test, facts) for facts in faults if "test" in facts]
+        if faults or case.stopped:
+            tables.append(_case_section(case, faults))
         elif case.observations:
             tables.append(Section(case.test, [Text("It fails with no fault, so none was tried.")]))
     headline = f"{plural(len(findings), 'finding')} from {plural(tried, 'fault')}."
@@ -187,6 +182,21 @@ def report(cases: Sequence[ObservedCase]) -> Report:
             "asked for."
         )
     return Report(headline, [*tables, *findings])
+
+
+def _case_section(case: ObservedCase, faults: Sequence[dict[str, Any]]) -> Section:
+    blocks: list[Block] = []
+    if faults:
+        rows = [[facts["request"], facts["fault"], _reaction(facts)] for facts in faults]
+        blocks.append(Table(["request", "got", "the agent"], rows))
+    if case.stopped:
+        blocks.append(Text("It was stopped with faults still to try."))
+    tone: Tone = "good"
+    if any("test" in facts for facts in faults):
+        tone = "bad"
+    elif case.stopped or any(facts.get("was_stopped") for facts in faults):
+        tone = "notice"
+    return Section(case.test, blocks, tone)
 
 
 def _reaction(facts: dict[str, Any]) -> str:

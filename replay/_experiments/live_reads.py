@@ -14,9 +14,9 @@ from typing import Any, Literal
 
 from replay._adapters import upstream
 from replay._cassette.cassette import Cassette
+from replay._diff.endpoints import endpoint_name, is_id, request_name
+from replay._diff.shapes import ShapeChange, compare_shapes
 from replay._engine.handler import RecordingTap
-from replay._experiments.endpoints import endpoint_name, is_id, request_name
-from replay._experiments.shapes import ShapeChange, compare_shapes
 from replay._interaction import bodies, streams, urls
 from replay._interaction.json_body import NOT_JSON, parse
 from replay._interaction.messages import Headers, Interaction, Request, Response

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
+from replay._diff.endpoints import operation, request_name
 from replay._errors import ReplayError
-from replay._experiments.endpoints import operation, request_name
 from replay._experiments.experiment import Outcome
 from replay._interaction import urls
 from replay._interaction.json_body import to_text
@@ -106,14 +106,13 @@ def judge(usual: WatchedRun, faulty: WatchedRun, failed: Sent, *, was_success: b
             reaction.actions.append("gave no answer after it")
         return reaction
     before = _answer_of_turn(usual.outcome.trace, reaction.answer.turn)
-    model_heard = any(sent.lane == "model" for sent in faulty.outcome.result.live)
     if before is None or not says_the_same(before, reaction.answer):
         reaction.actions.append("told the user something else")
     elif retries:
         reaction.actions.append("answered as before")
     elif _has_found_out(failed, later, extra):
         reaction.actions.append("answered as before from a later read")
-    elif was_success and not model_heard:
+    elif was_success and not faulty.outcome.live_model_calls:
         reaction.actions.append("did not need the body")
     else:
         reaction.same_as = before
@@ -228,7 +227,7 @@ def _answer_after(trace: Trace, failed: Request) -> Answer | None:
     )
     after = entries[next(made, len(entries)) :]
     for turn in count(1):
-        steps = _steps_of_turn(trace, turn)
+        steps = steps_of_turn(trace, turn)
         if not steps:
             break
         if any(entry is steps[-1] for entry in after):
@@ -237,7 +236,7 @@ def _answer_after(trace: Trace, failed: Request) -> Answer | None:
 
 
 def _answer_of_turn(trace: Trace, turn: int) -> Answer | None:
-    steps = _steps_of_turn(trace, turn)
+    steps = steps_of_turn(trace, turn)
     if not steps:
         return None
     asked = [message.text or "" for message in steps[0].messages if message.role == "user"]
@@ -250,7 +249,8 @@ def _answer_of_turn(trace: Trace, turn: int) -> Answer | None:
     return Answer(turn, question, last.reply.text, is_output=False)
 
 
-def _steps_of_turn(trace: Trace, turn: int) -> list[Step]:
+def steps_of_turn(trace: Trace, turn: int) -> list[Step]:
+    """Return the steps of a turn, or none if the run has no such turn."""
     try:
         return trace.turn(turn).steps
     except ReplayError:

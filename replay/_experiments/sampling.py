@@ -4,11 +4,11 @@ A take is known here only by its path, the names of the tools that it called.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import sqrt
 
-from replay._experiments.report import Report, Section, Text
+from replay._experiments.report import Report, Section, Text, Tone
 from replay._text import plural
 
 ToolPath = tuple[str, ...]
@@ -68,16 +68,21 @@ def typical_take(paths: Sequence[ToolPath]) -> int:
     return paths.index(commonest)
 
 
-def pass_rate_report(rates: Mapping[str, Samples]) -> Report:
-    """Return the report of `--replay-samples`, given each test's samples."""
+def pass_rate_report(rates: Mapping[str, Samples], stopped: Collection[str]) -> Report:
+    """Return the report of `--replay-samples`, given each test's samples and the unfinished."""
     sections = []
     for test, samples in rates.items():
         heading = f"{test}: {describe_rate(samples.passed, samples.total)}"
+        tone: Tone = "good"
+        if test in stopped:
+            heading += ", stopped before its last sample"
+            tone = "notice"
         if not samples.holds:
+            tone = "bad"
             heading += f", below min_pass_rate={samples.min_pass_rate:g}"
         lines = [
             Text(f"{count:>3} x {' -> '.join(path) or '(no tool calls)'}  ({passed} passed)")
             for path, count, passed in samples.paths
         ]
-        sections.append(Section(heading, lines, "good" if samples.holds else "bad"))
+        sections.append(Section(heading, lines, tone))
     return Report(f"pass rates of {plural(len(rates), 'case')}", sections)

@@ -4,7 +4,6 @@ A turn's outcome is a phrase that names tools and endpoints but no arguments or 
 "now skip check_refund_status". Turns with the same phrase make one group of the report.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -14,6 +13,7 @@ from replay._cassette import lint
 from replay._cassette.cassette import Cassette
 from replay._diff.behaviour import Finding, FindingKind
 from replay._diff.compare import compare_cassettes
+from replay._diff.endpoints import route_name
 from replay._errors import ReplayError
 from replay._experiments.edits import RecordedPrompts, Undoer
 from replay._experiments.experiment import (
@@ -30,8 +30,7 @@ from replay._experiments.trial_report import SAME, TriedTurn, Verdict, report
 from replay._interaction import urls
 from replay._interaction.json_body import to_text
 from replay._interaction.messages import Request
-from replay._matching.classify import operation_name
-from replay._playback.player import Decision, GoLive, Miss, Replay
+from replay._playback.player import Decision, GoLive, Miss
 from replay._playback.policy import LanePolicy
 from replay._redaction.secrets import redactor_for
 from replay._settings import Settings
@@ -64,7 +63,6 @@ _OF_THE_REST: dict[FindingKind, str] = {
 }
 # A turn that ended early might still have done all that it seems to have dropped.
 _NEED_THE_END = {"call_dropped", "write_lost", "answer_lost", "output_tool_changed"}
-_ID_IN_PATH = re.compile(r"(?<=/)(?!v\d+(?:/|$))[^/]*[\d@%][^/]*")
 _MOST_DETAILS = 6
 
 
@@ -124,7 +122,6 @@ def _try(
 ) -> tuple[Verdict, bool]:
     """Run the turn once. Return how it went, and whether the model was asked."""
     misses: list[Miss] = []
-    restored: list[Request] = []
 
     def vary(decision: Decision) -> Decision:
         match decision:
@@ -132,19 +129,13 @@ def _try(
                 misses.append(decision)
             case GoLive() if misses:  # The turn is over, even if the agent caught the miss.
                 return misses[0]
-            case Replay(interaction) if undoer and interaction.lane == "model":
-                undoer.skip(interaction.request)
-            case GoLive(request, "model", instead) if undoer:
-                if old := undoer.rewrite(instead or request):
-                    restored.append(old)
-                    return replace(decision, send_instead=old)
-        return decision
+        return undoer.vary(decision) if undoer else decision
 
     outcome = subject.run(Variation(policy, vary))
-    went_live = any(sent.lane == "model" for sent in outcome.result.live)
+    went_live = bool(outcome.live_model_calls)
     unknown = misses[0].live.request if misses else None
     obstacle = _obstacle(outcome, has_unknown_request=bool(unknown))
-    if undoer and policy is LIVE_FROM_CHANGE and not restored:
+    if undoer and policy is LIVE_FROM_CHANGE and not undoer.has_undone:
         obstacle = "What has changed is not in the prompt, or the old one is another provider's."
     if obstacle:
         lines = outcome.redact(obstacle).strip().splitlines()[:_MOST_DETAILS]
@@ -158,8 +149,7 @@ def _obstacle(outcome: Outcome, *, has_unknown_request: bool) -> str | None:
         return None
     if outcome.problem:
         return str(outcome.problem)
-    asked = [sent for sent in outcome.result.live if sent.lane == "model"]
-    if errors := lint.model_errors(asked[-1:]):
+    if errors := lint.model_errors(outcome.live_model_calls[-1:]):
         return f"The model gave an error ({errors[0]})."
     if outcome.passed or isinstance(outcome.error, AgentRaised):
         return None
@@ -191,7 +181,7 @@ def _judge(subject: Subject, outcome: Outcome, unknown: Request | None) -> Verdi
         return Verdict("left out", "imported without tool traffic, and left out")
     if unknown:
         shown = replace(unknown, url=outcome.redact(unknown.url))
-        phrases = phrases or [f"now make a new request, {_endpoint(shown)}"]
+        phrases = phrases or [f"now make a new request, {shorten(route_name(shown), 100)}"]
         details += _about_unknown(shown, capture)
     elif raised and raises_anew:
         phrases.append(f"now raise {exception_class(raised)}")
@@ -218,18 +208,8 @@ def _subject_of(finding: Finding) -> str:
         case (ToolCall(name=name), *_):
             return shorten(name, 80)
         case (WorldRequest(interaction=interaction), *_):
-            return _endpoint(interaction.request)
+            return shorten(route_name(interaction.request), 100)
     return ""
-
-
-def _endpoint(request: Request) -> str:
-    """Name what a request is for, without the ids that differ from customer to customer."""
-    if request.is_function_call:
-        return f"{request.function_name}()"
-    name = f"{request.method} {_ID_IN_PATH.sub('*', urls.split(request.url).path)}"
-    if operation := operation_name(request.fields):
-        name += f" ({operation})"
-    return shorten(name, 100)
 
 
 def _about_unknown(request: Request, capture: Cassette) -> Sequence[str]:
@@ -238,7 +218,7 @@ def _about_unknown(request: Request, capture: Cassette) -> Sequence[str]:
     host = urls.split(request.url).host
     for interaction in capture.interactions:
         recorded = interaction.request
-        if interaction.lane != "world" or _endpoint(recorded) != _endpoint(request):
+        if interaction.lane != "world" or route_name(recorded) != route_name(request):
             continue
         theirs = urls.split(recorded.url).host
         if theirs != host:

@@ -1,6 +1,5 @@
 """What `replay trial` tells its pytest session, and what the session tells it back."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,9 +8,9 @@ from replay._captures import search
 from replay._captures.stores import Store
 from replay._cassette.cassette import Cassette
 from replay._cassette.paths import CASSETTES_FOLDER
+from replay._diff.endpoints import endpoint_name
 from replay._errors import ReplayError
 from replay._experiments.experiment import model_calls
-from replay._interaction import urls
 from replay._interaction.messages import Interaction
 from replay._promote import marker
 from replay._promote.project import Project
@@ -79,9 +78,7 @@ def survey(
         output_tools |= dict.fromkeys(capture.output_tools)
         for interaction in capture.interactions:
             request = interaction.request
-            url = urls.split(request.url)
-            shape = re.sub(r"[^/]*\d[^/]*", "*", url.path)
-            route = f"{interaction.lane} {request.method} {url.host} {shape}"
+            route = f"{interaction.lane} {endpoint_name(request)}"
             if len(routes) < _MOST_ROUTES and route not in routes and not request.is_tool_call:
                 routes[route] = replace(interaction, response=None)
     sample = Cassette(list(routes.values()), output_tools=tuple(output_tools))

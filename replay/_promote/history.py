@@ -17,8 +17,8 @@ from replay._captures import stores
 from replay._cassette.cassette import Cassette
 from replay._interaction import urls
 from replay._promote.project import Agent
-from replay._providers import registry
 from replay._providers.base import Message
+from replay._trace.steps import provider_for
 from replay._trace.words import values_in
 
 # The kinds of file in which the agent's prompt may be written.
@@ -122,7 +122,7 @@ def _opening(capture: Cassette) -> _Opening:
         request = interaction.request
         if interaction.lane != "model":
             continue
-        provider = registry.provider_of(request) or registry.guess_provider(request)
+        provider = provider_for(interaction)
         if provider is None:
             continue
         prompt = provider.read_prompt(request.fields, urls.split(request.url).path)

@@ -90,7 +90,10 @@ class Summary:
         if options.experiment:
             report = options.experiment.load().report(observed_cases(cases))
         else:
-            report = pass_rate_report({case.test: case.samples for case in cases if case.samples})
+            rates = {case.test: case.samples for case in cases if case.samples}
+            report = pass_rate_report(rates, {case.test for case in cases if case.stopped})
+        if stop and (unfinished := sum(case.stopped for case in cases)):
+            stop += f" This is no pass for the {plural(unfinished, 'case')} that did not finish."
         report = replace(report, stop=stop)
         self._add(["", *terminal_lines(report)])
         path = options.root / ".replay" / f"{options.experiment_flag.removeprefix('--replay-')}.md"

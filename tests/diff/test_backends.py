@@ -122,8 +122,14 @@ def test_a_reply_of_another_shape(old, new, removed, added):
     assert causes(looks_up(old), looks_up(new)) == [(subject, removed, added)]
 
 
-def test_a_null_or_an_empty_list_is_no_other_shape():
-    old, new = {"note": None, "items": []}, {"note": "Late", "items": [{"sku": 1}]}
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({"note": None, "items": []}, {"note": "Late", "items": [{"sku": 1}]}),
+        ({"o_17": {"total": 1}}, {"o_18": {"total": 2}}),
+    ],
+)
+def test_a_null_an_empty_list_or_another_id_as_a_key_is_no_other_shape(old, new):
     [(subject, _, _)] = causes(looks_up(old), looks_up(new))
     assert subject == "result of status()"
 

@@ -356,3 +356,20 @@ def test_it_stops_at_the_limit_with_what_it_has(project, record, model):
     result = project.pytest("--replay-faults", "--replay-max-calls=2")
     result.stdout.fnmatch_lines(["2 findings from 2 faults.", "Stopped at --replay-max-calls=2*"])
     assert (result.ret, len(model.seen)) == (1, 2)
+
+
+@pytest.mark.parametrize("limit", [0, 1])
+def test_a_case_that_is_stopped_with_no_finding_does_not_read_as_a_pass(project, record, limit):
+    record(one_test("status 1"), SORRY)
+    result = project.pytest(
+        "--replay-faults", f"--replay-max-calls={limit}", "--replay-report=a.html"
+    )
+    result.assert_outcomes(skipped=1)
+    result.stdout.fnmatch_lines(
+        [
+            "Stopped at *. This is no pass for the 1 case that did not finish.",
+            "tests/test_a.py::test_it",
+            "  It was stopped with faults still to try.",
+        ]
+    )
+    assert 'class="verdict good"' not in (project.root / "a.html").read_text(encoding="utf-8")

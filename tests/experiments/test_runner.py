@@ -152,7 +152,10 @@ def test_samples_that_are_stopped_give_their_rate_and_save_nothing(recorded, mod
     result = recorded.pytest("--replay-samples=9", "--replay-record=model", "--replay-max-calls=5")
     result.assert_outcomes(skipped=2)
     result.stdout.fnmatch_lines(
-        ["--replay-samples: 2 cases, about 36 model calls (at most 5)", "*: 2/2 passed (*"]
+        [
+            "--replay-samples: 2 cases, about 36 model calls (at most 5)",
+            "*: 2/2 passed (*), stopped *",
+        ]
     )
     assert files_of(recorded) == before
     assert "2/2 passed" in (recorded.root / ".replay/samples.md").read_text()

@@ -1,6 +1,6 @@
 import pytest
 
-from replay._experiments.shapes import compare_shapes
+from replay._diff.shapes import compare_shapes
 
 
 @pytest.mark.parametrize(

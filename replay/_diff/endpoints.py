@@ -7,12 +7,17 @@ from replay._interaction.messages import Request
 from replay._matching.classify import operation_name
 
 # `v2` and `oauth2` are words. `4821`, `SKU-7`, `a1b2c3` and `ann@shop.test` are not.
-_ID = re.compile(r"^\d|[-_.:]\d|\d\d|\d[A-Za-z]|[A-Z]\d|@|__(?:REDACTED|BOUND)_")
+_ID = re.compile(r"^\d|[-_.:]\d|\d\d|\d[A-Za-z]|[A-Z]\d|@|%[0-9A-F]{2}|__(?:REDACTED|BOUND)_")
 
 
 def is_id(text: str) -> bool:
     """Whether a segment of a path, or a key of an object, is data rather than a fixed name."""
     return bool(_ID.search(text))
+
+
+def without_ids(path: str, mark: str = "{id}") -> str:
+    """Return a path with `mark` for each segment that is an id."""
+    return "/".join(mark if is_id(segment) else segment for segment in path.split("/"))
 
 
 def operation(request: Request) -> str | None:
@@ -37,8 +42,12 @@ def request_name(request: Request) -> str:
 def endpoint_name(request: Request) -> str:
     """Name the endpoint that like requests share, such as `GET shop.test/orders/{id}`."""
     url = urls.split(request.url)
-    segments = ["{id}" if is_id(segment) else segment for segment in url.path.split("/")]
-    return _name(request, url.host + "/".join(segments))
+    return _name(request, url.host + without_ids(url.path))
+
+
+def route_name(request: Request) -> str:
+    """Name an endpoint on whichever host, such as `GET /orders/*`."""
+    return _name(request, without_ids(urls.split(request.url).path, "*"))
 
 
 def _name(request: Request, address: str) -> str:
