@@ -178,16 +178,21 @@ def report_live(protocol: WireProtocol, peer: str) -> None:
 
 
 def route_newer_client(route: Route, url: Callable[[], str]) -> Handler | None:
-    """Return the handler for a client that format 1 did not record, or `None` to stay out.
-
-    Under such a cassette the request is left to the guard, as it was, and is reported.
-    """
-    if is_live() or (handler := route()) is None:
+    """Return the handler for a client that format 1 did not record, or `None` to stay out."""
+    if is_live() or (handler := route()) is None or leave_newer_client(handler, url):
         return None
+    return handler
+
+
+def leave_newer_client(handler: Handler, url: Callable[[], str]) -> bool:
+    """Return whether the cassette is older than a client's adapter, and if so report the request.
+
+    The request is then left to the guard, as it was when the cassette was recorded.
+    """
     if not is_left_live(handler, "more_clients"):
-        return handler
+        return False
     _report_url("HTTP", url())
-    return None
+    return True
 
 
 def _report_url(protocol: WireProtocol, url: str) -> None:

@@ -3,7 +3,6 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from replay._adapters import translate
 from replay._adapters.translate import EVENTS_PER_TURN, ResponseObserver, error_class, is_tls
 from replay._engine.cancellation import report_cancellation, running_trio, wait_to_be_cancelled
-from replay._engine.handler import Answer, Handler, Route, Tap, live
+from replay._engine.handler import Answer, Handler, Route, Tap, is_live, live
 from replay._interaction.messages import Failure, FailureKind, Headers, Request
 
 __tracebackhide__ = True
@@ -45,14 +44,18 @@ class Errors:
 
     def report(self, fail: Callable[[Failure], None], error: BaseException | None) -> None:
         """Pass `error` to `fail` if it is the transport's or a cancellation."""
-        if not isinstance(error, self._bases):
+        if isinstance(error, self._bases):
+            fail(self.failure_of(error))
+        else:
             report_cancellation(fail, error)
-            return
+
+    def failure_of(self, error: Exception) -> Failure:
+        """Return one of the transport's errors in no client's terms."""
         kinds = (kind for cls, kind in self._classes if isinstance(error, cls))
         kind: FailureKind = next(kinds, "broken")
         if kind == "refused" and is_tls(error):
             kind = "tls"
-        fail(Failure(kind, str(error), type(error).__name__))
+        return Failure(kind, str(error), type(error).__name__)
 
     def class_of(self, failure: Failure) -> Any:
         """Return the class that was recorded, or else this client's class for the same kind."""
@@ -65,9 +68,14 @@ class Errors:
 class TransportAdapter(ABC):
     """The hooks on a method that takes a request and returns a response with an unread body."""
 
+    # Whether format 1 recorded this client. Under such a cassette the others are left to the guard.
+    is_in_format_1 = False
+
     def __init__(self, route: Route, errors: Errors) -> None:
         self._route = route
-        self._errors = errors
+        self.errors = errors
+        self.replayed_stream = ReplayedStream
+        self.tapped_stream = TappedStream
 
     @abstractmethod
     def url(self, request: Any) -> str:
@@ -89,6 +97,11 @@ class TransportAdapter(ABC):
     def wrap_body(self, response: Any, wrap: Callable[[Any], Any]) -> None:
         """Replace a live response's stream with `wrap(stream)`."""
 
+    def build_error(self, failure: Failure, request: Any) -> Exception:
+        """Return the client's own exception."""
+        error: Exception = self.errors.class_of(failure)(failure.message)
+        return error
+
     def upload(self, request: Any) -> Any:
         """Return the request's body if it is a stream, and else `None`."""
         return None
@@ -101,8 +114,9 @@ class TransportAdapter(ABC):
         """Wrap the sync method."""
 
         def hooked(transport: Any, request: Any) -> Any:
-            handler = self._handler(request)
-            if handler is None:
+            if is_live() or (handler := self._route()) is None:
+                return send(transport, request)
+            if not self.is_in_format_1 and self._is_left_to_guard(handler, request):
                 return send(transport, request)
             if not handler.passive and (upload := self.upload(request)) is not None:
                 self.set_upload(request, b"".join(upload))
@@ -111,8 +125,8 @@ class TransportAdapter(ABC):
             if not translate.admit_websocket(handler, translated):
                 outcome = handler.begin(translated)
             if isinstance(outcome, Answer):
-                return self._replay(outcome, translated.method, is_async=False)
-            with self._sending(request, outcome):
+                return self._replay(request, outcome, translated.method, is_async=False)
+            with _Sending(self, request, outcome), live():
                 response = send(transport, request)
             return self._watch(response, translated.method, outcome)
 
@@ -122,8 +136,9 @@ class TransportAdapter(ABC):
         """Wrap the async method."""
 
         async def hooked(transport: Any, request: Any) -> Any:
-            handler = self._handler(request)
-            if handler is None:
+            if is_live() or (handler := self._route()) is None:
+                return await send(transport, request)
+            if not self.is_in_format_1 and self._is_left_to_guard(handler, request):
                 return await send(transport, request)
             if not handler.passive and (upload := self.upload(request)) is not None:
                 self.set_upload(request, b"".join([piece async for piece in upload]))
@@ -132,48 +147,61 @@ class TransportAdapter(ABC):
             if not translate.admit_websocket(handler, translated):
                 outcome = await handler.abegin(translated)
             if isinstance(outcome, Answer):
+                # As on a network, a loop that polls must not starve the task that would stop it.
                 await next_turn()
-                return self._replay(outcome, translated.method, is_async=True)
-            with self._sending(request, outcome):
+                return self._replay(request, outcome, translated.method, is_async=True)
+            with _Sending(self, request, outcome), live():
                 response = await send(transport, request)
             return self._watch(response, translated.method, outcome)
 
         return hooked
 
-    def _handler(self, request: Any) -> Handler | None:
-        return translate.route_newer_client(self._route, partial(self.url, request))
+    def _is_left_to_guard(self, handler: Handler, request: Any) -> bool:
+        return translate.leave_newer_client(handler, partial(self.url, request))
 
-    @contextmanager
-    def _sending(self, request: Any, tap: Tap | None) -> Iterator[None]:
-        if tap is not None and (upload := self.upload(request)) is not None:
-            self.set_upload(request, TappedStream(upload, tap.sent, lambda: None, lambda _: None))
-        try:
-            with live():
-                yield
-        except BaseException as error:
-            if tap is not None:
-                self._errors.report(tap.fail, error)
-            raise
-
-    def _replay(self, answer: Answer, method: str, *, is_async: bool) -> Any:
-        error = None
-        if answer.error:
-            error = self._errors.class_of(answer.error)(answer.error.message)
+    def _replay(self, request: Any, answer: Answer, method: str, *, is_async: bool) -> Any:
+        error = self.build_error(answer.error, request) if answer.error else None
         if answer.response is None:
             assert error
             raise error
-        body = ReplayedStream(answer.chunks(method), error, answer.on_tick)
+        body = self.replayed_stream(answer.chunks(method), error, answer.on_tick)
         return self.build(answer, method, body, is_async=is_async)
 
     def _watch(self, response: Any, method: str, tap: Tap | None) -> Any:
+        if tap is None:
+            return response
         status, headers, reason = self.head(response)
-        if tap is not None and status != 101:
+        if status != 101:
             observer = ResponseObserver(tap, method, status, headers, reason)
-            on_error = partial(self._errors.report, observer.fail)
+            on_error = partial(self.errors.report, observer.fail)
+            tapped = self.tapped_stream
             self.wrap_body(
-                response, lambda body: TappedStream(body, observer.chunk, observer.end, on_error)
+                response, lambda body: tapped(body, observer.chunk, observer.end, on_error)
             )
         return response
+
+
+class _Sending:
+    """A context for sending a live request, which tees its upload and reports its failure."""
+
+    def __init__(self, adapter: TransportAdapter, request: Any, tap: Tap | None) -> None:
+        self._adapter = adapter
+        self._request = request
+        self._tap = tap
+        self._upload = None
+
+    def __enter__(self) -> None:
+        adapter = self._adapter
+        if self._tap is not None and (upload := adapter.upload(self._request)) is not None:
+            self._upload = upload
+            teed = adapter.tapped_stream(upload, self._tap.sent, lambda: None, lambda _: None)
+            adapter.set_upload(self._request, teed)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._upload is not None:  # A redirect or a retry sends it again.
+            self._adapter.set_upload(self._request, self._upload)
+        if self._tap is not None and error is not None:
+            self._adapter.errors.report(self._tap.fail, error)
 
 
 class ReplayedStream:

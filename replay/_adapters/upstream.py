@@ -4,9 +4,9 @@ The client sends only the request that the agent built. One that a run has rebui
 through httpx, which follows the environment's proxy and trust settings.
 """
 
-from replay._adapters.translate import is_tls
+from replay._adapters.translate import decode_headers
 from replay._engine.handler import Tap, live
-from replay._interaction.messages import Failure, FailureKind, Request
+from replay._interaction.messages import Failure, Request
 
 # httpx works these out for the body and the connection that it uses.
 _OWN_HEADERS = {"accept-encoding", "connection", "content-length", "host", "transfer-encoding"}
@@ -33,9 +33,8 @@ def send(request: Request, tap: Tap, *, read_seconds: float = READ_SECONDS) -> N
                 request.method, request.url, headers=headers, content=request.body
             ) as response,
         ):
-            raw = response.headers.raw
-            received = ((name.lower().decode(), value.decode("latin-1")) for name, value in raw)
-            tap.head(response.status_code, tuple(received), response.reason_phrase)
+            received = decode_headers(response.headers.raw)
+            tap.head(response.status_code, received, response.reason_phrase)
             for chunk in response.iter_raw():
                 tap.chunk(chunk)
     except httpx.TransportError as error:
@@ -48,14 +47,6 @@ def failure_of(error: Exception) -> Failure:
     """Return one of httpx's transport errors in no client's terms."""
     import httpx
 
-    kinds: list[tuple[type[Exception], FailureKind]] = [
-        (httpx.ConnectTimeout, "connect_timeout"),
-        (httpx.TimeoutException, "timeout"),
-        (httpx.ProxyError, "proxy"),
-        (httpx.ConnectError, "refused"),
-        (httpx.TransportError, "broken"),
-    ]
-    kind = next(kind for cls, kind in kinds if isinstance(error, cls))
-    if kind == "refused" and is_tls(error):
-        kind = "tls"
-    return Failure(kind, str(error), type(error).__name__)
+    from replay._adapters.transports import Errors
+
+    return Errors(httpx, httpx.TransportError).failure_of(error)
