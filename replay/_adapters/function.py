@@ -4,22 +4,18 @@ A call is a `CALL` request whose body is the arguments. The response is the resu
 200, or the exception with status 500.
 """
 
-import dataclasses
 import inspect
 import json
 import re
 import sys
-from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from enum import Enum
 from functools import partial, wraps
 from typing import Any, TypeVar, cast, overload
 
-from replay._adapters import function_values, large_values, routing
+from replay._adapters import function_values, large_values, plain_values, routing
 from replay._adapters.function_values import Decoder, Encoder, Unsupported
-from replay._adapters.imported_results import read_result
-from replay._adapters.large_values import BytesAsText, Dialect
+from replay._adapters.large_values import Dialect
 from replay._adapters.routing import CallHandler, RunHandler
 from replay._engine.cancellation import report_cancellation
 from replay._engine.handler import Answer, Tap, is_live, live
@@ -222,16 +218,16 @@ def _noting(
         except TypeError:  # The call itself is about to say so, and it still counts as one.
             given = kwargs
         fields = {key: given[key] for key in given if not arguments.is_injected(key)}
-        if pieces := _in_steps(handler, fields, _LARGE_DATA):
+        if pieces := _in_steps(handler, fields, plain_values.DIALECT):
             body = b"".join(pieces)
         else:
-            body = writer("")({key: _as_data(value) for key, value in fields.items()})
+            body = writer("")({key: plain_values.as_data(value) for key, value in fields.items()})
         tap = cast("Tap | None", handler.begin(Request.for_tool(name, body)))
 
     def note(status: int, outcome: Any) -> Any:
         if handler and tap:
-            pieces = _in_steps(handler, outcome, _LARGE_DATA) or [writer("")(_as_data(outcome))]
-            _finish(tap, status, pieces)
+            pieces = _in_steps(handler, outcome, plain_values.DIALECT)
+            _finish(tap, status, pieces or [writer("")(plain_values.as_data(outcome))])
         return outcome
 
     try:
@@ -241,57 +237,11 @@ def _noting(
         raise
 
 
-def _as_data(value: Any) -> Any:
-    """Write a value as a model would, in plain JSON, since it is never decoded again."""
-    try:
-        return _through_json(value)
-    except Exception:
-        return f"<{type(value).__name__}>"
-
-
-def _through_json(value: Any) -> Any:
-    return json.loads(json.dumps(value, default=_plain), parse_constant=str)
-
-
-def _outline_of_data(value: Any) -> Any:
-    """Return the outermost level of what `_through_json` gives, as `Dialect` says."""
-    if type(value) is bytes:
-        return BytesAsText(value)
-    if type(value) in (list, dict):
-        return value
-    if type(value) is tuple:
-        return list(value)
-    if isinstance(value, list | dict | tuple):
-        return None
-    return _plain(value)
-
-
-_LARGE_DATA = Dialect(_through_json, _outline_of_data)
-
-
 def _in_steps(handler: CallHandler, value: Any, dialect: Dialect) -> list[bytes] | None:
     """Return the JSON of a value in pieces, if it is large and meant for a capture."""
     if not handler.passive:
         return None
     return large_values.write(value, dialect)
-
-
-def _plain(value: Any) -> Any:
-    """Return what stands in JSON for a value that JSON lacks. One that is not data is named."""
-    if scalar := function_values.SCALARS.get(type(value)):
-        return scalar.write(value)
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, set | frozenset):  # Its order differs from one process to the next.
-        return sorted(map(_as_data, value), key=str)
-    if isinstance(value, deque):
-        return list(value)
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    pydantic = sys.modules.get("pydantic")
-    if pydantic and isinstance(value, pydantic.BaseModel):
-        return value.model_dump()
-    return f"<{type(value).__name__}>"
 
 
 def _finish(tap: Tap, status: int, pieces: list[bytes]) -> None:
@@ -462,7 +412,7 @@ class _FrozenFunction:
         if response.media_type == "application/json":
             outcome = Decoder(self._function).decode(response.json())
         elif response.media_type == RESULT_TYPE:
-            outcome = read_result(self._function, response.text)
+            outcome = plain_values.read_result(self._function, response.text)
         elif response.media_type:  # A stub's text, or what its handler returned.
             outcome = response.text
         else:

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replay
-from replay._adapters import function, large_values
+from replay._adapters import function, large_values, plain_values
 from replay._interaction.json_body import writer
 from tests.support.stored_captures import captures, counts
 
@@ -54,7 +54,7 @@ OTHERS = {
     "counter": [Counter(map(str, range(3000))), set(range(3000))],
     "a model with a URL": Site(home="http://127.0.0.1/", numbers=list(range(3000))),
 }
-DIALECTS = [function._LARGE_RESULTS, function._LARGE_ARGUMENTS, function._LARGE_DATA]
+DIALECTS = [function._LARGE_RESULTS, function._LARGE_ARGUMENTS, plain_values.DIALECT]
 
 
 @pytest.mark.parametrize("dialect", DIALECTS, ids=["results", "arguments", "tools"])
