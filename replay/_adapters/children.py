@@ -6,12 +6,12 @@ the run with. Where there is a watcher and no launcher, the child is reported as
 """
 
 import os
-import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
+from itertools import filterfalse
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -19,6 +19,7 @@ from replay._adapters import bypasses
 from replay._adapters.guard import GUARD, stack
 from replay._adapters.hooks import patch, when_imported
 from replay._engine.handler import Watcher, live
+from replay._regex import Regex
 
 __tracebackhide__ = True
 
@@ -26,8 +27,8 @@ _Function = Callable[..., Any]
 
 # These ask the system about itself (`uname`, `ldconfig`); SDKs do so to fill in a user agent.
 _HARMLESS = ("platform", "ctypes.util", "uuid")
-_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\$\([^)]*\)|\\ |\S)+""")
-_ASSIGNMENT = re.compile(r"\w+=")
+_WORD = Regex(r"""(?:"[^"]*"|'[^']*'|\$\([^)]*\)|\\ |\S)+""")
+_ASSIGNMENT = Regex(r"\w+=")
 # The position of `env` among the arguments of `Popen` that follow the command.
 _POPEN_ENV = 9
 
@@ -144,7 +145,7 @@ def _admit(
         return environment
     if is_line:
         line = os.fsdecode(command)
-        arguments = [word.strip("\"'") for word in _WORD.findall(line)]
+        arguments = [word.strip("\"'") for word in _WORD.compiled.findall(line)]
         _report_bypass("sh", bypasses.in_shell_line(line))
     _report_bypass(name, bypasses.in_arguments(name, map(str, arguments)))
     return admitted
@@ -161,7 +162,7 @@ def _program_name(command: Any, *, is_line: bool) -> str:
         return "a program"
     text = os.fsdecode(command)
     if is_line:
-        words = (word for word in _WORD.findall(text) if not _ASSIGNMENT.match(word))
+        words = filterfalse(_ASSIGNMENT.compiled.match, _WORD.compiled.findall(text))
         text = next(words, "").strip("\"'")
     return os.path.basename(text) or "a program"
 

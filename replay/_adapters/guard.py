@@ -6,6 +6,7 @@ and any reason to distrust even loopback. The watcher decides, and raises to ref
 Only a run imports this module. A process that merely records has no guard.
 """
 
+import _socket
 import os
 import socket
 import sys
@@ -119,6 +120,11 @@ class Guard:
 
 # Hooks are process-wide, so they all share one guard.
 GUARD = Guard()
+
+
+def real_socket_class() -> type:
+    """Return Python's own class. pytest-socket and gevent put theirs under its name."""
+    return next(c for c in _socket.socket.__subclasses__() if c.__module__ == "socket")
 
 
 class Frame(NamedTuple):

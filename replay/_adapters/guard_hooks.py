@@ -4,7 +4,6 @@ There are three groups, in this order: the `socket` module, event loops that byp
 well-known clients that connect from C. The hooks on child processes are in `children`.
 """
 
-import _socket
 import os
 import socket
 import sys
@@ -19,7 +18,7 @@ from typing import Any
 import wrapt
 
 from replay._adapters import children
-from replay._adapters.guard import GUARD
+from replay._adapters.guard import GUARD, real_socket_class
 from replay._adapters.hooks import patch, when_imported
 from replay._engine.handler import Watch
 
@@ -50,9 +49,7 @@ def install(watch: Watch) -> None:
 
 
 def _hook_sockets() -> None:
-    # pytest-socket and gevent put a class of their own under the name `socket.socket`.
-    real = next(c for c in _socket.socket.__subclasses__() if c.__module__ == "socket")
-    _hook_socket_module(socket, real)
+    _hook_socket_module(socket, real_socket_class())
     when_imported("gevent.socket", lambda module: _hook_socket_module(module, module.socket))
 
 

@@ -18,7 +18,7 @@ from typing import Any, Protocol
 from replay._adapters import translate
 from replay._adapters.translate import (
     ResponseObserver,
-    encode_text,
+    encode_head,
     error_class,
     is_tls,
     os_arguments,
@@ -26,6 +26,7 @@ from replay._adapters.translate import (
 )
 from replay._engine.handler import Answer, Tap, is_bodiless, live
 from replay._interaction.messages import Failure, FailureKind, Headers
+from replay._regex import Regex
 
 __tracebackhide__ = True
 
@@ -35,8 +36,7 @@ _PLAIN_ERRORS = ("BadStatusLine", "HTTPException", "InvalidURL", "UnknownProtoco
 _BLOCK_SIZE = 2**16
 
 # The message of a body that stopped short, from which a replay recovers the announced length.
-_MISSING = re.compile(r"IncompleteRead\(\d+ bytes read, (\d+) more expected\)")
-_LINE_BREAK = re.compile(r"[\r\n]+")
+_MISSING = Regex(r"IncompleteRead\(\d+ bytes read, (\d+) more expected\)")
 _FRAMING = ("content-length", "transfer-encoding")
 
 _CUT_SHORT = "IncompleteRead"  # What `http.client` raises for such a body.
@@ -194,13 +194,13 @@ def _serialise(method: str, answer: Answer) -> Iterator[bytes]:
     assert response
     headers = translate.with_checksums(method, answer)
     if is_bodiless(method, response.status):
-        yield _head(response.status, response.phrase, headers)
+        yield encode_head(response.status, response.phrase, headers)
         return
     length = _length(answer)
     chunked = length is None
     framing = ("transfer-encoding", "chunked") if chunked else ("content-length", str(length))
     unframed = (header for header in headers if header[0] not in _FRAMING)
-    yield _head(response.status, response.phrase, (*unframed, framing))
+    yield encode_head(response.status, response.phrase, (*unframed, framing))
     if chunked:
         for chunk in answer.chunks(method):
             yield b"%x\r\n%b\r\n" % (len(chunk), chunk)
@@ -217,7 +217,7 @@ def _length(answer: Answer) -> int | None:
     """Return the length to announce, which exceeds a body that stopped short. `None` is chunked."""
     assert answer.response
     size = len(answer.response.body)
-    if answer.error and (missing := _MISSING.fullmatch(answer.error.message)):
+    if answer.error and (missing := _MISSING.compiled.fullmatch(answer.error.message)):
         return size + int(missing[1])
     announced = answer.response.header("content-length") or ""
     if answer.at_end and announced.isdecimal() and int(announced) > size:
@@ -225,11 +225,6 @@ def _length(answer: Answer) -> int | None:
     if answer.is_open_ended:
         return None
     return size
-
-
-def _head(status: int, phrase: str, headers: Headers) -> bytes:
-    lines = [f"HTTP/1.1 {status} {phrase}", *(f"{name}: {value}" for name, value in headers), ""]
-    return b"".join(encode_text(_LINE_BREAK.sub(" ", line)) + b"\r\n" for line in lines)
 
 
 class _ReplayedFile(io.RawIOBase):

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from replay._adapters.translate import peer_of
 from replay._engine.handler import Answer, Handler, Tap
 from replay._engine.network_policy import NetworkPolicy, WireProtocol
 from replay._errors import Mismatch, ReplayWarning
-from replay._interaction import urls
 from replay._interaction.messages import Request
 
 __tracebackhide__ = True
@@ -78,9 +78,7 @@ class Observed:
         return outcome
 
     def _note(self, request: Request) -> None:
-        url = urls.split(request.url)
-        port = url.port or urls.DEFAULT_PORTS.get(url.scheme)
-        peer = f"{url.host}:{port}" if port else url.host
+        peer = peer_of(request.url)
         self._watcher.live_traffic("WebSocket" if request.is_websocket else "HTTP", peer)
 
 

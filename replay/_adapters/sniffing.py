@@ -4,7 +4,6 @@ The guard lets a connection to loopback through, since it may be a database's. W
 it tells whether it is an HTTP request, which is then known to be live. Nothing here refuses.
 """
 
-import _socket
 import os
 import re
 import socket
@@ -13,7 +12,7 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-from replay._adapters.guard import GUARD
+from replay._adapters.guard import GUARD, real_socket_class
 from replay._adapters.hooks import patch, when_imported
 from replay._engine.network_policy import WireProtocol
 
@@ -28,10 +27,8 @@ _LONGEST_HEAD = 65536
 @cache
 def install() -> None:
     """Hook the methods that write to a socket, before any encryption."""
-    # pytest-socket and gevent put a class of their own under the name `socket.socket`.
-    real = next(c for c in _socket.socket.__subclasses__() if c.__module__ == "socket")
     for name in ("send", "sendall"):
-        patch(real, name, partial(_sniffing, _peer_of_socket), "sniffing")
+        patch(real_socket_class(), name, partial(_sniffing, _peer_of_socket), "sniffing")
     when_imported("ssl", _hook_ssl)
 
 

@@ -20,7 +20,7 @@ from wsproto import events
 from wsproto.connection import CLIENT, SERVER, Connection, ConnectionState, ConnectionType
 
 from replay._adapters import routing, stuck_threads, upstream
-from replay._adapters.translate import decode_headers, encode_headers, encode_text
+from replay._adapters.translate import decode_headers, encode_head, encode_headers
 from replay._engine.handler import Answer, SocketPeer, SocketTurn, live
 from replay._interaction.messages import Headers, Request
 from replay._interaction.websocket import NO_CLOSE_CODE, SWITCHING_PROTOCOLS, Message
@@ -307,7 +307,7 @@ class LocalServer:
                 self._server.serve(key, response.headers, parser.trailing_data[0])
             elif response:
                 headers = (*response.headers, ("content-length", str(len(response.body))))
-                sock.sendall(_head(response.status, response.phrase, headers) + response.body)
+                sock.sendall(encode_head(response.status, response.phrase, headers) + response.body)
             hang_up(sock)
         if self._server and self._server.has_missed:
             self._end_waits()
@@ -370,12 +370,7 @@ def _acceptance(key: str, headers: Headers) -> bytes:
     accept = b64encode(sha1(key.encode() + _ACCEPT_GUID).digest()).decode()
     kept = (header for header in headers if header[0] != "content-type")
     own = (*_UPGRADE, ("sec-websocket-accept", accept))
-    return _head(SWITCHING_PROTOCOLS, "Switching Protocols", (*own, *kept))
-
-
-def _head(status: int, phrase: str, headers: Headers) -> bytes:
-    lines = [b": ".join(header) for header in encode_headers(headers)]
-    return b"\r\n".join([encode_text(f"HTTP/1.1 {status} {phrase}"), *lines, b"", b""])
+    return encode_head(SWITCHING_PROTOCOLS, "Switching Protocols", (*own, *kept))
 
 
 def _watch(selector: selectors.BaseSelector, end: _End, wanted: int) -> None:

@@ -11,6 +11,7 @@ from replay._engine.handler import Answer, Handler, Route, Tap, is_bodiless, is_
 from replay._engine.network_policy import WireProtocol
 from replay._interaction import urls
 from replay._interaction.messages import Failure, Headers, Request
+from replay._regex import Regex
 
 __tracebackhide__ = True
 
@@ -27,7 +28,8 @@ _CHECKSUMS: dict[str, Callable[[bytes], str]] = {
     f"{_S3}sha256": lambda body: b64encode(hashlib.sha256(body).digest()).decode(),
 }
 
-_ERRNO = re.compile(r"\[Errno (-?\d+)\] (.*)", re.DOTALL)
+_LINE_BREAK = Regex(r"[\r\n]+")
+_ERRNO = Regex(r"\[Errno (-?\d+)\] (.*)", re.DOTALL)
 
 # Every WebSocket handshake has this header, with this value (RFC 6455, section 4.1).
 WEBSOCKET_HANDSHAKE = ("sec-websocket-version", "13")
@@ -94,6 +96,13 @@ def encode_text(text: str) -> bytes:
         return text.encode()
 
 
+def encode_head(status: int, phrase: str, headers: Headers) -> bytes:
+    """Return a response's head as HTTP/1.1. A line break, as a stub may have, becomes a space."""
+    lines = [f"HTTP/1.1 {status} {phrase}", *(f"{name}: {value}" for name, value in headers), ""]
+    substitute = _LINE_BREAK.compiled.sub
+    return b"".join(encode_text(substitute(" ", line)) + b"\r\n" for line in lines)
+
+
 def with_checksums(method: str, answer: Answer) -> Headers:
     """Return the answer's headers, with each checksum of its body worked out again."""
     headers = answer.headers(method)
@@ -121,7 +130,7 @@ def is_tls(error: BaseException) -> bool:
 
 def os_arguments(message: str) -> tuple[int, str] | tuple[str]:
     """Return the arguments that make an `OSError` with this message."""
-    found = _ERRNO.fullmatch(message)
+    found = _ERRNO.compiled.fullmatch(message)
     if found:
         return int(found[1]), found[2]
     return (message,)
@@ -161,7 +170,7 @@ def admit_websocket(handler: Handler, request: Request) -> bool:
     from replay._adapters.guard import GUARD
 
     GUARD.check_url(request.url, "it is a WebSocket, which cannot be recorded from this client")
-    _report_url("WebSocket", request.url)
+    report_live("WebSocket", peer_of(request.url))
     return True
 
 
@@ -191,13 +200,15 @@ def leave_newer_client(handler: Handler, url: Callable[[], str]) -> bool:
     """
     if not is_left_live(handler, "more_clients"):
         return False
-    _report_url("HTTP", url())
+    report_live("HTTP", peer_of(url()))
     return True
 
 
-def _report_url(protocol: WireProtocol, url: str) -> None:
+def peer_of(url: str) -> str:
+    """Return the `host:port` by which live traffic to `url` is reported."""
     parts = urls.split(url)
-    report_live(protocol, f"{parts.host}:{parts.port or urls.DEFAULT_PORTS.get(parts.scheme)}")
+    port = parts.port or urls.DEFAULT_PORTS.get(parts.scheme)
+    return f"{parts.host}:{port}" if port else parts.host
 
 
 def full_url(scheme: str, host: str, port: int | None, target: str) -> str:

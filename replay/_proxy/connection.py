@@ -78,11 +78,7 @@ class _Target:
 
     @property
     def origin(self) -> str:
-        scheme = "https" if self.is_tls else "http"
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        if str(self.port) == urls.DEFAULT_PORTS[scheme]:
-            return f"{scheme}://{host}"
-        return f"{scheme}://{host}:{self.port}"
+        return translate.full_url("https" if self.is_tls else "http", self.host, self.port, "")
 
 
 class Connection:
