@@ -74,8 +74,8 @@ class TransportAdapter(ABC):
     def __init__(self, route: Route, errors: Errors) -> None:
         self._route = route
         self.errors = errors
-        self.replayed_stream = ReplayedStream
-        self.tapped_stream = TappedStream
+        self.replayed_stream: type = ReplayedStream
+        self.tapped_stream: type = TappedStream
 
     @abstractmethod
     def url(self, request: Any) -> str:
