@@ -2,12 +2,13 @@
 
 A packed exchange is a flat tuple of bytes. The garbage collector does not follow such a tuple, it
 is freed in a few steps, and it goes to the helper process with no body joined or copied. Decoding
-is the costly part, and runs in the service's process only for `keep`.
+is the costly part, which the helper process does.
 """
 
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from replay._engine.handler import RecordingTap, decode_request
@@ -18,7 +19,9 @@ from replay._matching import classify
 from replay._matching.normalize import Normalizer
 from replay._playback import takes
 from replay._providers import registry
+from replay._redaction.secrets import Redactor
 from replay._settings import Settings
+from replay._trace.trace import Trace, Use
 
 # A description in JSON, then the pieces of the request's body, then those of the response's.
 Packed = tuple[bytes, ...]
@@ -112,6 +115,29 @@ def decode(traffic: Iterable[Packed], settings: Settings) -> tuple[list[Interact
     return takes.assemble(found, ()), gaps
 
 
+def read_trace(traffic: Iterable[Packed], settings: Settings) -> Trace:
+    """Return the trace that `keep` is given, which can be pickled to reach the service."""
+    interactions, _ = decode(traffic, settings)
+    return Trace(
+        interactions, output_tools=settings.output_tools, redact=_LateRedactor(), on_use=_ignore
+    )
+
+
+class _LateRedactor:
+    """A function that redacts a text, and makes its `Redactor` in the process that calls it."""
+
+    @cached_property
+    def _redactor(self) -> Redactor:
+        return Redactor()
+
+    def __call__(self, text: str) -> str:
+        return self._redactor.text(text)
+
+
+def _ignore(use: Use) -> None:
+    """Take no note of what `keep` does with the trace. A lambda cannot be pickled."""
+
+
 def lacks_a_response(traffic: Iterable[Packed]) -> bool:
     """Return whether some exchange has yet to get what a replay needs."""
     exchanges = list(map(Exchange.unpack, traffic))
@@ -142,7 +168,7 @@ def _is_incomplete(unfinished: Interaction, is_repeated: bool) -> bool:
     if response.status >= 400 and is_repeated:
         return False
     # SDKs stop reading at a stream's closing event.
-    provider = registry.provider_of(request) or registry.guess_provider(request)
+    provider = registry.format_of(request)
     is_stream = response.media_type != "application/json"
     return not (provider and is_stream and provider.read_reply(response).finished)
 

@@ -71,4 +71,8 @@ class _Unpickler(pickle.Unpickler):
     """An unpickler that joins what `_Pickler` has sliced."""
 
     def persistent_load(self, slices: list[str]) -> str:
-        return "".join(slices)
+        # CPython extends the text in place, and other threads run in between. `join` is one step.
+        text = ""
+        for piece in slices:
+            text += piece
+        return text

@@ -21,7 +21,6 @@ from replay._cassette.cassette import Cassette
 from replay._errors import ReplayError
 from replay._interaction.messages import Interaction
 from replay._redaction.personal_fields import Personal
-from replay._redaction.secrets import Redactor
 from replay._settings import Settings
 from replay._trace.trace import Trace
 
@@ -124,12 +123,9 @@ class Saver:
         return draw < self._sample * 2**48
 
     def _is_kept(self, traffic: list[Packed]) -> bool:
-        """Ask the user's `keep` function, which needs the trace in this process."""
+        """Ask the user's `keep` function, which runs in this process."""
         assert self._keep is not None
-        interactions, _ = exchanges.decode(traffic, self._settings)
-        trace = Trace(
-            interactions, output_tools=self._settings.output_tools, redact=Redactor().text
-        )
+        trace = HELPER.call(exchanges.read_trace, traffic, self._settings)
         try:
             return bool(self._keep(trace))
         except BaseException as error:

@@ -1,7 +1,7 @@
 """The variables of a cassette, and the values that they take in one run.
 
 A variable stands for one value throughout a cassette. Its stand-in is a placeholder (a secret, or
-a value given to `run.bind`), a stand-in for personal data, or a text passed to `declare`.
+a value given to `run.bind`) or a stand-in for personal data.
 
     it first appears in     at replay
     a response              the agent gets the stand-in, and must send back exactly that
@@ -87,12 +87,6 @@ class Variables:
         self._handed_over: set[str] = set()
         # The word that a recorded request holds for each secret whose copies were left in it.
         self._words: dict[str, str] = {}
-
-    def declare(self, stand_in: str, kind: str = "id") -> None:
-        """Make a variable of a recorded text, such as an id that a client made up."""
-        self.kinds[stand_in] = kind
-        for outdated in ("_finder", "_names", "_stand_in_identities"):
-            self.__dict__.pop(outdated, None)
 
     def bind(self, name: str, value: str) -> None:
         """Give a variable its value."""
@@ -406,8 +400,6 @@ class Variables:
             return kind, personal_data.normalize(value, kind)[-8:]
         if kind in _KINDS_WITH_A_SHAPE:
             return kind, personal_data.normalize(value, kind)
-        if kind == "id":
-            return kind, value
         return "text", unescaped(value).casefold()
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from replay._errors import ReplayError
 from replay._interaction.messages import Failure, Interaction, Request, Response, usual_phrase
 from replay._playback import stubs
+from replay._providers import registry
 from replay._providers.conventions import without_backoff
 from replay._text import plural
 
@@ -36,9 +37,7 @@ class ModelStubs:
 
     def take(self, request: Request, traffic: Iterable[Interaction]) -> Interaction | None:
         """Return this request of the model lane as failed, if a stub waits for its step."""
-        from replay._trace.steps import provider_for  # Only a run with a stub needs the trace.
-
-        if provider_for(Interaction(request, lane="model")) is None:
+        if registry.format_of(request) is None:
             return None
         step = _count_steps(traffic) + 1
         stub = next((stub for stub in self.waiting if stub.step == step), None)

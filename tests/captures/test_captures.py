@@ -108,6 +108,32 @@ def test_keep_sees_the_trace_of_what_is_not_sampled(model, shop):
     assert counts(recorder) == {"written": 1, "skipped": 1}
 
 
+@pytest.mark.parametrize("turns", [1, 400])
+def test_keep_gets_a_whole_trace_from_the_helper_process(model, shop, turns):
+    traces = []
+    recorder = replay.Recorder(STORE, sample=0, keep=lambda trace: traces.append(trace) or True)
+    key = "sk-" + "aB3dE5gH" * 6
+    model.script = [call("status", order_id="1"), f"Your key is {key}."]
+    messages = []
+    with recorder.capture("one"), httpx.Client(base_url=model.base_url) as client:
+        agent.reply(model.base_url, shop.url)
+        model.script = lambda _: "Ok"
+        for turn in range(turns):
+            messages.append(
+                {"role": "user", "content": "é" * (300_000 if turn == turns - 1 else 1)}
+            )
+            reply = client.post("/chat/completions", json={"model": "m", "messages": messages})
+            messages.append(reply.json()["choices"][0]["message"])
+    [capture] = captures(recorder)
+    [trace] = traces
+    assert trace.tool_calls == capture.trace.tool_calls != []
+    assert len(trace.steps) == turns + 2
+    assert trace.steps[-1].messages[-1].text == "é" * 300_000
+    trace.assert_called("status")
+    assert key in trace.replies[0]
+    assert key not in str(trace)
+
+
 def test_sampling_keeps_a_conversation_whole_across_processes(monkeypatch):
     for seed in "12":
         monkeypatch.setenv("PYTHONHASHSEED", seed)

@@ -216,13 +216,3 @@ def test_an_edit_after_many_stand_ins_is_found(loose):
     recorded = f"{' '.join(stand_ins)} always {stand_ins[0]}"
     assert variables.fit(recorded, recorded.replace("example", "shop"), {})
     assert not variables.fit(recorded, recorded.replace("always", "never"), {})
-
-
-def test_a_declared_id_binds_in_json_values():
-    variables = Variables()
-    variables.declare("evt_1")
-    pending = {}
-    assert variables.fit_value({"id": "evt_1"}, {"id": "evt_9"}, pending)
-    variables.commit(pending)
-    assert variables.hand_over({"for": ["evt_1"]}) == {"for": ["evt_9"]}
-    assert not variables.fit_value({"id": "evt_1"}, {"id": "evt_8"}, {})
