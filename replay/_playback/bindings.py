@@ -102,6 +102,11 @@ class Bindings:
             error = replace(error, message=rewriter.text(error.message))
         return replace(recorded, response=response and rewriter.response(response), error=error)
 
+    def store_as_sent(self, live: Request) -> None:
+        """Keep a replayed request in the take as it is, since it differs from its recording."""
+        if id(live) in self._replayed:
+            self._replayed[id(live)] = live, replace(self._replayed[id(live)][1], request=live)
+
     def for_live(self, request: Request) -> Request:
         """Return the request with the values that this run knows in place of their stand-ins."""
         if request.is_function_call or not self._recorded:

@@ -138,7 +138,8 @@ class Player:
             self.earlier_turns = earlier_turns.EarlierTurns(
                 self.recordings, self.matcher, settings.from_turn, settings.output_tools
             )
-        self._has_kept_changed_request = False
+        # The recordings that `from_turn` has played for a request that is not theirs.
+        self._kept_though_changed: set[int] = set()
 
     @cached_property
     def world(self) -> FrozenWorld:
@@ -185,7 +186,7 @@ class Player:
         """Whether an offline run would refuse what this one played, or play what it did not."""
         pairs = zip(self.recordings.interactions, self.recordings.played, strict=True)
         used_spare = any(interaction.spare and played for interaction, played in pairs)
-        if used_spare or self._has_repeated or self._has_kept_changed_request:
+        if used_spare or self._has_repeated or self._kept_though_changed:
             return True
         return bool(self.unplayed())
 
@@ -203,6 +204,8 @@ class Player:
         index = self._find_model_recording(live)
         if index is not None:
             replayed = self._replay(index, live)
+            if index in self._kept_though_changed:
+                self.bindings.store_as_sent(live.request)
             self._replayed_model.append(replayed.interaction)
             self.world.model_was_replayed(index)
             return replayed
@@ -230,7 +233,9 @@ class Player:
             index = self.recordings.find(live, self._is_not_spare)
         if index is None and self.earlier_turns:
             index = self.earlier_turns.find(live)
-            self._has_kept_changed_request |= index is not None
+            if index is not None:
+                self._kept_though_changed.add(index)
+                self._learn_variables(live)
         return index
 
     def _ask_live_model(self, live: NormalizedRequest) -> GoLive | Miss:

@@ -1,5 +1,7 @@
 """`from_turn` keeps the replies of earlier turns when the prompt is re-recorded."""
 
+from pathlib import Path
+
 import httpx
 import pytest
 
@@ -46,6 +48,29 @@ def test_earlier_turns_are_kept_and_the_result_replays_strictly(model, shop, mod
     assert len(model.seen) == 1
     with pytest.raises(replay.Mismatch), replay.use("c.json", from_turn=3):
         talk(model, shop, "newer")
+
+
+@pytest.mark.parametrize("mode", ["changed", "model"])
+@pytest.mark.parametrize("place", ["prompt", "question", "tool result"])
+@pytest.mark.parametrize("value", ["password=Fj0rd2291xQ", "a bound value"])
+def test_a_kept_request_with_a_variable_gets_the_new_prompt(model, shop, mode, place, value):
+    def run(record, system):
+        questions = ["one", f"two {value}" if place == "question" else "two", "three"]
+        with replay.use("c.json", record=record, from_turn=3) as opened:
+            opened.bind(word="a bound value")
+            return talk(
+                model, shop, f"{system} {value}" if place == "prompt" else system, questions
+            )
+
+    if place == "tool result":
+        shop.respond = lambda _: f"see {value}"
+    run("all", "old")
+    answers = run(mode, "new")
+    assert [answer.split()[0] for answer in answers] == ["old", "old", "new"]
+    assert value not in Path("c.json").read_text()
+    assert run("none", "new") == answers
+    with pytest.raises(replay.Mismatch):
+        run("none", "old")
 
 
 def test_a_changed_question_is_not_answered_with_an_old_reply(model, shop):
