@@ -58,6 +58,8 @@ def chosen_side(
 def _marked_conflict(path: Path) -> Conflict | None:
     data = files.read_file(path)
     sides = _split_at_markers(data)
+    if sides is None and _MARKER.compiled.search(data):
+        raise _beyond_merging(path, "Some of its markers are missing.") from None
     if sides is None:
         return None
     from replay._cassette import git
@@ -69,12 +71,18 @@ def _marked_conflict(path: Path) -> Conflict | None:
     try:
         return Conflict(files.loads(sides[0], path), files.loads(sides[1], path))
     except ReplayError:
-        raise ReplayError(
-            f"{paths.display_path(path)} has an unresolved merge conflict. git no longer holds "
-            "its two sides, and the lines between the markers do not make two cassettes.\n"
-            "Restore it from one branch (git checkout BRANCH -- FILE), then run: "
-            "pytest --replay-record=changed"
-        ) from None
+        cause = (
+            "git no longer holds its two sides, and the lines between the markers do not make two "
+            "cassettes."
+        )
+        raise _beyond_merging(path, cause) from None
+
+
+def _beyond_merging(path: Path, cause: str) -> ReplayError:
+    return ReplayError(
+        f"{paths.display_path(path)} has an unresolved merge conflict. {cause}\n"
+        "Restore it from one branch (git checkout BRANCH -- FILE), and run the test again."
+    )
 
 
 def _unmarked_conflict(path: Path, cassette: Cassette) -> Conflict | None:

@@ -1,5 +1,6 @@
 """Two branches re-record one case, real git merges them, and `changed` mends the conflict."""
 
+import re
 import subprocess
 
 import pytest
@@ -109,6 +110,20 @@ def test_a_conflict_that_was_committed(project, model, branches, style, is_in_gi
         (project.root / ".git").rename(project.root / ".gone")
     project.pytest(MEND).assert_outcomes(passed=1)
     assert world(path) == [("POST", "2/refund", False), ("POST", "3/refund", True)]
+
+
+@pytest.mark.parametrize(
+    ("marker", "edited"), [(">>>>>>>.*\n", ""), ("=======\n", "=======\n{{\n")]
+)
+def test_a_conflict_that_was_half_edited_is_not_sent_to_changed(project, branches, marker, edited):
+    path = branches()
+    conflict()
+    commit()
+    (project.root / ".git").rename(project.root / ".gone")
+    path.write_text(re.sub(marker, edited, path.read_text()))
+    result = project.pytest(MEND)
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["*Restore it from one branch*, and run the test again."])
 
 
 @pytest.mark.parametrize("side", ["HEAD", "other"])
