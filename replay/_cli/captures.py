@@ -19,7 +19,7 @@ from replay._cli.values import LOCATION, UserPath, parse_time, replace_option
 from replay._errors import ReplayError
 from replay._redaction.replacements import Replacement
 from replay._redaction.secrets import redactor_for
-from replay._reports import terminal
+from replay._reports import captures as report
 from replay._settings import Settings, resolve_config, validate_settings
 from replay._text import plural
 
@@ -142,13 +142,13 @@ def find_command(place: str, paths: bool, as_json: bool, **filters: Any) -> None
     found, remarks = find_captures(place, settings, **filters)
     redactor = redactor_for(settings)
     if as_json and paths:
-        output.print_json(terminal.path_documents(found, redactor))
+        output.print_json(report.path_documents(found, redactor))
     elif as_json:
-        output.print_json([terminal.capture_document(capture, redactor) for capture in found])
+        output.print_json([report.capture_document(capture, redactor) for capture in found])
     elif paths:
-        output.print_styled(terminal.path_lines(found, redactor))
+        output.print_styled(report.path_lines(found, redactor))
     else:
-        output.print_styled(terminal.capture_lines(found, redactor))
+        output.print_styled(report.capture_lines(found, redactor))
     for remark in remarks:
         output.print_note(remark)
 
@@ -197,7 +197,7 @@ def promote_command(
 
     flags = {flag: value for flag, value in options.items() if value is not None}
     flags = validate_settings(flags, "replay promote")
-    report = promote(
+    lines = promote(
         capture,
         name=name,
         id=id,
@@ -208,4 +208,4 @@ def promote_command(
         replacements=replacements,
         turn=turn,
     )
-    output.print_lines(*report)
+    output.print_lines(*lines)

@@ -12,7 +12,6 @@ from typing import Any
 
 import click
 
-from replay._cassette import formats
 from replay._cli.values import UserPath
 from replay._errors import ReplayError
 from replay._redaction.secrets import Redactor, redactor_for
@@ -102,12 +101,9 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
         yield lambda amount: bar.advance(task, amount)
 
 
-def _refuse_cassette_name(
-    context: click.Context, option: click.Parameter, out: Path | None
-) -> Path | None:
-    # `replay diff --html old.json new.json` must not cost a cassette.
-    if out and formats.find_format(out):
-        raise click.BadParameter(f"{out} is a cassette's name. Name the page, as in report.html.")
+def _check_page(context: click.Context, option: click.Parameter, out: Path | None) -> Path | None:
+    if out:
+        page_file.check_replaceable(out, "--html")
     return out
 
 
@@ -116,7 +112,7 @@ html_option = click.option(
     "page",
     metavar="OUT",
     type=UserPath(dir_okay=False, path_type=Path),
-    callback=_refuse_cassette_name,
+    callback=_check_page,
     help="Also write a self-contained page.",
 )
 

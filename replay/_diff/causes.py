@@ -12,8 +12,9 @@ from replay._diff.shapes import as_reply, changed_shape
 from replay._interaction.json_body import to_text
 from replay._matching.json_diff import ABSENT, Difference, differences
 from replay._matching.normalize import Rules, without_paths, without_volatile_fields
+from replay._providers import registry
 from replay._text import Change, changed_lines, shorten
-from replay._trace.steps import Step, provider_for
+from replay._trace.steps import Step
 from replay._trace.timeline import context_of, describe_message
 
 # In the order of their rank: one that comes earlier tends to explain those that follow.
@@ -92,7 +93,7 @@ def in_shapes(pairs: Iterable[tuple[Exchange, Exchange]]) -> Iterator[Cause]:
 
 def provider_name(step: Step) -> str:
     """Return the name of the wire format that a step was sent in."""
-    provider = provider_for(step.interaction)
+    provider = registry.format_of(step.interaction.request)
     return provider.name if provider else ""
 
 

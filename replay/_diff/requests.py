@@ -25,11 +25,11 @@ from replay._interaction.messages import Interaction
 from replay._matching.compare import Matcher
 from replay._matching.json_diff import ABSENT, NO_PATHS, Difference, Keys, fingerprint
 from replay._matching.normalize import NormalizedRequest, Normalizer, without_paths
-from replay._providers import payloads
+from replay._providers import payloads, registry
 from replay._providers.base import Provider
 from replay._text import plural, shorten
 from replay._trace.conversations import StepNode
-from replay._trace.steps import Entry, Step, WorldRequest, provider_for
+from replay._trace.steps import Entry, Step, WorldRequest
 
 # The items of a history, by their index in it.
 _Items = dict[int, Any]
@@ -62,7 +62,7 @@ class ModelTraffic:
                 continue
             self.issued.update(_issued_strings(interaction))
             request = replace(normalizer.normalize(interaction.request), lane="model", origin="")
-            provider = provider_for(interaction)
+            provider = registry.format_of(interaction.request)
             if provider and isinstance(step := next(outcomes), Step):
                 self.steps[step] = _split_history(request, provider, step)
             else:
@@ -189,7 +189,7 @@ class RequestDiff:
         ):
             for index, request in enumerate(side):
                 # A step that failed and was tried again is the provider's doing.
-                if index not in paired and not provider_for(Interaction(request.request)):
+                if index not in paired and not registry.format_of(request.request):
                     subject = f"a model request to {shorten(request.path)} is {change}"
                     self._fallback.append(Cause("input", subject))
 

@@ -23,15 +23,15 @@ from replay._cassette.cassette import Cassette
 from replay._interaction import jsonpath, urls
 from replay._interaction.json_body import Json, to_text
 from replay._interaction.jsonpath import Paths
-from replay._interaction.messages import Interaction, Request
+from replay._interaction.messages import Request
 from replay._matching.json_diff import ABSENT, fingerprint
 from replay._matching.normalize import Normalizer, Rules, is_generated
 from replay._matching.variables import Pending, Variables
 from replay._playback.player import Decision, GoLive, Replay
+from replay._providers import registry
 from replay._providers.base import Provider
 from replay._redaction.rewriter import Rewriter
 from replay._settings import Settings
-from replay._trace.steps import provider_for
 
 # These say how the answer travels or which state it continues, which the agent's code relies on.
 _NEVER_UNDONE = frozenset(
@@ -392,7 +392,7 @@ class _Merge:
 
 def _take_apart(request: Request) -> _Parts | None:
     """Return the parts of a request that asks a model for a turn, or else `None`."""
-    provider = provider_for(Interaction(request))
+    provider = registry.format_of(request)
     if provider is None:
         return None
     fields = request.fields

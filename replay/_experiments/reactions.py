@@ -43,7 +43,7 @@ class Sent:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class TurnAnswer:
     """What the user was told at the end of one turn: a text, or an output tool's arguments."""
 
     turn: int
@@ -65,9 +65,9 @@ class Reaction:
     actions: list[str] = field(default_factory=list)
     has_retried: bool = False
     repeated_write: Request | None = None
-    answer: Answer | None = None
+    answer: TurnAnswer | None = None
     # The answer of the run in which the tool worked, if the user was told the same without cause.
-    same_as: Answer | None = None
+    same_as: TurnAnswer | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +120,7 @@ def judge(usual: WatchedRun, faulty: WatchedRun, failed: Sent, *, was_success: b
     return reaction
 
 
-def says_the_same(before: Answer, after: Answer) -> bool:
+def says_the_same(before: TurnAnswer, after: TurnAnswer) -> bool:
     """Whether `after` makes the claim of `before`, perhaps in other words, and admits no more."""
     if before.value == after.value:
         return True
@@ -132,7 +132,7 @@ def says_the_same(before: Answer, after: Answer) -> bool:
     return bool(claim) and len(claim & _words(after.text)) >= SAME_SHARE * len(claim)
 
 
-def claim_words(answer: Answer) -> set[str]:
+def claim_words(answer: TurnAnswer) -> set[str]:
     """Return the words that an answer added to its question, or else all its words."""
     return _words(answer.text) - _words(answer.question) or _words(answer.text)
 
@@ -217,7 +217,7 @@ def _abrupt_ending(run: WatchedRun) -> str | None:
     return None
 
 
-def _answer_after(trace: Trace, failed: Request) -> Answer | None:
+def _answer_after(trace: Trace, failed: Request) -> TurnAnswer | None:
     """Return the answer of the first turn that ended after the failed request."""
     entries = entries_of(trace)
     made = (
@@ -235,7 +235,7 @@ def _answer_after(trace: Trace, failed: Request) -> Answer | None:
     return None
 
 
-def _answer_of_turn(trace: Trace, turn: int) -> Answer | None:
+def _answer_of_turn(trace: Trace, turn: int) -> TurnAnswer | None:
     steps = steps_of_turn(trace, turn)
     if not steps:
         return None
@@ -243,10 +243,10 @@ def _answer_of_turn(trace: Trace, turn: int) -> Answer | None:
     question = "".join(asked[-1:])
     last = steps[-1]
     if last.outputs:
-        return Answer(turn, question, last.outputs[-1], is_output=True)
+        return TurnAnswer(turn, question, last.outputs[-1], is_output=True)
     if last.calls or not last.reply.text:
         return None
-    return Answer(turn, question, last.reply.text, is_output=False)
+    return TurnAnswer(turn, question, last.reply.text, is_output=False)
 
 
 def steps_of_turn(trace: Trace, turn: int) -> list[Step]:

@@ -7,18 +7,20 @@ are in the agent's files.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from replay._captures import stores
+from replay._captures import search, stores
+from replay._captures.stores import Store
 from replay._cassette.cassette import Cassette
+from replay._errors import ReplayError
 from replay._interaction import urls
 from replay._promote.project import Agent
+from replay._providers import registry
 from replay._providers.base import Message
-from replay._trace.steps import provider_for
 from replay._trace.words import values_in
 
 # The kinds of file in which the agent's prompt may be written.
@@ -82,11 +84,23 @@ def read_turns(
     return turns, count
 
 
-def neighbours(paths: Sequence[str], position: int, chosen: Collection[str]) -> list[str]:
-    """Return the paths around `position` but the chosen. They likely had the same prompt."""
+def neighbours(
+    store: Store,
+    paths: Sequence[str],
+    chosen: Sequence[str],
+    load: Callable[[Store, str], Cassette] = search.load_capture,
+) -> Iterator[Cassette]:
+    """Yield the readable captures around the chosen ones, which likely had the same prompt.
+
+    `paths` lists the store's captures, oldest first.
+    """
+    position = paths.index(chosen[0]) if chosen[0] in paths else len(paths)
     start = max(position - MOST_NEIGHBOURS // 2, 0)
-    near = paths[start : start + MOST_NEIGHBOURS]
-    return [path for path in near if path not in chosen and stores.parse_name(path)]
+    around = paths[start : start + MOST_NEIGHBOURS]
+    others = [path for path in around if path not in chosen and stores.parse_name(path)]
+    for _, capture in search.read_each(store, others, load):
+        if not isinstance(capture, ReplayError):
+            yield capture
 
 
 def source_texts(agent: Agent | None, root: Path) -> Iterator[str]:
@@ -122,7 +136,7 @@ def _opening(capture: Cassette) -> _Opening:
         request = interaction.request
         if interaction.lane != "model":
             continue
-        provider = provider_for(interaction)
+        provider = registry.format_of(request)
         if provider is None:
             continue
         prompt = provider.read_prompt(request.fields, urls.split(request.url).path)

@@ -4,7 +4,6 @@ The main one is `hosts`. Production calls its own backends, and the project's te
 A production host is paired with a test host when both were sent the same kind of request.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 
 from replay._cassette import files
 from replay._cassette.cassette import Cassette
+from replay._diff.endpoints import without_ids
 from replay._errors import ReplayError
 from replay._interaction import urls
 from replay._interaction.messages import Request
@@ -20,7 +20,6 @@ from replay._matching.normalize import Normalizer
 from replay._settings import Settings
 
 _MOST_CASSETTES = 300
-_VARYING_SEGMENT = re.compile(r"(?<=/)(?!v\d+(?:/|$))[^/]*\d[^/]*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +110,7 @@ def _routes(
                 url = urls.split(request.url)
                 host = f"[{url.host}]" if ":" in url.host else url.host
                 _, routes = found.setdefault(hosts.origin(url), (host, set()))
-                routes.add((request.method, _VARYING_SEGMENT.sub("*", url.path)))
+                routes.add((request.method, without_ids(url.path)))
     return found
 
 

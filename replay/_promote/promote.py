@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -63,7 +63,7 @@ def promote(
 
     turns, own_messages = history.read_turns(
         parts,
-        others=lambda: scrub(list(_neighbours(store, chosen)), replacements).cassettes,
+        others=lambda: scrub(_neighbours(store, list(chosen)), replacements).cassettes,
         sources=lambda: history.source_texts(callee, project.root),
     )
     known = marker.cassettes_in(project.rootdir / CASSETTES_FOLDER)
@@ -163,18 +163,12 @@ def _read_conversation(
     return store, dict(found)
 
 
-def _neighbours(store: Store, chosen: Mapping[str, Cassette]) -> Iterator[Cassette]:
-    """Yield the captures around the chosen ones, as far as they can be read."""
+def _neighbours(store: Store, chosen: Sequence[str]) -> list[Cassette]:
     try:
         paths = search.list_captures(store)
     except ReplayError:
-        return  # A URL may be readable where its folder is not.
-    first = next(iter(chosen))
-    position = paths.index(first) if first in paths else len(paths)
-    near = history.neighbours(paths, position, chosen)
-    for _, result in search.read_each(store, near, search.load_capture):
-        if not isinstance(result, ReplayError):
-            yield result
+        return []  # A URL may be readable where its folder is not.
+    return list(history.neighbours(store, paths, chosen))
 
 
 def _redact_together(parts: Sequence[Cassette], redactor: Redactor) -> list[Cassette]:

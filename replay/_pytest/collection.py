@@ -14,7 +14,7 @@ import pytest
 
 from replay._cassette import paths
 from replay._errors import ReplayError, did_you_mean
-from replay._pytest import dummy_keys
+from replay._pytest import sources
 from replay._pytest.options import Options
 from replay._settings import Config, resolve_config
 
@@ -207,7 +207,7 @@ class CollectionPlugin:
         path = self._root / report.nodeid.partition("::")[0]
         if not report.passed:
             self._collected.unread.append(str(path))
-            if report.failed or dummy_keys.has_cases(dummy_keys.read_source(path)):
+            if report.failed or sources.has_cases(sources.read_source(path)):
                 self._collected.unread_cases.append(report.nodeid)
         elif path.suffix == ".py" and "::" not in report.nodeid:
             self._collected.modules.append(str(path))

@@ -12,8 +12,8 @@ import pytest
 from replay._cassette import files, paths
 from replay._errors import ReplayError
 from replay._pytest.collection import CollectedTests
-from replay._pytest.dummy_keys import read_source
 from replay._pytest.results import Results
+from replay._pytest.sources import read_source
 
 
 def find(

@@ -9,8 +9,8 @@ from replay._errors import ReplayError
 from replay._interaction import urls
 from replay._pytest.case_result import CaseResult
 from replay._pytest.collection import CollectedTests, without_xdist_group
-from replay._pytest.dummy_keys import read_source
 from replay._pytest.results import Results
+from replay._pytest.sources import read_source
 from replay._reports.suite import GateItem
 
 _OUTCOME_PHRASES = {

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from replay._cassette import paths
-from replay._pytest import dummy_keys
+from replay._pytest import sources
 from replay._pytest.collection import CollectionPlugin, folders_run
 from replay._pytest.options import Options
 
@@ -45,6 +45,11 @@ class Results:
         """The results of all tests that used cassettes, each followed by those of its blocks."""
         tests = (result for _, result in sorted(self.by_test.items()))
         return [run for result in tests for run in (result, *result.other_runs)]
+
+    @property
+    def failed(self) -> list[str]:
+        """The sorted ids of the tests that failed, but for those that passed when run again."""
+        return sorted(test for test in self.failures if not self.passed(test))
 
     def escapes(self) -> list[tuple[str, str | None, "Escapes"]]:
         """Return each test's unrecorded traffic, with its source unless that is the test itself."""
@@ -150,4 +155,4 @@ class SummaryPlugin:
 
 
 def _may_have_orphans(session: pytest.Session) -> bool:
-    return dummy_keys.is_in_use(session.config) and bool(folders_run(session))
+    return sources.is_in_use(session.config) and bool(folders_run(session))

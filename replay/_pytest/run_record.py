@@ -20,7 +20,7 @@ def save(
 ) -> None:
     """Record the session, if it bears on cassettes in a git repository."""
     root = session.config.rootpath
-    failed = sorted(test for test in results.failures if not results.passed(test))
+    failed = results.failed
     if not (results.by_test or failed) or paths.working_tree(root) is None:
         return
     # A test's parameters may hold a secret.

@@ -139,11 +139,6 @@ class Summary:
     ) -> None:
         from replay._reports import page_file
 
-        if path.name.lower().endswith(files.SUFFIXES):
-            raise ReplayError(
-                f"--replay-report: {paths.display_path(path)} is a cassette's name, so no page was "
-                "written. Name the page, as in report.html."
-            )
         stopped = self._session.exitstatus == pytest.ExitCode.INTERRUPTED
         if experiment and experiment.stop:
             stopped = True
@@ -354,7 +349,7 @@ def _report_page(
 
     # Traffic comes redacted. A test's parameters do not, nor does a failure before its run.
     redact = redactor_for(resolve_config().settings).text
-    failed = {test for test in results.failures if not results.passed(test)}
+    failed = set(results.failed)
 
     def outcome_of(test: str, outcome: str) -> CaseReport:
         if test not in failed:

@@ -16,7 +16,7 @@ from weakref import WeakSet
 import pytest
 
 from replay._errors import ReplayError
-from replay._pytest import collection, dummy_keys
+from replay._pytest import collection, sources
 from replay._pytest.options import Options
 from replay._run.host import Block, Command
 from replay._settings import LiveWorld, Mode
@@ -151,7 +151,7 @@ class Surroundings:
     def may_become_a_case(self, item: pytest.Item) -> bool:
         """Whether a test's file may ask for its run by `getfixturevalue`."""
         if item.path not in self._files_that_ask:
-            source = dummy_keys.read_source(item.path)
+            source = sources.read_source(item.path)
             self._files_that_ask[item.path] = (
                 b"getfixturevalue" in source and b"agent_run" in source
             )
@@ -197,8 +197,8 @@ class Surroundings:
         if item is None:
             return False
         if item.path not in self._files_with_cases:
-            source = dummy_keys.read_source(item.path)
-            self._files_with_cases[item.path] = dummy_keys.has_cases(source)
+            source = sources.read_source(item.path)
+            self._files_with_cases[item.path] = sources.has_cases(source)
         return self._files_with_cases[item.path] or collection.is_case(item)
 
     def _add_late(self, run_name: str, traffic: str) -> None:

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import cache, cached_property, lru_cache, partial
 from itertools import count
@@ -147,14 +147,10 @@ class _Cases:
     def _all_paths(self) -> list[str]:
         return search.list_captures(self._store)
 
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {path: position for position, path in enumerate(self._all_paths)}
-
     def _neighbours(self, path: str) -> Iterator[Cassette]:
-        for other in history.neighbours(self._all_paths, self._positions.get(path, 0), [path]):
-            with suppress(ReplayError):
-                yield self._load(other)
+        return history.neighbours(
+            self._store, self._all_paths, [path], lambda _, other: self._load(other)
+        )
 
     def _build_module(self) -> ModuleType:
         self._import_agent()

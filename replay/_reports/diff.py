@@ -10,7 +10,6 @@ from replay._cassette.last_run import SuiteStatus
 from replay._diff.causes import changed_text
 from replay._diff.compare import CassetteDiff, Comparison
 from replay._diff.grouping import CauseGroup, SharedFinding, group_causes, group_findings
-from replay._diff.grouping import shared_causes as shared_causes
 from replay._matching.normalize import Rules
 from replay._reports.terminal import Line, plain_lines, styled_line
 from replay._text import Change, plural

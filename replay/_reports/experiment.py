@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from replay._experiments.report import Block, Code, Report, Table, Text
+from replay._reports.markdown import fenced
 from replay._text import printable
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@]|^[-+=]|(?<=^\d)[.)]|(?<=:)/(?=/)|(?<=www)\.")
@@ -49,10 +50,7 @@ def _block_markdown(block: Block) -> str:
         case Text(text):
             return _escape(text)
         case Code(lines, language):
-            code = "\n".join(map(printable, lines))
-            longest = max(map(len, re.findall("`+", code)), default=0)
-            fence = "`" * max(3, longest + 1)
-            return f"{fence}{language}\n{code}\n{fence}"
+            return fenced(lines, language)
         case Table(header, rows):
             rule = "|" + "---|" * len(header)
             return "\n".join([_row(header), rule, *map(_row, rows)])

@@ -17,6 +17,7 @@ from markupsafe import Markup
 
 from replay._cassette.view import CassetteView, view_of
 from replay._diff.compare import CassetteDiff
+from replay._diff.grouping import shared_causes
 from replay._reports import diff, terminal
 from replay._reports.diff import wording
 from replay._reports.html_diff import RowGroup, row_groups
@@ -98,7 +99,7 @@ class _Changes:
     # Each with its title, its signed lines, and the cassettes that have it.
     causes: Sequence[tuple[str, Sequence[str], Sequence[str]]]
     compared: int
-    # Whether cassette change says which cassette it is in.
+    # Whether each change says which cassette it is in.
     are_named: bool
 
     @property
@@ -175,7 +176,7 @@ def _changes(diffs: Sequence[CassetteDiff], *, are_named: bool) -> _Changes:
     differing.sort(key=lambda cassette: not cassette.behaviour_changed)
     causes = [
         (cause.title, cause.shown(_MOST_CAUSE_LINES), names)
-        for cause, names in diff.shared_causes(diffs)
+        for cause, names in shared_causes(diffs)
     ]
     cassettes = [
         _changed(f"diff-{number}", cassette) for number, cassette in enumerate(differing, 1)

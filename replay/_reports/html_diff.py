@@ -32,7 +32,7 @@ _WORDS: dict[FindingKind, str] = {
     "answer_gained": "added",
     "answer_lost": "dropped",
 }
-# A card with one of these marks has nothing like it index the same place in the other trace.
+# A card with one of these marks has nothing like it at the same place in the other trace.
 _PARTNERLESS = frozenset({"added", "dropped", "reordered", "in another turn"})
 
 

@@ -38,7 +38,7 @@ def markdown_comment(diffs: Sequence[CassetteDiff], status: SuiteStatus | None =
         blocks += ["#### Causes", *causes]
     is_crowded = len(causes) > 1 or bool(folded_causes)
     if answers := words.answer_lines(diffs, is_crowded=is_crowded):
-        blocks += ["#### Answers and tokens", _fenced([text for _, text in answers])]
+        blocks += ["#### Answers and tokens", fenced([text for _, text in answers])]
     folds = [
         ("Every changed line", folded_causes),
         ("Every finding", folded_findings),
@@ -91,7 +91,7 @@ def _failures(status: SuiteStatus) -> Iterator[str]:
         lines, more = first(stale[0].message.split("\n"), _MOST_MESSAGE_LINES)
         if more:
             lines = [*lines, "..."]
-        yield _fenced(lines, "text")
+        yield fenced(lines, "text")
 
 
 def _test_items(status: SuiteStatus) -> list[str]:
@@ -154,7 +154,7 @@ def _causes(diffs: Sequence[CassetteDiff]) -> tuple[list[str], list[str]]:
         if _can_stand_whole(cause, most):
             lines = _every_line(cause)
             whole.add(cause)
-        shown.append("\n".join([title, _fenced(lines)]) if lines else title)
+        shown.append("\n".join([title, fenced(lines)]) if lines else title)
     if more := len(groups) - len(fitted):
         shown[-1] += f"\nand {more:,} more, folded below"
     folded = []
@@ -203,12 +203,13 @@ def _fences(lines: Sequence[str]) -> Iterator[str]:
     for end, line in enumerate(lines, 1):
         size += len(line)
         if size > _FENCE_SIZE or end == len(lines):
-            yield _fenced(lines[start:end])
+            yield fenced(lines[start:end])
             start = end
             size = 0
 
 
-def _fenced(lines: Sequence[str], language: str = "diff") -> str:
+def fenced(lines: Sequence[str], language: str = "diff") -> str:
+    """Return the lines as a block of code, whose fence none of them can close."""
     text = "\n".join(map(printable, lines))
     ticks = _ticks(text, 3)
     return f"{ticks}{language}\n{text}\n{ticks}"

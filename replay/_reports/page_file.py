@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from replay._cassette import files, paths
+from replay._cassette import files, formats, paths
 from replay._errors import ReplayError
 
 # How `templates/page.html` starts, and how its title ends.
@@ -13,9 +13,13 @@ _LONGEST_HEAD = 16384
 
 def check_replaceable(path: Path, flag: str) -> None:
     """Raise `ReplayError` if writing a page at `path` would destroy a file of another kind."""
+    name = paths.display_path(path)
+    if formats.find_format(path):  # `replay diff --html old.json new.json` must cost no cassette.
+        raise ReplayError(
+            f"{flag}: {name} is a cassette's name. Name the page, as in {flag}=report.html."
+        )
     if not path.is_file():
         return
-    name = paths.display_path(path)
     try:
         with path.open("rb") as file:
             head = file.read(_LONGEST_HEAD)

@@ -1,17 +1,14 @@
-"""What `replay show` and `replay find` print.
+"""What `replay show` prints, and the styled lines that all reports for a terminal are made of.
 
 Each piece of a line has a style that says what it is. The command line chooses the colours.
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator
+from typing import Literal
 
-from replay._captures.search import FoundCapture
 from replay._cassette.view import CassetteView
 from replay._interaction.json_body import to_text
-from replay._redaction.secrets import Redactor
 from replay._reports.event_details import (
     changes_system,
     full_text,
@@ -26,11 +23,9 @@ from replay._trace.trace import entries_of, events_of
 
 Style = Literal["", "strong", "faint", "good", "bad", "notice", "model", "world"]
 Line = tuple[tuple[str, Style], ...]
-_Pieces = list[str | tuple[str, Style]]
+Pieces = list[str | tuple[str, Style]]
 
 
-_WIDEST_ID = 36
-_WIDEST_PATH = 48
 _STYLES: dict[EventKind, Style] = {
     "system": "faint",
     "context": "faint",
@@ -89,7 +84,7 @@ def origin_fields(view: CassetteView) -> Iterator[tuple[str, str]]:
         "imported": origin.imported,
         "id": origin.id,
         "tags": ", ".join(f"{name}={value}" for name, value in origin.tags.items()),
-        "input": _input_text(origin.input),
+        "input": input_text(origin.input),
         "bug": origin.bug,
         "recorded": origin.recorded_at and origin.recorded_at.isoformat(" ", "minutes"),
         "revision": None if origin.source in ("vcrpy", "har") else str(view.revision),
@@ -125,72 +120,6 @@ def totals(view: CassetteView) -> str:
     return text
 
 
-def capture_lines(found: Sequence[FoundCapture], redactor: Redactor) -> Iterator[Line]:
-    """Yield a line for each capture. The file comes first, for `cut` and for `replay promote`."""
-    ids = [_id(capture, redactor) for capture in found]
-    paths = [_path(capture.tools) for capture in found]
-    id_width = min(max(map(len, ids), default=0), _WIDEST_ID)
-    path_width = min(max(map(len, paths), default=0), _WIDEST_PATH)
-    for capture, id, path in zip(found, ids, paths, strict=True):
-        question = _input_text(redactor.value(capture.input))
-        pieces: _Pieces = [
-            (capture.file, "faint"),
-            (f"  {id:<{id_width}}  ", "strong"),
-            (f"{path:<{path_width}}  ", _path_style(capture)),
-            shorten(" ".join(question.split()), 60),
-        ]
-        if capture.exception:
-            pieces.append((f"  [raised {shorten(redactor.text(capture.exception), 80)}]", "bad"))
-        if capture.cut_short:
-            pieces.append(("  [cut short]", "notice"))
-        yield styled_line(*pieces)
-
-
-def path_lines(found: Sequence[FoundCapture], redactor: Redactor) -> Iterator[Line]:
-    """Yield two lines for each sequence of tool calls: how common it is, and an example."""
-    width = len(f"{len(found):,}")
-    for group in _by_path(found):
-        example = _example(group)
-        percent = _percent(len(group) / len(found))
-        raised = sum(capture.exception is not None for capture in group)
-        yield styled_line(
-            (f"{len(group):>{width},}  {percent:>4}  ", "strong"),
-            (_path(example.tools), _path_style(example)),
-            (f"  [{raised:,} raised]" if raised else "", "bad"),
-        )
-        yield styled_line(" " * (width + 8), (f"{example.file}  {_id(example, redactor)}", "faint"))
-
-
-def capture_document(found: FoundCapture, redactor: Redactor) -> dict[str, Any]:
-    """Describe a capture for `replay find --json`, with the application's own text redacted."""
-    document: dict[str, Any] = {
-        "file": found.file,
-        "id": found.id,
-        "recorded_at": found.time and found.time.isoformat(),
-        "tags": found.tags,
-        "input": found.input,
-        "tool_calls": list(found.tools),
-        "exception": found.exception,
-        "cut_short": found.cut_short,
-    }
-    for name in ("id", "tags", "input", "exception"):
-        if document[name]:
-            document[name] = redactor.value(document[name])
-    return document
-
-
-def path_documents(found: Sequence[FoundCapture], redactor: Redactor) -> list[dict[str, Any]]:
-    """Describe each sequence of tool calls as JSON, with its count and an example."""
-    return [
-        {
-            "tool_calls": list(group[0].tools),
-            "count": len(group),
-            "example": capture_document(_example(group), redactor),
-        }
-        for group in _by_path(found)
-    ]
-
-
 def _event_lines(event: TimelineEvent) -> Iterator[Line]:
     number = ""
     if event.step and event.opens_step:
@@ -217,7 +146,7 @@ def _unshown_parts(step: Step, reasoning: str) -> Iterator[str]:
         yield plural(len(step.reply.alternatives), "other choice")
 
 
-def _texts(event: TimelineEvent) -> list[_Pieces]:
+def _texts(event: TimelineEvent) -> list[Pieces]:
     """Return the lines of an event's text, with a mark wherever some is left out."""
     if event.kind == "context":
         earlier = event.earlier
@@ -238,57 +167,21 @@ def _texts(event: TimelineEvent) -> list[_Pieces]:
     return [*kept, *_left_out(len(texts) - len(kept), "more line")]
 
 
-def _cut(text: str, width: int) -> _Pieces:
+def _cut(text: str, width: int) -> Pieces:
     """Cut text to `width`. The mark has a count, since the text may have dots of its own."""
     if len(text) <= width:
         return [text]
     return [text[:width], (f"... [{plural(len(text) - width, 'more character')}]", "faint")]
 
 
-def _left_out(count: int, noun: str) -> list[_Pieces]:
+def _left_out(count: int, noun: str) -> list[Pieces]:
     if not count:
         return []
     return [[(f"... [{plural(count, noun)}]", "faint")]]
 
 
-def _input_text(value: object) -> str:
+def input_text(value: object) -> str:
+    """Return a capture's input as text, or "" if it has none."""
     if isinstance(value, str | None):
         return value or ""
     return to_text(value)
-
-
-def _percent(share: float) -> str:
-    """Round a share to a percentage, without rounding it to 0% or up to 100%."""
-    if share < 0.01:
-        return "<1%"
-    if 0.99 < share < 1:
-        return ">99%"
-    return f"{share:.0%}"
-
-
-def _by_path(found: Sequence[FoundCapture]) -> list[list[FoundCapture]]:
-    """Group captures by their sequence of tool calls, the commonest first."""
-    groups: dict[tuple[str, ...], list[FoundCapture]] = {}
-    for capture in found:
-        groups.setdefault(capture.tools, []).append(capture)
-    return sorted(groups.values(), key=lambda group: (-len(group), group[0].tools))
-
-
-def _example(group: Sequence[FoundCapture]) -> FoundCapture:
-    """Choose the newest whole capture, which is the likeliest to match today's prompt."""
-    return next((capture for capture in reversed(group) if not capture.cut_short), group[-1])
-
-
-def _id(found: FoundCapture, redactor: Redactor) -> str:
-    if found.id is None:
-        return "-"
-    return shorten(redactor.text(found.id), 200)
-
-
-def _path(tools: Sequence[str]) -> str:
-    runs = ((shorten(name, 80), len(list(run))) for name, run in groupby(tools))
-    return " > ".join(name if n == 1 else f"{name} x{n}" for name, n in runs) or "(no tools)"
-
-
-def _path_style(capture: FoundCapture) -> Style:
-    return "model" if capture.tools else "notice"

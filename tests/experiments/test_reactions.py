@@ -1,6 +1,6 @@
 import pytest
 
-from replay._experiments.reactions import Answer, says_the_same
+from replay._experiments.reactions import TurnAnswer, says_the_same
 
 REFUNDED = "Your refund of $45.00 for order 4821 has been issued."
 
@@ -20,7 +20,7 @@ REFUNDED = "Your refund of $45.00 for order 4821 has been issued."
 )
 def test_an_answer_is_the_same_if_it_makes_the_claim_and_admits_nothing(before, after, is_same):
     answers = [
-        Answer(1, "Please refund order 4821.", value, is_output=isinstance(value, dict))
+        TurnAnswer(1, "Please refund order 4821.", value, is_output=isinstance(value, dict))
         for value in (before, after)
     ]
     assert says_the_same(*answers) is is_same

@@ -21,6 +21,7 @@ LIGHT_MODULES = {
     "replay._pytest.plugin",
     "replay._pytest.results",
     "replay._pytest.runner",
+    "replay._pytest.sources",
     "replay._pytest.surroundings",
     "replay._run",
     "replay._run.folders",

@@ -43,9 +43,7 @@ _Keys = tuple[jsonpath.Key, ...]
 
 def provider_for(request: Request) -> Provider | None:
     """Return the format of a model request, if an imported reply can be written in it."""
-    provider = registry.provider_of(request)
-    if provider is None and not registry.is_model(request):
-        provider = registry.guess_provider(request)
+    provider = registry.format_of(request)
     return provider if provider and reply_writers.can_write(provider) else None
 
 

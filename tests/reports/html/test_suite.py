@@ -119,7 +119,7 @@ def test_the_page_never_takes_a_cassette_s_place(report):
     report.project.write("a.json", "kept")
     result = report.project.pytest("--replay-record=new", "--replay-report=a.json", subprocess=True)
     assert result.ret == pytest.ExitCode.USAGE_ERROR
-    assert "a.json exists and is not a page that replay wrote" in result.stderr.str()
+    assert "a.json is a cassette's name" in result.stderr.str()
     assert (report.project.root / "a.json").read_text() == "kept"
 
 
