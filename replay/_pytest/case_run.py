@@ -197,7 +197,7 @@ class CaseRun:
         if self.passed and not case.policy.is_offline:
             from replay._pytest.shared_cassettes import SharedCassettes
 
-            shared = SharedCassettes.of(self._item.session)
+            shared = SharedCassettes.of(self._item.session, self._options)
             shared.claim(self._item, case.path, replaces=case.would_replace_cassette())
         return case.save_or_keep(passed=self.passed)
 
@@ -271,10 +271,11 @@ def case_for_experiment(item: pytest.Item, options: Options) -> Case | None:
 
     A pinned case must not go live, and one that is expected to fail has no pass rate.
     """
-    pinned = any(mark.kwargs.get("record") == "none" for mark in item.iter_markers("replay"))
-    if not collection.is_case(item) or pinned or item.get_closest_marker("xfail"):
+    if not collection.is_case(item) or item.get_closest_marker("xfail"):
         return None
     try:
+        if collection.config_of(item, options).pinned:
+            return None
         run = CaseRun(item, options)
     except ReplayError:  # The usual run reports it.
         return None

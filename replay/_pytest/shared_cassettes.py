@@ -10,6 +10,7 @@ import pytest
 from replay._cassette import files, paths
 from replay._errors import ReplayError
 from replay._pytest import collection
+from replay._pytest.options import Options
 
 _KEY = pytest.StashKey["SharedCassettes"]()
 
@@ -21,15 +22,16 @@ class SharedCassettes:
     that would change it again needs other traffic, and is in conflict with the first.
     """
 
-    def __init__(self, session: pytest.Session) -> None:
+    def __init__(self, session: pytest.Session, options: Options) -> None:
         self._session = session
+        self._options = options
         self._first_to_finish: dict[Path, str] = {}
         self._replaced: dict[Path, bytes] = {}
 
     @classmethod
-    def of(cls, session: pytest.Session) -> "SharedCassettes":
+    def of(cls, session: pytest.Session, options: Options) -> "SharedCassettes":
         """Return the session's one instance."""
-        return session.stash.setdefault(_KEY, cls(session))
+        return session.stash.setdefault(_KEY, cls(session, options))
 
     def claim(self, item: pytest.Item, path: Path, *, replaces: bool) -> None:
         """Note that a case has passed. Raise `ReplayError` if it may not replace its cassette."""
@@ -55,7 +57,7 @@ class SharedCassettes:
         users = defaultdict(list)
         for item in filter(collection.is_case, self._session.items):
             with suppress(ReplayError):  # A bad marker is reported when its test runs.
-                if collection.marker_arguments(item).get("record") != "none":
+                if not collection.config_of(item, self._options).pinned:
                     path = collection.cassette_path(item, item.config.rootpath)
                     users[path].append(item.nodeid)
         return users

@@ -125,3 +125,13 @@ def test_progress_has_lines_of_its_own(project, monkeypatch, flags):
     lines = project.pytest("--replay-samples=1", *flags).outlines
     starts = [line.partition(":")[0] for line in lines if "so far" in line]
     assert starts == ["--replay-samples"] * 2
+
+
+@pytest.mark.parametrize("flag", ["--replay-samples=2", "--replay-faults"])
+def test_a_pinned_case_never_goes_live_however_it_spells_its_mode(project, model, flag):
+    project.tests("def test_it(agent_run): reply()")
+    project.pytest("--replay-record=new").assert_outcomes(passed=1)
+    project.tests("@pytest.mark.replay(record='None')\ndef test_it(): reply()")
+    model.seen.clear()
+    project.pytest(flag).assert_outcomes(passed=1)
+    assert model.seen == []
