@@ -483,7 +483,7 @@ def test_the_files_go_where_pytest_will_look(project, monkeypatch, file, text, t
 
     told = promote(root / capture)
 
-    assert told.endswith(f"python -m pytest {test}/test_bug.py")
+    assert told.endswith(f"PYTHONPATH=.. pytest {test}/test_bug.py")
     monkeypatch.chdir(root)
     assert project.outcomes(test.removeprefix("../")) == {"bug": NEVER_CALLED}
 
