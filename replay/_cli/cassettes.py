@@ -6,6 +6,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING
 import click
 
 from replay._cassette import convert, files
-from replay._cassette.paths import CASSETTES_FOLDER
+from replay._cassette.paths import CASSETTES_FOLDER, absolute
 from replay._cassette.view import view_of
 from replay._cli import output
 from replay._cli.values import Encoding, UserPath, parse_age, parse_size, replace_option
@@ -24,6 +25,7 @@ from replay._settings import resolve_config
 from replay._text import plural
 
 if TYPE_CHECKING:
+    from replay._cassette.failed_takes import Replacement as Plan
     from replay._diff.compare import Versions
     from replay._redaction.replacements import Replacement
 
@@ -122,7 +124,7 @@ def _versions_without_git(paths: Sequence[Path]) -> list["Versions"] | None:
         return [(f"{paths[0]} -> {paths[1]}", files.load(paths[0]), files.load(paths[1]))]
     if paths and all(map(failed_takes.is_among_takes, paths)):
         versions: list[Versions] = []
-        for take in failed_takes.find(paths):
+        for take in _find_takes(paths):
             target, old = failed_takes.load_target(take)
             versions.append((str(target), old, files.load(take)))
         return versions
@@ -136,7 +138,7 @@ def _versions_without_git(paths: Sequence[Path]) -> list["Versions"] | None:
 def accept_command(takes: Sequence[Path]) -> None:
     """Put kept takes in their cassettes' places.
 
-    A folder stands for all the takes under it.
+    A folder stands for all the takes under it, but for those that a miss cut short.
     """
     from replay._cassette import failed_takes, lint
     from replay._diff.compare import compare_cassettes
@@ -144,13 +146,16 @@ def accept_command(takes: Sequence[Path]) -> None:
 
     settings = resolve_config().settings
     # All are read before any is written, so that a bad one leaves everything as it was.
-    plans = [failed_takes.plan_replacement(take, settings) for take in failed_takes.find(takes)]
+    plans = [failed_takes.plan_replacement(take, settings) for take in _find_takes(takes)]
+    plans = _without_unnamed_gaps(plans, takes)
     diffs = [compare_cassettes(str(plan.target), plan.old, plan.new, settings) for plan in plans]
     output.print_styled(diff.styled_diff_lines(diffs))
     output.print_lines("")
     for plan in plans:
-        failed_takes.accept(plan)
+        failed_takes.accept(_unmarked(plan))
         output.print_lines(f"Accepted as {plan.target}, revision {plan.new.revision}.")
+        if gap := _new_gap(plan):
+            output.print_lines(f"  It was cut short ({gap}), so its replay will miss there too.")
         if plan.is_stale:
             output.print_lines(
                 "  The cassette had changed since this take was made. That change is now undone."
@@ -161,6 +166,49 @@ def accept_command(takes: Sequence[Path]) -> None:
             )
     if len(plans) > 1:
         output.print_lines(f"{plural(len(plans), 'take')} accepted.")
+
+
+def _find_takes(places: Sequence[Path]) -> list[Path]:
+    """List the takes. `.replay` is at the project's root, which may not be the working folder."""
+    from replay._cassette import failed_takes
+
+    for place in places:
+        at_root = resolve_config().root / place
+        if not place.exists() and at_root.exists():
+            raise ReplayError(f"{place} does not exist. Did you mean {os.path.relpath(at_root)}?")
+    return failed_takes.find(places)
+
+
+def _without_unnamed_gaps(plans: Sequence["Plan"], named: Sequence[Path]) -> list["Plan"]:
+    """Leave out, with a note, each take that was cut short and that only a folder stands for."""
+    kept = []
+    for plan in plans:
+        gap = _new_gap(plan)
+        if gap and absolute(plan.take) not in map(absolute, named):
+            output.print_note(f"Skipped {plan.take}: it was cut short ({gap}).")
+        else:
+            kept.append(plan)
+    if not kept:
+        raise ReplayError(
+            "Nothing was accepted. Answer the miss and record again, or name the take's own file."
+        )
+    return kept
+
+
+def _new_gap(plan: "Plan") -> str | None:
+    """Return why a take was cut short, unless it only inherits that from its cassette."""
+    gap = plan.new.origin.cut_short
+    if plan.old and plan.old.origin.cut_short == gap:
+        return None
+    return gap
+
+
+def _unmarked(plan: "Plan") -> "Plan":
+    """Drop a take's own gap from its origin, which later takes would inherit."""
+    if not _new_gap(plan):
+        return plan
+    origin = replace(plan.new.origin, cut_short=None)
+    return replace(plan, new=replace(plan.new, origin=origin))
 
 
 @click.command("scrub")
@@ -207,7 +255,8 @@ def scrub_command(paths: Sequence[Path], replacements: Sequence["Replacement"]) 
 def convert_command(source: Path, destination: str, to: str | None) -> None:
     """Convert a cassette, or a folder of them.
 
-    The suffix chooses .json, .msgpack or vcrpy's .yaml. Credentials are removed on the way.
+    The suffix chooses .json, .msgpack, vcrpy's .yaml, cassetter's .toml or .har. Credentials are
+    removed on the way.
     """
     converter = convert.Converter(resolve_config().settings, Path(destination))
     if not source.exists():

@@ -87,6 +87,9 @@ replace_option = click.option(
 def parse_time(text: str) -> datetime:
     """Read an age, a day or an ISO time. A day starts at local midnight."""
     words = text.strip().lower()
+    if found := re.fullmatch(rf"({_NUMBER})\s*M(?i: ago)?", text.strip()):
+        count = found[1]
+        raise click.BadParameter(f"{text!r} may be minutes or months: {count}min or {count}mo.")
     try:
         if words in _DAYS_BACK:
             day = date.today() - timedelta(days=_DAYS_BACK[words])
@@ -113,11 +116,9 @@ def parse_age(text: str) -> timedelta:
         raise click.BadParameter(f"{text!r} is not an age such as 30, 30d, 4w or 6 months.")
     if seconds < _DAY:
         hint = ""
-        if words.endswith("m"):
+        if re.fullmatch(rf"(?:{_NUMBER})\s*m", words):
             hint = " The unit m is minutes, and mo is months."
-        raise click.BadParameter(
-            f"the least is one day: re-recording renews no younger date.{hint}"
-        )
+        raise click.BadParameter(f"{text!r} is under a day. Give 1d or more.{hint}")
     return timedelta(days=min(seconds / _DAY, timedelta.max.days))
 
 

@@ -3,6 +3,7 @@
 What only a change or a flag needs is slow to import, so it is imported where it is used.
 """
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -144,7 +145,9 @@ class Summary:
             stopped = True
         if self._options.samples:  # The page has a chart of its own for pass rates.
             experiment = None
-        page = _report_page(self._results, gate, diffs, experiment, stopped=stopped)
+        page = _report_page(
+            self._results, gate, diffs, experiment, self._options.root, stopped=stopped
+        )
         page_file.write_page(path, page, "--replay-report")
         self._add(["", f"report: {paths.display_path(path)}"])
 
@@ -339,6 +342,7 @@ def _report_page(
     gate: Sequence["GateItem"],
     diffs: Sequence["CassetteDiff"],
     experiment: "Report | None",
+    root: Path,
     *,
     stopped: bool,
 ) -> str:
@@ -347,8 +351,17 @@ def _report_page(
     from replay._reports.html import suite_page
     from replay._reports.suite import CaseReport, SuiteReport
 
-    # Traffic comes redacted. A test's parameters do not, nor does a failure before its run.
-    redact = redactor_for(resolve_config().settings).text
+    redactor = redactor_for(resolve_config().settings)
+
+    def redact(text: str) -> str:
+        """Traffic comes redacted. A test's parameters do not, nor does a failure before its run.
+
+        The page is passed on, so its paths start at the project and not in the user's home.
+        """
+        if root != root.parent:
+            text = text.replace(f"{root}{os.sep}", "")
+        return redactor.text(text)
+
     failed = set(results.failed)
 
     def outcome_of(test: str, outcome: str) -> CaseReport:

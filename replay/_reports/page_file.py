@@ -16,7 +16,7 @@ def check_replaceable(path: Path, flag: str) -> None:
     name = paths.display_path(path)
     if formats.find_format(path):  # `replay diff --html old.json new.json` must cost no cassette.
         raise ReplayError(
-            f"{flag}: {name} is a cassette's name. Name the page, as in {flag}=report.html."
+            f"{flag}: {name} ends as a cassette does. Name the page, as in {flag}=report.html."
         )
     if not path.is_file():
         return

@@ -83,7 +83,9 @@ def origin_fields(view: CassetteView) -> Iterator[tuple[str, str]]:
         "source": origin.source if origin.source != "test" else None,
         "imported": origin.imported,
         "id": origin.id,
-        "tags": ", ".join(f"{name}={value}" for name, value in origin.tags.items()),
+        "tags": ", ".join(
+            f"{name}={value}" if value else name for name, value in origin.tags.items()
+        ),
         "input": input_text(origin.input),
         "bug": origin.bug,
         "recorded": origin.recorded_at and origin.recorded_at.isoformat(" ", "minutes"),

@@ -1,8 +1,10 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import replay
+from replay._cassette import files
 from tests.support import agent
 from tests.support.commands import record, run
 from tests.support.servers import call
@@ -62,6 +64,30 @@ def test_one_damaged_take_leaves_everything_as_it_was(keep):
     done = run("accept", ".replay")
     assert (done.exit_code, "z.json cannot be loaded" in done.stderr) == (2, True)
     assert (replay.load(path).revision, TAKE.exists()) == (1, True)
+
+
+def test_a_take_that_was_cut_short_is_accepted_only_by_its_own_name(keep):
+    cut, whole = keep(), keep("cassettes/b.json")
+    take = replay.load(TAKE)
+    files.write(replace(take, origin=replace(take.origin, cut_short="a miss")), TAKE)
+
+    done = run("accept", ".replay")
+    assert (done.exit_code, done.stderr) == (0, f"Skipped {TAKE}: it was cut short (a miss).\n")
+    assert [replay.load(path).revision for path in (cut, whole)] == [1, 2]
+    assert run("accept", ".replay").exit_code == 2
+
+    assert "It was cut short (a miss)" in run("accept", TAKE).stdout
+    assert (replay.load(cut).revision, replay.load(cut).origin.cut_short) == (2, None)
+
+
+@pytest.mark.parametrize("command", ["accept", "diff"])
+def test_the_takes_are_pointed_out_from_a_folder_below_them(keep, monkeypatch, command):
+    Path("pyproject.toml").touch()
+    keep()
+    monkeypatch.chdir("cassettes")
+    done = run(command, ".replay/takes")
+    assert done.exit_code == 2
+    assert f"Did you mean {Path('../.replay/takes')}?" in done.stderr
 
 
 def test_a_take_older_than_its_cassette(keep):

@@ -135,6 +135,18 @@ def test_a_cassettes_age(text, days):
     assert parse_age(text) == timedelta(days=days)
 
 
+@pytest.mark.parametrize("text", ["2H", "1h30m"])
+def test_a_cassettes_age_is_a_day_or_more(text):
+    with pytest.raises(click.BadParameter, match=r"is under a day\. Give 1d or more\.$"):
+        parse_age(text)
+
+
+def test_a_capital_m_alone_is_no_time():
+    with pytest.raises(click.BadParameter, match="minutes or months: 1min or 1mo"):
+        parse_time("1M")
+    assert parse_time("1H30M") < parse_time("1m")
+
+
 def test_m_is_not_taken_for_months():
     with pytest.raises(click.BadParameter, match="m is minutes, and mo is months"):
         parse_age("6M")

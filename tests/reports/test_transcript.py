@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from replay._cassette.cassette import Cassette
+from replay._cassette.cassette import Cassette, Origin
 from replay._cassette.view import view_of
 from replay._interaction.messages import Failure, Interaction, Request, Response
 from replay._reports.terminal import plain_lines, transcript
@@ -131,3 +131,8 @@ def test_each_cut_is_marked_with_its_size():
 def test_reasoning_is_marked_where_it_is_left_out():
     lines = shown(Cassette(list(conversation("Hi.", reasoning="Greet them."))))
     assert lines[2:4] == ["            [11 characters of reasoning not shown]", "  1 answer  Hi."]
+
+
+def test_a_tag_without_a_value_is_shown_by_its_name():
+    cassette = Cassette([], origin=Origin(tags={"prod": "", "region": "eu"}))
+    assert "tags: prod, region=eu" in plain_lines(transcript("a", view_of(cassette, Settings())))

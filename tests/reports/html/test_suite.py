@@ -114,12 +114,28 @@ def test_a_run_that_is_not_whole_is_not_green(report, other, words):
     assert words in text
 
 
+def test_a_page_made_from_a_folder_below_holds_no_absolute_path(project, monkeypatch):
+    project.write("pytest.ini", "[pytest]\npythonpath = .")
+    project.tests("def test_a(agent_run): reply()\ndef test_b(agent_run): reply()")
+    project.pytest("--replay-record=new").assert_outcomes(passed=2)
+    project.write("prompt.txt", "Be brief.")
+    project.tests(
+        "@pytest.mark.replay(record='changed')\ndef test_a(): reply()\n"
+        "def test_b(agent_run): reply()"
+    )
+    monkeypatch.chdir("tests")
+    project.pytest("--replay-report=out.html").assert_outcomes(passed=1, failed=1)
+    page = (project.root / "tests/out.html").read_text(encoding="utf-8")
+    assert "test_a.json" in page and "test_b.json" in page
+    assert str(project.root) not in page
+
+
 def test_the_page_never_takes_a_cassette_s_place(report):
     report.project.tests("def test_case(agent_run): reply()")
     report.project.write("a.json", "kept")
     result = report.project.pytest("--replay-record=new", "--replay-report=a.json", subprocess=True)
     assert result.ret == pytest.ExitCode.USAGE_ERROR
-    assert "a.json is a cassette's name" in result.stderr.str()
+    assert "a.json ends as a cassette does" in result.stderr.str()
     assert (report.project.root / "a.json").read_text() == "kept"
 
 
