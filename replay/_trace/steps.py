@@ -9,7 +9,7 @@ from replay._interaction.messages import Interaction
 from replay._matching import classify
 from replay._providers import registry
 from replay._providers.answers import with_whole_answers
-from replay._providers.base import Message, Prompt, Provider, Reply, Usage
+from replay._providers.base import Message, Prompt, Reply, Usage
 from replay._trace.conversations import Conversations, LocalCall, StepNode
 from replay._trace.local_calls import LocalCalls, has_reached
 
@@ -210,11 +210,6 @@ def _read_one(
         if not cause or reply.text or reply.calls or reply.hosted_calls:
             return conversations.add(provider, request, reply)
     return FailedStep(cause, interaction, conversations.add(provider, request, None))
-
-
-def provider_for(interaction: Interaction) -> Provider | None:
-    """Find a model request's format: by its shape, if only `model_urls` puts it in the lane."""
-    return registry.format_of(interaction.request)
 
 
 def _place_local_calls(found: Sequence[tuple[Interaction, object]]) -> dict[int, LocalCall]:
