@@ -29,6 +29,7 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Literal, NamedTuple, Protocol
 
 from replay._errors import ReplayError
+from replay._redaction.typed_values import without_tags
 from replay._regex import Regex as Regex
 
 # Safe in a URL, a header, a cookie and a JSON string, and unlikely to be in anyone's prompt.
@@ -135,8 +136,10 @@ def scan_json(text: str, rules: Rules, skip: Container[int] = (), layer: int = 0
     """
     name = ""  # The latest field name, which labels the values after it.
     replaced_until = 0  # The end of the latest array or object that is replaced whole.
-    if text.startswith("["):  # A list may hold names and values, though no field holds the list.
-        yield from rules.in_field("", text, 0)
+    text = without_tags(text)
+    start = len(text) - len(text.lstrip())
+    if text.startswith("[", start):  # A list may hold names and values, though no field holds it.
+        yield from rules.in_field("", text, start)
     for token in _JSON_TOKEN.compiled.finditer(text):
         if token.start() < replaced_until:
             continue
