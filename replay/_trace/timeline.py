@@ -10,7 +10,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any, Literal
 
-from replay._interaction import urls
+from replay._interaction import urls, websocket
 from replay._interaction.json_body import to_text
 from replay._matching import mcp
 from replay._providers.base import Message
@@ -94,7 +94,7 @@ class TimelineEvent:
     def text(self) -> str:
         """The event in words. It is not redacted, so it is only for a redacted cassette."""
         if self.request:
-            return _request_text(self.request)
+            return TraceFormatter().request(self.request, label="")
         if self.call and self.kind != "result":
             return TraceFormatter().call(self.call.name, self.call.args)
         return self.content
@@ -197,8 +197,13 @@ class TraceFormatter:
             inside = self._redact(to_text(args))
         return f"{self.text(name)}({shorten(inside, width)})"
 
-    def request(self, request: WorldRequest) -> str:
-        """Describe a world request as `METHOD url -> outcome`, with what it asks of MCP."""
+    def request(self, request: WorldRequest, label: str = "frozen ") -> str:
+        """Describe a world request as `METHOD url -> outcome`, with what it asks of MCP.
+
+        The call of a frozen function is written as a call, after `label`.
+        """
+        if request.interaction.request.is_function_call:
+            return label + self._frozen_call(request)
         outcome = request.status or failure_cause(request.interaction)
         if request.interaction.cancellation:  # The status of half a response would mislead.
             outcome = "cancelled"
@@ -206,7 +211,21 @@ class TraceFormatter:
         line = f"{self.text(request.method)} {self.text(url, 160)}"
         if asked := mcp.describe(request.interaction.request):
             line += f" ({self.text(asked)})"
-        return f"{line} -> {outcome}"
+        line += f" -> {outcome}"
+        messages = websocket.messages_of(request.interaction)
+        if kinds := [message.kind for message in messages if message.form != "close"]:
+            line += f", {plural(kinds.count('send'), 'message')} sent"
+            line += f" and {kinds.count('receive')} received"
+        return line
+
+    def _frozen_call(self, request: WorldRequest) -> str:
+        sent = request.interaction.request
+        call = self.call(sent.function_name, sent.fields)
+        if request.interaction.cancellation:
+            return f"{call} cancelled"
+        if request.status is None:
+            return f"{call} -> {failure_cause(request.interaction)}"
+        return call if request.status == 200 else f"{call} raised"
 
     def conversation(self, step: Step) -> str:
         """Label the conversation of `step` by its number and the start of its system prompt."""
@@ -356,16 +375,6 @@ def _result_events(step: Step | None) -> Iterator[TimelineEvent]:
     if step:
         for call in step.calls:
             yield TimelineEvent("result", call.result or "", step, call)
-
-
-def _request_text(request: WorldRequest) -> str:
-    sent = request.interaction.request
-    if not sent.is_function_call:
-        return TraceFormatter().request(request)
-    call = TraceFormatter().call(sent.function_name, sent.fields)
-    if request.interaction.cancellation:
-        return f"{call} cancelled"
-    return call if request.status == 200 else f"{call} raised"
 
 
 def _outlined(step: Step, events: Iterable[TimelineEvent]) -> list[TimelineEvent]:

@@ -110,3 +110,11 @@ def test_a_stub_does_not_move_a_sockets_turns(remote, server):
 
     trace = str(replay.load("c.json").trace)
     assert trace.index("[Be brief.]") < trace.index("/afterwards")
+
+
+def test_show_counts_the_messages_of_a_socket_to_the_world(remote):
+    remote.handler = lambda peer: [peer.send(text) for text in (peer.recv(), "more")]
+    with replay.use("c.json", record="all"), connect(f"{remote.url}/feed") as socket:
+        socket.send("hello")
+        assert list(socket) == ["hello", "more"]
+    assert "/feed -> 101, 1 message sent and 2 received" in command("show", "c.json").output
