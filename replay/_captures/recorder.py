@@ -265,4 +265,7 @@ def _check_arguments(store: Any, sample: Any, keep: Any, personal: Any) -> None:
 def _check_sizes(**sizes: Any) -> None:
     for name, size in sizes.items():
         if type(size) is not int or size <= 0:
-            raise ReplayError(f"{_WHERE}: {name} must be a positive whole number, not {size!r}.")
+            raise ReplayError(
+                f"{_WHERE}: {name} must be a positive whole number of bytes, such as 2**20 for "
+                f"1 MiB, not {size!r}."
+            )
