@@ -22,7 +22,7 @@ from replay._cassette.cassette import Cassette, Origin, build_cassette
 from replay._engine.engine import Engine, RunResult
 from replay._engine.handler import RecordingTap, live
 from replay._engine.run import Run
-from replay._errors import ReplayError
+from replay._errors import Mismatch, ReplayError
 from replay._interaction import urls
 from replay._interaction.messages import Request, Response, without_timing
 from replay._matching.classify import background_kind
@@ -343,6 +343,8 @@ class Case:
 
     def _keep(self, take: Cassette) -> Saved:
         kept = paths.failed_take_path(self.path, self._root)
+        if isinstance(self.engine.problem(finished=False), Mismatch):
+            take = replace(take, origin=replace(take.origin, cut_short="a miss ended the run"))
         files.write(take, kept)
         paths.ignore_in_git(kept)
         return Saved("kept", kept)

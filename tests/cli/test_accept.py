@@ -90,6 +90,16 @@ def test_the_takes_are_pointed_out_from_a_folder_below_them(keep, monkeypatch, c
     assert f"Did you mean {Path('../.replay/takes')}?" in done.stderr
 
 
+def test_a_take_that_a_miss_ended_is_marked(model, shop):
+    model.script = [call("status", order_id="1"), "Paid."]
+    record("cassettes/a.json", model, shop)
+    model.script = [call("status", order_id="2"), "Paid."]
+    with pytest.raises(replay.Mismatch), replay.use("cassettes/a.json", record="changed"):
+        agent.reply(model.base_url, shop.url, system="Be brief.")
+    done = run("accept", ".replay")
+    assert (done.exit_code, "a miss ended the run" in done.stderr) == (2, True)
+
+
 def test_a_take_older_than_its_cassette(keep):
     path = keep()
     path.write_text(path.read_text().replace('"revision": 1', '"revision": 5'))
