@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 from itertools import takewhile
 from typing import Any
 
@@ -254,7 +255,10 @@ def _interactions(
         timed.append((call.span, Interaction(request, _response(call), lane="model")))
     for span, made in _unseen_tool_calls(calls, tools):
         request = Request.for_tool(made.name, writer("")(obj(made.args)))
-        timed.append((span, Interaction(request, json_response(parsed(made.result)))))
+        response = Response(HTTPStatus.NO_CONTENT.value)  # `null` would be a result.
+        if made.result is not None:
+            response = json_response(parsed(made.result))
+        timed.append((span, Interaction(request, response)))
     timed.sort(key=lambda pair: pair[0].start)
     return [replace(each, timing=_timing(span, started)) for span, each in timed]
 

@@ -90,7 +90,7 @@ def has_reached(call: LocalCall, asker: StepNode, node: StepNode) -> bool:
 def _read(interaction: Interaction, steps_before: int, requests_before: int) -> LocalCall:
     request = interaction.request
     result = None
-    if response := interaction.response:
+    if (response := interaction.response) and response.body:  # An import may lack the result.
         value = parse(response.body)
         if value is NOT_JSON:
             value = response.text

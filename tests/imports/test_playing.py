@@ -243,6 +243,16 @@ def test_a_last_result_comes_from_the_tools_own_span(imported):
         assert status("1") == "paid"
 
 
+def test_a_result_that_the_source_did_not_keep_is_not_made_up(imported):
+    tool = {"openinference.span.kind": "TOOL", "tool.name": "status"}
+    hello = span(1, chat([said("user", "Hi")], said("assistant", "Hello")))
+    path = imported([hello, span(2, tool | {"input.value": {"order_id": "1"}})])
+    assert [made.result for made in replay.load(path).trace.tool_calls] == [None]
+    with pytest.raises(replay.Mismatch, match="status"), replay.use(path):
+        ask()
+        status("1")
+
+
 def test_other_arguments_and_a_second_write_miss(imported):
     path = imported("otel")
     with (

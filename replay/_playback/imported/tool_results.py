@@ -118,7 +118,7 @@ def _results_in(interactions: Sequence[Interaction]) -> Iterator[ToolResult]:
         text = call.result
         for each in own:
             is_same = (each.request.function_name, each.request.fields) == (call.name, call.args)
-            if text is None and is_same and each.response:
+            if text is None and is_same and each.response and each.response.body:
                 text = as_text(each.response.json())
         if text is not None:
             yield ToolResult(call.name, obj(call.args), text, call.step)
