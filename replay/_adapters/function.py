@@ -17,6 +17,7 @@ from replay._adapters import function_values, large_values, plain_values, routin
 from replay._adapters.function_values import Decoder, Encoder, Unsupported
 from replay._adapters.large_values import Dialect
 from replay._adapters.routing import CallHandler, RunHandler
+from replay._adapters.translate import report_live
 from replay._engine.cancellation import report_cancellation
 from replay._engine.handler import Answer, Tap, is_live, live
 from replay._errors import ReplayError, did_you_mean
@@ -76,7 +77,8 @@ def frozen(function: Any = _LATER, *, ignore: Collection[str] = ()) -> Any:
     response. A replay does not run the function, and a call with other arguments is a miss.
     While the function does run, its own traffic is neither recorded nor guarded. A call counts as
     a write unless the `reads` setting names the function. Outside a run or a capture it is a plain
-    call.
+    call, except that one from a case's wider fixture, or from work that has outlived its run, is
+    reported or refused as a request is.
 
     Arguments and results may be JSON-like values, tuples, sets, bytes, dates, decimals, UUIDs,
     paths, enums, dataclasses and pydantic models. Nothing is pickled. Any other value fails a run
@@ -101,7 +103,7 @@ def frozen(function: Any = _LATER, *, ignore: Collection[str] = ()) -> Any:
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        run, handler = _route()
+        run, handler = _route(tool.name)
         if handler is None:
             return function(*args, **kwargs)
         request = tool.request(handler, args, kwargs)
@@ -122,7 +124,7 @@ def frozen(function: Any = _LATER, *, ignore: Collection[str] = ()) -> Any:
 
     @wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        run, handler = _route()
+        run, handler = _route(tool.name)
         if handler is None:
             return await function(*args, **kwargs)
         request = tool.request(handler, args, kwargs)
@@ -251,12 +253,19 @@ def _finish(tap: Tap, status: int, pieces: list[bytes]) -> None:
     tap.end()
 
 
-def _route() -> tuple[RunHandler | None, CallHandler | None]:
-    """Return the caller's run, and the handler of a call made now: that run, or else a capture."""
+def _route(frozen_name: str | None = None) -> tuple[RunHandler | None, CallHandler | None]:
+    """Return the caller's run, and the handler of a call made now: that run, or else a capture.
+
+    With no run, a frozen function is about to go live. Whoever watches the caller, as in a wider
+    fixture or in work that has outlived its run, hears of that and may raise to refuse it.
+    """
     if is_live():
         return None, None
-    run = routing.current_run()
-    return run, run or routing.current_capture()
+    if run := routing.current_run():
+        return run, run
+    if frozen_name:
+        report_live("a call", frozen_name)
+    return None, routing.current_capture()
 
 
 class _Arguments:
@@ -328,7 +337,7 @@ class _FrozenFunction:
     def __init__(self, function: Callable[..., Any], ignore: Collection[str]) -> None:
         self._arguments = _Arguments(function, ignore, "replay.frozen")
         self._function = function
-        self._name = function_values.short_name(function)
+        self.name = function_values.short_name(function)
 
     def request(self, handler: CallHandler, args: Any, kwargs: Any) -> Request | None:
         """Return a call as a request, or `None` if a capture has to leave the call out."""
@@ -339,7 +348,7 @@ class _FrozenFunction:
                 return None
             raise TypeError(f"{self._function.__qualname__}() {error}") from None
         if pieces := _in_steps(handler, given, _LARGE_ARGUMENTS):
-            return Request.for_function(self._name, b"".join(pieces))
+            return Request.for_function(self.name, b"".join(pieces))
         fields = {}
         for name, value in given.items():
             try:
@@ -352,7 +361,7 @@ class _FrozenFunction:
                     self._refuse(handler, f"its argument {name!r}", error, advice)
                     return None
         try:
-            return Request.for_function(self._name, writer("")(fields))
+            return Request.for_function(self.name, writer("")(fields))
         except (ValueError, RecursionError) as error:
             self._refuse(handler, "an argument", error)
             return None
@@ -399,7 +408,7 @@ class _FrozenFunction:
         except Exception as error:
             cause = error if type(error) is ValueError else repr(error)
             fault = ReplayError(
-                f"What {run.name} or a stub holds for {self._name} "
+                f"What {run.name} or a stub holds for {self.name} "
                 f'cannot be used: {cause}. Mend it, or re-record it with record="all".'
             )
             run.fault(fault)
@@ -430,7 +439,7 @@ class _FrozenFunction:
         why = f"holds {error}" if isinstance(error, Unsupported) else f"gave {error!r}"
         handler.fault(
             ReplayError(
-                f"replay.frozen cannot record the call of {self._name}: {part} {why}. Freeze a "
+                f"replay.frozen cannot record the call of {self.name}: {part} {why}. Freeze a "
                 "function that takes and returns data: JSON-like values, tuples, sets, bytes, "
                 f"dates, decimals, UUIDs, paths, enums, dataclasses or pydantic models.{advice}"
             )

@@ -180,7 +180,7 @@ class Watcher(Protocol):
         """The program was given the proxy, and may not use it."""
 
     def live_traffic(self, protocol: WireProtocol, peer: str) -> None:
-        """Traffic reached `host:port` or a program, and is in no cassette."""
+        """Traffic reached `host:port`, a program or a frozen function, and is in no cassette."""
 
 
 Watch = Callable[[], Watcher | None]

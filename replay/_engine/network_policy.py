@@ -12,7 +12,8 @@ from replay._matching.classify import DUMMY_KEY
 
 __tracebackhide__ = True
 
-WireProtocol = Literal["HTTP", "WebSocket", "MCP"]
+# Each is worded to come before "to" and a peer. "a call" is that of a frozen function.
+WireProtocol = Literal["HTTP", "WebSocket", "MCP", "a call"]
 
 
 def dummy_key_error(request: Request) -> ReplayError | None:
@@ -128,7 +129,8 @@ class NetworkPolicy:
     def live_traffic(self, protocol: WireProtocol, peer: str) -> None:
         """Note traffic that reached a server and is in no cassette.
 
-        `peer` is `host:port` or a program's name, since a path or an argument may hold a secret.
+        `peer` is `host:port` or the name of a program or a function, since a path or an argument
+        may hold a secret.
         """
         self._live.add((protocol, peer))
 

@@ -96,6 +96,8 @@ class Children:
         match words:
             case ["connect", address]:
                 report(child, f"its connection to {address} did not go through the proxy")
+            case ["call", function]:
+                report(child, f"the frozen function {function} really ran there")
             case ["start", name, *options]:
                 is_left_alone = self._report_program(name)
                 if not is_left_alone and (reason := bypasses.in_arguments(name, options)):

@@ -42,7 +42,8 @@ def network_settings(own: Mapping[str, str]) -> NetworkSettings:
 def program_log(authority: "Authority", token: str) -> Path:
     """Return the file in which a child's preloads tell the run what it cannot see.
 
-    A line is `start PROGRAM OPTION...` or `connect HOST:PORT`, with tabs between the words.
+    A line is `start PROGRAM OPTION...`, `connect HOST:PORT` or `call FUNCTION`, with tabs between
+    the words.
     """
     return authority.folder / f"{token}.log"
 

@@ -137,3 +137,73 @@ def test_late(refunded, request):\n    agent_run = request.getfixturevalue("agen
     result = gate(project, tests + GOOD)
     assert unmet(result) == [5]
     result.stdout.fnmatch_lines([f"  live: HTTP to *:{shop.port}, in tests/test_a.py::test_late"])
+
+
+CHARGE = """
+@replay.frozen
+def charge(): return "charged"
+"""
+
+
+@pytest.mark.parametrize("body", ["charge(); yield", "yield; charge()"], ids=["setup", "teardown"])
+def test_a_wider_fixtures_frozen_function_counts_as_its_request_does(project, body):
+    tests = f"""
+@pytest.fixture(scope="module")
+def account(): {body}
+def test_x(account, agent_run):\n{GREETS}
+"""
+    result = gate(project, CHARGE + tests + GOOD)
+    assert unmet(result) == [5]
+    result.stdout.fnmatch_lines(
+        [
+            "3 cassettes replayed, 0 written; live traffic outside the cassettes",
+            "  live: a call to test_a.charge, from fixture account of *, in *::test_x",
+        ]
+    )
+
+
+def test_a_late_threads_frozen_function_is_reported_against_its_case(project):
+    tests = f"""
+import threading
+go = threading.Event()
+thread = threading.Thread(target=lambda: go.wait(30) and charge())
+def test_x(agent_run):\n    thread.start()\n{GREETS}
+def test_no_case():
+    go.set()
+    thread.join()
+"""
+    result = gate(project, CHARGE + GOOD + tests)
+    assert unmet(result) == [5]
+    result.stdout.fnmatch_lines(["*::test_x, through work *: sent live a call to test_a.charge"])
+
+
+def test_a_frozen_function_is_blameless_with_a_cassette_or_with_no_case(project):
+    tests = f"""
+@pytest.fixture(scope="module")
+def recorded():
+    with replay.use("charge.json"):
+        charge()
+@pytest.fixture(scope="module")
+def unrelated(): charge()
+def test_x(recorded, agent_run):\n{GREETS}
+def test_no_case(unrelated): assert charge() == "charged"
+"""
+    result = gate(project, CHARGE + GOOD + tests)
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["4 cassettes replayed, 0 written; no live calls"])
+
+
+def test_a_frozen_function_that_runs_in_a_python_child_is_named(project):
+    script = f"import replay{CHARGE}assert charge() == 'charged'"
+    project.tests(f"""
+def test_x(agent_run):
+    import subprocess, sys
+    subprocess.run([sys.executable, "-c", {script!r}], check=True)
+""")
+    project.pytest().stdout.fnmatch_lines(
+        [
+            "*; some traffic was not watched",
+            "  not watched: child process python*: the frozen function *.charge really ran there*",
+            "* 1 passed*",
+        ]
+    )

@@ -1,9 +1,12 @@
 """What must not happen as a run ends or afterwards: a spoiled cassette, or a silent live call."""
 
+import asyncio
+import re
 import subprocess
 import sys
 import threading
 import unittest
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -98,3 +101,73 @@ def test_a_scripts_late_thread_is_reported_or_refused(server, wait, then, said, 
     )
     assert said in done.stderr
     assert len(server.seen) == sent
+
+
+@replay.frozen
+def charge(ledger):
+    Path(ledger).touch()
+
+
+@replay.frozen
+async def charge_async(ledger):
+    Path(ledger).touch()
+
+
+@replay.tool
+def look_up(ledger):
+    Path(ledger).touch()
+
+
+CHARGES = {"sync": charge, "async": lambda ledger: asyncio.run(charge_async(ledger))}
+
+
+def after_a_run(make_thread, function, record="none"):
+    """Call `function` from a thread that a run has started, and return what it raised."""
+    go = threading.Event()
+    raised = []
+
+    def late():
+        go.wait(30)
+        try:
+            function("ledger")
+        except replay.Mismatch as miss:
+            raised.append(str(miss))
+
+    with replay.use("a.json", record=record):
+        thread = make_thread(late)
+        thread.start()
+    go.set()
+    thread.join()
+    return raised
+
+
+@pytest.mark.parametrize("function", CHARGES.values(), ids=CHARGES)
+def test_a_late_timers_frozen_function_is_refused(function):
+    [refusal] = after_a_run(partial(threading.Timer, 0), function)
+    assert refusal.startswith("a call to test_after_the_run.charge")
+    assert "that run is over" in refusal
+    assert not Path("ledger").exists()
+
+
+@pytest.mark.parametrize(("function", "record"), [(charge, "all"), (look_up, "none")])
+def test_a_late_timer_may_call_what_would_have_run_inside_the_run(function, record):
+    assert after_a_run(partial(threading.Timer, 0), function, record) == []
+    assert Path("ledger").exists()
+
+
+def test_a_scripts_late_thread_is_warned_of_its_frozen_function_and_the_script_is_not():
+    script = """
+import threading, replay
+@replay.frozen
+def charge(): print("charged")
+@replay.frozen
+def plain(): print("plain")
+go = threading.Event()
+with replay.use("a.json"):
+    thread = threading.Thread(target=lambda: go.wait() and charge())
+    thread.start()
+go.set(); thread.join(); plain()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["charged", "plain"]
+    assert re.findall(r"ReplayWarning: a call to \w+\.(\w+) went live", done.stderr) == ["charge"]

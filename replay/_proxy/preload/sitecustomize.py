@@ -165,6 +165,18 @@ def hook_subprocess(module: Any) -> None:
     replace(module.Popen, "__init__", init)
 
 
+def hook_frozen_functions(module: Any) -> None:
+    # No proxy stands before a function, so it really runs. The run need hear of each only once.
+    tell_once = lru_cache(maxsize=None)(partial(tell_run, "call"))
+
+    def report(original: Any, protocol: str, name: str) -> None:
+        original(protocol, name)
+        tell_once(name)
+
+    if hasattr(module, "report_live"):  # The program may have another version of the package.
+        replace(module, "report_live", report)
+
+
 def report_program(command: Any) -> str:
     """Tell the run of the program that a list or a shell's line starts, and return its name."""
     import re
@@ -211,6 +223,7 @@ HOOKS = {
     "httpcore2._backends.sync": hook_httpcore,
     "httplib2": hook_httplib2,
     "os": hook_os,
+    "replay._adapters.function": hook_frozen_functions,
     "socket": hook_socket,
     "ssl": hook_ssl,
     "subprocess": hook_subprocess,
