@@ -38,6 +38,7 @@ _OTHER_SECRET = "another value"
 _VECTOR = 3
 _CHANGED_VECTOR = object()
 _BETWEEN_WORDS = r"((?:[^\w@.+-]|\.(?!\w))+)"
+_MUTATION = r"\s*mutation\b[\w\s]*[({]"
 _FOLDER = r"(?:(?<![\w:/.])/|\b[A-Za-z]:\\)[^\s\"'<>,;]+"
 
 
@@ -203,11 +204,11 @@ class MissExplainer:
             ask = "Or, if this write may really happen, let it through and record it:"
         if live.request.is_websocket:  # A stub cannot play a conversation.
             ask = "If this socket may really be opened, let it through and record it:"
-            return [*lines, *self._fix(ask, player.policy.mode, self._live_world_for(live))]
+            return [*lines, *self._let_through(ask, player.policy.mode, live.request)]
         return [
             *lines,
             *self._stub(live),
-            *self._fix(ask, player.policy.mode, self._live_world_for(live)),
+            *self._let_through(ask, player.policy.mode, live.request),
         ]
 
     def _unsafe(self, miss: Miss, name: str) -> list[str]:
@@ -308,16 +309,32 @@ class MissExplainer:
             return self._fix("If the change is intended, re-record it:", "all")
         if live.request.is_websocket:
             ask = "If the change is intended, record it from the real backend:"
-            return self._fix(ask, "changed", self._live_world_for(live))
+            return self._let_through(ask, "changed", live.request)
         ask = "Or, if the change is intended, record it from the real backend:"
-        return [*self._stub(live), *self._fix(ask, "changed", self._live_world_for(live))]
+        return [*self._stub(live), *self._let_through(ask, "changed", live.request)]
 
-    def _live_world_for(self, live: NormalizedRequest) -> LiveWorld:
-        return "reads" if self._player.reads.includes(live.request) else "all"
+    def _let_through(self, ask: str, mode: Mode, request: Request) -> list[str]:
+        """Advise on sending a redacted request to the backend, with the narrowest way first."""
+        if self._player.reads.includes(request):
+            return self._fix(ask, mode, "reads")
+        if _is_surely_a_write(request):
+            return self._fix(ask, mode, "all")
+        name, condition = _as_read(request)
+        reads = ", ".join(map(_literal, [*self._player.settings.reads, name]))
+        return [
+            "",
+            *self._pin(),
+            f"It counts as a write. If {condition}, list it in reads, and let only reads through:",
+            f"  reads=[{reads}]",
+            f"  {self._hint.command(mode, 'reads')}",
+            "",
+            ask,
+            f"  {self._hint.command(mode, 'all')}",
+        ]
 
     def _stub(self, live: NormalizedRequest) -> list[str]:
         request = live.request
-        url = urls.as_pattern(request.url).replace(f"{MARKER}@", "").replace(MARKER, "*")
+        url = _as_pattern(request.url)
         arguments = [json.dumps(request.method), json.dumps(url, ensure_ascii=False)]
         name = operation_name(request.fields)
         if request.is_function_call and len(request.body) < 200:
@@ -334,10 +351,38 @@ class MissExplainer:
         ]
 
     def _fix(self, ask: str, mode: Mode, live_world: LiveWorld = "none") -> list[str]:
-        lines = ["", ask, f"  {self._hint.command(mode, live_world)}"]
+        return ["", *self._pin(), ask, f"  {self._hint.command(mode, live_world)}"]
+
+    def _pin(self) -> list[str]:
         if self._hint.pinned:
-            lines.insert(1, 'The cassette is pinned by record="none": remove that to record.')
-        return lines
+            return ['The cassette is pinned by record="none": remove that to record.']
+        return []
+
+
+def _as_pattern(url: str) -> str:
+    """Return a pattern for a redacted URL."""
+    return urls.as_pattern(url).replace(f"{MARKER}@", "").replace(MARKER, "*")
+
+
+def _is_surely_a_write(request: Request) -> bool:
+    """Whether the request says that it writes, and is not just taken to for want of a word."""
+    if request.method in ("PUT", "PATCH", "DELETE"):
+        return True
+    query = request.fields.get("query")
+    return not request.is_function_call and bool(re.match(_MUTATION, str(query)))
+
+
+def _as_read(request: Request) -> tuple[str, str]:
+    """Return the narrowest entry of `reads` that covers a request, and when it is safe to add."""
+    if request.is_function_call:
+        return request.function_name, "the function changes nothing"
+    target = (request.header("x-amz-target") or "").rpartition(".")[2]
+    if name := target or operation_name(request.fields):
+        return name, "the operation changes nothing"
+    url = _as_pattern(request.url.partition("?")[0])
+    if request.is_websocket:
+        return url, "nothing sent on this socket changes anything"
+    return f"{request.method} {url}", f"no {request.method} to this URL changes anything"
 
 
 def _without_vectors(differences: Iterator[Difference]) -> Iterator[Difference]:

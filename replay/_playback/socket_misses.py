@@ -96,7 +96,7 @@ class SocketMissExplainer(MissExplainer):
     def _socket_fix(self, socket: SocketState) -> list[str]:
         if socket.lane == "world" and socket.can_go_live:
             ask = "If the change is intended, record it from the real backend:"
-            return self._fix(ask, "changed", "all")
+            return self._let_through(ask, "changed", self._without_secrets(socket.handshake))
         if socket.lane == "world":
             return self._fix("If the change is intended, re-record it:", "all")
         ask = "If the change is intended, re-record it (the backend stays frozen):"

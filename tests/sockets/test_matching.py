@@ -260,3 +260,15 @@ def test_the_miss_of_an_unknown_socket_offers_no_stub(remote, mode):
         ask(remote.url + "/a/new/feed")
     assert "world.stub" not in str(raised.value)
     assert "--replay-record=changed --replay-live-world=all" in str(raised.value)
+
+
+@pytest.mark.parametrize(("path", "said"), [("/new", "a"), ("/known", "b")])
+def test_the_miss_of_a_socket_advises_reads_that_let_it_through(remote, path, said):
+    with use():
+        ask(remote.url + "/known", "a")
+    with pytest.raises(replay.Mismatch) as raised, use("changed"):
+        ask(remote.url + path, said)
+    entry = f"ws://127.0.0.1{path}"
+    assert f'reads=["{entry}"]' in str(raised.value)
+    with replay.use("c.json", record="changed", live_world="reads", reads=[entry]):
+        assert ask(remote.url + path, said) == [said]
