@@ -127,6 +127,8 @@ class Engine:
         self._find_caller = find_caller
         self._send = send
         self.model_stubs = ModelStubs()
+        # The world's stubs that have answered nothing, by id, each with the log's length before it.
+        self._unused_stubs: dict[int, tuple[Stub, int]] = {}
         self._hint = hint
         self._sockets: Sockets | None = None
         self._log: list[Entry] = []
@@ -205,6 +207,7 @@ class Engine:
         """Put `stub` ahead of the cassette and of older stubs."""
         with self._lock:
             self._player.add_stub(stub)
+            self._unused_stubs[id(stub)] = (stub, len(self._log))
 
     def bind(self, values: Mapping[str, object]) -> None:
         """Give variables their values for this run."""
@@ -274,13 +277,26 @@ class Engine:
                 trace_uses=frozenset(self._trace_uses),
                 take=take,
                 remarks=self._remarks(),
-                warnings=[
-                    f"the world's stub for {self.redact(stub)} matches a model request, which it "
-                    "does not answer. To fail a model request, use model.stub(step=1, status=500). "
-                    "Otherwise narrow the stub's URL."
-                    for stub in sorted(self._player.ignored_stubs)
-                ],
+                warnings=list(map(self.redact, self._stub_warnings())),
             )
+
+    def _stub_warnings(self) -> list[str]:
+        warnings = [
+            f"the world's stub for {stub} matches a model request, which it does not answer. To "
+            "fail a model request, use model.stub(step=1, status=500). Otherwise narrow the stub's "
+            "URL."
+            for stub in sorted(self._player.ignored_stubs)
+        ]
+        if not self._unused_stubs:
+            return warnings
+        from replay._playback import unused_stubs
+
+        traffic = self._traffic()
+        hosts = self._player.normalizer.hosts
+        for stub, start in self._unused_stubs.values():
+            if request := unused_stubs.nearest_request(stub, traffic[start:], hosts):
+                warnings.append(unused_stubs.warning(stub, self.bindings.without_secrets(request)))
+        return list(dict.fromkeys(warnings))
 
     def _remarks(self) -> list[str]:
         if self._imported and self._policy.is_offline:
@@ -339,9 +355,10 @@ class Engine:
                     if send_instead:
                         return Slow(partial(self._resend, send_instead, tap), self._log[-1])
                     return tap
-                case UseStub(stub=stub) as use if stub.handler:
-                    return use
                 case UseStub(stub=stub) as use:
+                    self._unused_stubs.pop(id(stub), None)
+                    if stub.handler:
+                        return use
                     return self._answer_stub(use, stub.outcome)
                 case Unrecorded(None):
                     self._refuse_dummy_key(request)

@@ -39,9 +39,9 @@ class Stub:
         if request.method != self.method:
             return None
         parts = self.url.match(request.method, request.url)
-        if parts is None or (self.when is not None and not _holds(_fields(request), self.when)):
-            return None
-        return parts
+        if parts is None or self.when is None or _holds(body_fields(request), self.when):
+            return parts
+        return None
 
     def call_handler(self, request: Request, parts: Mapping[str, str]) -> Any:
         """Call the test's handler with the request and the named parts of its URL."""
@@ -113,7 +113,8 @@ def failure(error: str | BaseException | type[BaseException]) -> Failure:
     )
 
 
-def _fields(request: Request) -> Any:
+def body_fields(request: Request) -> Any:
+    """Return the part of a request that `when` is compared with."""
     kind, fields = bodies.read_fields(request)
     if kind == "multipart":
         return {name: bodies.decode_text(parts[-1].content) for name, parts in fields.items()}
