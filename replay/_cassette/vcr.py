@@ -561,10 +561,9 @@ def export_request(request: Request) -> dict[str, Any]:
     # does not name its client, but httpx always sends an Accept header.
     empty = "" if request.header("accept") else None
     return {
-        "method": request.method,
-        # An undecodable byte in a URL is held as half a surrogate pair, which YAML lacks.
-        "uri": request.url.encode(errors="backslashreplace").decode(),
-        "headers": by_name(request.headers),
+        "method": _export_text(request.method),
+        "uri": _export_text(request.url),
+        "headers": _export_headers(request.headers),
         "body": _export_body(request.body) or empty,
     }
 
@@ -572,10 +571,19 @@ def export_request(request: Request) -> dict[str, Any]:
 def export_response(response: Response) -> dict[str, Any]:
     """Put a response in vcrpy's layout."""
     return {
-        "status": {"code": response.status, "message": response.phrase},
-        "headers": by_name(response.headers),
+        "status": {"code": response.status, "message": _export_text(response.phrase)},
+        "headers": _export_headers(response.headers),
         "body": {"string": _export_body(response.body)},
     }
+
+
+def _export_text(text: str) -> str:
+    """Spell out an undecodable byte. It is held as half a surrogate pair, which YAML lacks."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _export_headers(headers: Headers) -> dict[str, list[str]]:
+    return by_name(tuple((_export_text(name), _export_text(value)) for name, value in headers))
 
 
 def _export_body(body: bytes) -> str | bytes:

@@ -305,3 +305,13 @@ STORE = "{x-a: !!python/tuple [X-A, b]}"
 def test_the_header_classes_that_vcrpy_once_wrote(headers):
     text = yaml.safe_dump(stored({"headers": "HERE"})).replace("HERE", headers)
     assert load(text)[0].request.headers == (("x-a", "b"),)
+
+
+def test_half_a_surrogate_pair_is_spelled_out_wherever_it_stands():
+    half = "\ud83d"
+    headers = (("x-note", half),)
+    request = Request("GET", f"http://127.0.0.1/{half}", headers)
+    cassette = Cassette([Interaction(request, Response(200, headers, b"", half))])
+    [read] = files.loads(files.dumps(cassette, "c.yaml"), "c.yaml").interactions
+    texts = [read.request.url, read.request.header("x-note"), read.response.header("x-note")]
+    assert all(text.endswith("\\ud83d") for text in [*texts, read.response.reason])
