@@ -64,7 +64,7 @@ _GRANT = Regex(
 )
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
-_GRAPHQL_NAME = Regex(r"^\s*(?:query|mutation|subscription)\s+(\w+)", re.MULTILINE)
+_GRAPHQL_NAME = Regex(r"^\s*(?:query|mutation|subscription)\s+(\w+)[\s,]*[({@#]", re.MULTILINE)
 
 
 def background_kind(request: Request) -> BackgroundKind | None:

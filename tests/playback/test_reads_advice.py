@@ -30,6 +30,7 @@ def miss_of(act, **settings):
     [
         (None, "test_reads_advice.find_employee"),
         ({"json": {"query": "Ann"}}, "POST http://127.0.0.1/search"),
+        ({"json": {"query": "query planning"}}, "POST http://127.0.0.1/search"),
         ({"json": {"query": "query Staff { name }"}}, "Staff"),
         ({"json": TOOL_CALL}, "status"),
         ({"headers": {"x-amz-target": "DynamoDB_20120810.GetItem"}}, "GetItem"),
