@@ -151,15 +151,6 @@ def _split_multipart(body: bytes, mark: bytes) -> list[Part] | None:
     return parts
 
 
-def write_multipart(parts: list[Part], mark: bytes) -> bytes:
-    """Join `parts` into a multipart body with the boundary `mark`."""
-    pieces = (
-        b"--%s%s\r\n\r\n%s\r\n" % (mark, b"\r\n" + part.head if part.head else b"", part.content)
-        for part in parts
-    )
-    return b"".join(pieces) + b"--%s--\r\n" % mark
-
-
 def decode_content(headers: Headers, body: bytes) -> tuple[Headers, bytes]:
     """Headers and body without the content encoding; both unchanged if it cannot be undone.
 

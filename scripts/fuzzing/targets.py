@@ -75,7 +75,15 @@ def check_stream(media_type, body):
 
 
 def make_multipart(random, _):
-    return mutations.of_bytes(random, bodies.write_multipart(_PARTS, b"mark"))
+    return mutations.of_bytes(random, write_multipart(_PARTS, random.choice([b"\r\n", b"\n"])))
+
+
+def write_multipart(parts, newline):
+    pieces = (
+        b"--mark" + (part.head and newline + part.head) + 2 * newline + part.content + newline
+        for part in parts
+    )
+    return b"".join(pieces) + b"--mark--" + newline
 
 
 def check_multipart(body):
@@ -83,7 +91,8 @@ def check_multipart(body):
     Redactor().request(request)
     if (parts := bodies.read_multipart(request)) is not None:
         assert all(isinstance(part.name, str) for part in parts)
-        again = Request("POST", request.url, _MULTIPART, bodies.write_multipart(parts, b"mark"))
+        newline = b"\n" if body.startswith(b"--mark\n") else b"\r\n"
+        again = Request("POST", request.url, _MULTIPART, write_multipart(parts, newline))
         assert bodies.read_multipart(again) == parts
 
 

@@ -14,7 +14,7 @@ WITH_A_FAULT = """
 import runpy
 from replay._interaction import bodies
 
-bodies.read_multipart = lambda message: 1 / 0
+bodies._split_multipart = lambda body, mark: 1 / 0
 runpy.run_module("fuzzing", run_name="__main__")
 """
 
