@@ -7,13 +7,14 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmark import growth, proxy, report, review, service, sockets, versus, workflows
+from benchmark import growth, pauses, proxy, report, review, service, sockets, versus, workflows
 from benchmark.bench import Bench
 
 TABLES = {
     "replay": versus.replays,
     "record": versus.recording,
     "workflows": workflows.measure,
+    "pauses": pauses.measure,
     "service": service.measure,
     "growth": growth.measure,
     "proxy": proxy.measure,

@@ -192,7 +192,7 @@ ROWS = {
 }
 
 
-def measure(rows=tuple(ROWS)):
+def measure(bench, rows=tuple(ROWS)):
     def talk(peer):
         messages, length = map(int, peer.recv().split())
         text = json.dumps({"type": "note", "text": prose(length)})

@@ -1,8 +1,9 @@
-"""What capturing every conversation does to a service: its pauses, and its latency under load.
+"""What capturing every conversation does to the latency of a service under load.
 
-Two copies of one FastAPI service run under uvicorn, and only one has a recorder. They take turns
-under the same load, whose requests leave at random times, answered or not. A latency counts from
-the time at which its request was due. The model and the shop are scripted, on loopback.
+Three copies of one FastAPI service run under uvicorn, and only one has a recorder. The difference
+between the other two is the noise. They take turns under the same load, whose requests leave at
+random times, answered or not. A latency counts from the time at which its request was due. The
+model and the shop are scripted, on loopback.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections import deque
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from functools import partial
@@ -20,42 +22,41 @@ from statistics import median, quantiles
 
 import httpx
 
-from benchmark import pauses, workloads
+from benchmark import workloads
 from benchmark.bench import table
 
 RATE = 50  # Requests a second.
 MODEL_DELAYS = (0.3, 0)  # In seconds, for each of a request's two model calls.
-ROUNDS = 10
+ROUNDS = 30
 ROUND_SECONDS = 2
 TURNS = 2
 
 
 def measure(bench):
-    pauses.measure()
-    latency(bench.folder)
-
-
-def latency(folder):
+    folder = bench.folder
     head = [f"{RATE} requests a second", "p50, ms", "with capture", "p99, ms", "with capture"]
     rows = (asyncio.run(_compare(folder / f"service-{delay}", delay)) for delay in MODEL_DELAYS)
-    table([*head, "p99 rises by"], rows)
+    table([*head, "p99 changes by", "in a second copy without"], rows)
 
 
 async def _compare(store, delay):
     backend = await asyncio.start_server(partial(_answer, delay), "127.0.0.1", 0)
     url = f"http://127.0.0.1:{backend.sockets[0].getsockname()[1]}"
-    latencies = {"plain": [], "captured": []}
+    latencies = {"plain": [], "captured": [], "control": []}
     async with backend:
         with ExitStack() as stack:
             ports = {
                 "plain": stack.enter_context(_serving(url, "")),
                 "captured": stack.enter_context(_serving(url, store)),
+                "control": stack.enter_context(_serving(url, "")),
             }
             for port in ports.values():  # Start-up is not measured, on either side.
                 await _ask(port, "/flush")
                 await _load(port, seed=-1, count=RATE // 2)
             for number in range(ROUNDS):
-                for side in sorted(ports, reverse=number % 2 == 1):
+                sides = deque(ports)
+                sides.rotate(number)
+                for side in sides:
                     latencies[side] += await _load(ports[side], number, RATE * ROUND_SECONDS)
             stats = await _ask(ports["captured"], "/flush")
     sent = RATE // 2 + len(latencies["captured"])
@@ -64,11 +65,10 @@ async def _compare(store, delay):
         raise SystemExit(f"Of {sent} captures, not all were written whole: {counted}")
     p50 = [median(each) for each in latencies.values()]
     p99 = [quantiles(each, n=100)[-1] for each in latencies.values()]
-    rise = (p99[1] / p99[0] - 1) * 100
     return [
         f"the model takes {delay * 1000:g} ms a call",
-        *(f"{seconds * 1000:.1f}" for seconds in (*p50, *p99)),
-        f"{rise:.1f}%",
+        *(f"{seconds * 1000:.1f}" for seconds in (*p50[:2], *p99[:2])),
+        *(f"{seconds / p99[0] - 1:+.1%}" for seconds in p99[1:]),
     ]
 
 
