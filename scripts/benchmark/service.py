@@ -25,21 +25,23 @@ import httpx
 from benchmark import workloads
 from benchmark.bench import table
 
-RATE = 50  # Requests a second.
-MODEL_DELAYS = (0.3, 0)  # In seconds, for each of a request's two model calls.
+# Requests a second, and the seconds that each of a request's two model calls takes.
+LOADS = ((20, 0.3), (50, 0.3), (50, 0))
 ROUNDS = 30
 ROUND_SECONDS = 2
 TURNS = 2
 
 
 def measure(bench):
-    folder = bench.folder
-    head = [f"{RATE} requests a second", "p50, ms", "with capture", "p99, ms", "with capture"]
-    rows = (asyncio.run(_compare(folder / f"service-{delay}", delay)) for delay in MODEL_DELAYS)
+    head = ["load", "p50, ms", "with capture", "p99, ms", "with capture"]
+    rows = (
+        asyncio.run(_compare(bench.folder / f"service-{rate}-{delay}", rate, delay))
+        for rate, delay in LOADS
+    )
     table([*head, "p99 changes by", "in a second copy without"], rows)
 
 
-async def _compare(store, delay):
+async def _compare(store, rate, delay):
     backend = await asyncio.start_server(partial(_answer, delay), "127.0.0.1", 0)
     url = f"http://127.0.0.1:{backend.sockets[0].getsockname()[1]}"
     latencies = {"plain": [], "captured": [], "control": []}
@@ -52,27 +54,27 @@ async def _compare(store, delay):
             }
             for port in ports.values():  # Start-up is not measured, on either side.
                 await _ask(port, "/flush")
-                await _load(port, seed=-1, count=RATE // 2)
+                await _load(port, -1, rate, seconds=1)
             for number in range(ROUNDS):
                 sides = deque(ports)
                 sides.rotate(number)
                 for side in sides:
-                    latencies[side] += await _load(ports[side], number, RATE * ROUND_SECONDS)
+                    latencies[side] += await _load(ports[side], number, rate, ROUND_SECONDS)
             stats = await _ask(ports["captured"], "/flush")
-    sent = RATE // 2 + len(latencies["captured"])
+    sent = rate + len(latencies["captured"])
     counted = {name: count for name, count in stats.items() if count}
     if counted != {"written": sent} or len(list(store.glob("*.msgpack"))) != sent:
         raise SystemExit(f"Of {sent} captures, not all were written whole: {counted}")
     p50 = [median(each) for each in latencies.values()]
     p99 = [quantiles(each, n=100)[-1] for each in latencies.values()]
     return [
-        f"the model takes {delay * 1000:g} ms a call",
+        f"{rate} a second, {delay * 1000:g} ms a model call",
         *(f"{seconds * 1000:.1f}" for seconds in (*p50[:2], *p99[:2])),
         *(f"{seconds / p99[0] - 1:+.1%}" for seconds in p99[1:]),
     ]
 
 
-async def _load(port, seed, count):
+async def _load(port, seed, rate, seconds):
     """Return each request's latency. No capture is left to be saved in the other side's turn."""
 
     async def converse(number, due):
@@ -82,8 +84,8 @@ async def _load(port, seed, count):
         return time.perf_counter() - due
 
     chooser, start = random.Random(seed), time.perf_counter() + 0.02
-    times = [start + chooser.uniform(0, count / RATE) for _ in range(count)]
-    latencies = await asyncio.gather(*map(converse, range(count), times))
+    times = [start + chooser.uniform(0, seconds) for _ in range(rate * seconds)]
+    latencies = await asyncio.gather(*map(converse, range(len(times)), times))
     await _ask(port, "/flush")
     return latencies
 
