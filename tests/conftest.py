@@ -70,6 +70,12 @@ def scratch_folder(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def no_tools_of_other_tests(monkeypatch):
+    """A function that is put under `replay.tool` on import counts as offered from then on."""
+    monkeypatch.setattr("replay._trace.declared_tools._everywhere", set())
+
+
 @pytest.fixture
 def server():
     with Server() as running:

@@ -47,7 +47,8 @@ async def with_aiohttp(url):
 
 @asynccontextmanager
 async def with_lm15(url):
-    transports = pytest.importorskip("lm15.transports")
+    from lm15 import transports
+
     request = transports.TransportRequest("GET", url)
     async with transports.StdlibAsyncTransport() as client, client.stream(request) as response:
         yield response
@@ -81,7 +82,9 @@ async def get(url, opened=with_httpx, pieces=None):
 
 
 async def until(condition):
+    deadline = time.monotonic() + 60
     while not condition():
+        assert time.monotonic() < deadline
         await anyio.sleep(0.005)
 
 
@@ -94,6 +97,13 @@ def edit_cancellations(**fields):
     for interaction in document["interactions"]:
         interaction.get("error", {}).update(fields)
     CASSETTE.write_text(json.dumps(document))
+
+
+@pytest.fixture(autouse=True)
+def skip_without_lm15(request):
+    """Raised in a task, the skip would leave its test waiting for a request."""
+    if "lm15" in request.node.name:
+        pytest.importorskip("lm15.transports")
 
 
 @pytest.fixture
@@ -142,7 +152,7 @@ async def by_timeout(work, is_due):
 
 async def by_wait_for(work, is_due):
     task = asyncio.create_task(work)
-    await until(is_due)
+    await until(lambda: task.done() or is_due())
     with suppress(TimeoutError):
         return await asyncio.wait_for(task, 0.05)
     return GAVE_UP
@@ -150,7 +160,7 @@ async def by_wait_for(work, is_due):
 
 async def by_cancel(work, is_due):
     task = asyncio.create_task(work)
-    await until(is_due)
+    await until(lambda: task.done() or is_due())
     task.cancel()
     await asyncio.wait([task])
     return GAVE_UP if task.cancelled() else task.result()

@@ -38,6 +38,7 @@ def total(order):
     return Decimal("45.00"), 2**70
 
 
+@replay.tool
 def double(number):
     return 2 * number
 
@@ -154,8 +155,7 @@ def do_everything(run, url, socket_url, closed_url, job, *, wants_spare=False):
             seen["total"] = total("none")
         if wants_spare:
             http.get(f"{url}/stock")
-        # Decorated on import, it would count as offered in every other test.
-        seen["double"] = replay.tool(double)(21)
+        seen["double"] = double(21)
         seen["mcp"] = asyncio.run(use_mcp())
         seen["socket"] = use_socket(socket_url)
         http.post(f"{url}/mail", json={"to": "shop"})
