@@ -192,7 +192,7 @@ ROWS = {
 }
 
 
-def measure(bench, rows=tuple(ROWS)):
+def measure(bench):
     def talk(peer):
         messages, length = map(int, peer.recv().split())
         text = json.dumps({"type": "note", "text": prose(length)})
@@ -216,7 +216,7 @@ def measure(bench, rows=tuple(ROWS)):
         url = f"http://127.0.0.1:{server.server_address[1]}"
         socket_url = f"ws://127.0.0.1:{sockets.socket.getsockname()[1]}"
         head = ["longest pause, ms", "a thread, no capture", "a thread, capture"]
-        table([*head, "a task, no capture", "a task, capture"], map(row, rows))
+        table([*head, "a task, no capture", "a task, capture"], map(row, ROWS))
         server.shutdown()
 
 

@@ -22,7 +22,7 @@ from replay._interaction.messages import Failure
 from tests.support import commands, stdio_shop
 from tests.support.http_clients import Httpx, Requests, Urllib
 from tests.support.servers import Reply
-from tests.support.stored_captures import STORE, captures
+from tests.support.stored_captures import PATIENCE, STORE, captures
 
 CASSETTE = Path("cassette.json")
 SSE = {"Content-Type": "text/event-stream"}
@@ -70,7 +70,7 @@ CLIENTS = {
     "lm15": with_lm15,
     "httpcore": with_httpcore,
 }
-each_client = pytest.mark.parametrize("opened", CLIENTS.values(), ids=CLIENTS)
+each_client = pytest.mark.parametrize("opened", CLIENTS.values(), ids=CLIENTS, indirect=True)
 
 
 async def get(url, opened=with_httpx, pieces=None):
@@ -82,7 +82,7 @@ async def get(url, opened=with_httpx, pieces=None):
 
 
 async def until(condition):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline
         await anyio.sleep(0.005)
@@ -99,11 +99,12 @@ def edit_cancellations(**fields):
     CASSETTE.write_text(json.dumps(document))
 
 
-@pytest.fixture(autouse=True)
-def skip_without_lm15(request):
-    """Raised in a task, the skip would leave its test waiting for a request."""
-    if "lm15" in request.node.name:
+@pytest.fixture
+def opened(request):
+    """The test's client. A skip raised later, in a task, would leave the test waiting."""
+    if request.param is with_lm15:
         pytest.importorskip("lm15.transports")
+    return request.param
 
 
 @pytest.fixture
@@ -230,14 +231,14 @@ WAYS = [
 ]
 
 
-@pytest.mark.parametrize(("give_up", "opened", "backend"), WAYS)
+@pytest.mark.parametrize(("give_up", "opened", "backend"), WAYS, indirect=["opened"])
 def test_before_the_head_and_then_a_retry(slow, give_up, opened, backend):
     assert both_ways(retrying(slow, give_up, opened), backend) == (GAVE_UP, "quick")
     assert errors() == ["cancelled", None]
     assert len(slow.seen) == 2
 
 
-@pytest.mark.parametrize(("give_up", "opened", "backend"), WAYS)
+@pytest.mark.parametrize(("give_up", "opened", "backend"), WAYS, indirect=["opened"])
 def test_in_the_middle_of_a_stream(slow, give_up, opened, backend):
     assert both_ways(reading_half(slow, give_up, opened), backend) == (GAVE_UP, EVENTS)
     assert errors() == ["cancelled"]
